@@ -1,0 +1,1 @@
+//! Benchmarks of lakecache beside its peers.

@@ -1,0 +1,3 @@
+//! The lakecache program.
+
+fn main() {}

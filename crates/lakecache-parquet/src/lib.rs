@@ -1,0 +1,1 @@
+//! Parquet column prefetch, page cache and parallel reader for lakecache.

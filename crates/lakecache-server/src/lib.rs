@@ -1,0 +1,1 @@
+//! The S3 endpoint, admin API and status page of lakecache.

@@ -1,0 +1,1 @@
+//! SQL on DataFusion with lakecache inside.

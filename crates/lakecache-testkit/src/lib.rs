@@ -1,0 +1,1 @@
+//! A test origin with delays and faults.

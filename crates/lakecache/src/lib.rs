@@ -1,0 +1,1 @@
+//! A memory and disk cache for data-lake analytics on object storage.
