@@ -1,0 +1,5 @@
+//! The memory tier.
+
+mod ledger;
+
+pub(crate) use ledger::{Charge, Ledger};

@@ -1,0 +1,49 @@
+//! Byte ranges as callers and origins state them, before the object's size is known.
+
+use std::ops::Range;
+
+/// A part of an object. As in HTTP, an end past the object's own is cut back to it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ByteRange {
+    /// From `start` up to, but not including, `end`.
+    Bounded(Range<u64>),
+    /// From this offset to the end.
+    From(u64),
+    /// This many bytes at the end.
+    Suffix(u64),
+}
+
+impl ByteRange {
+    /// The bytes that this range selects in an object of `size` bytes, or `None` if there are none.
+    pub fn resolve(&self, size: u64) -> Option<Range<u64>> {
+        let range = match *self {
+            Self::Bounded(Range { start, end }) => start..end.min(size),
+            Self::From(start) => start..size,
+            Self::Suffix(length) => size.saturating_sub(length)..size,
+        };
+        (!range.is_empty()).then_some(range)
+    }
+}
+
+impl From<Range<u64>> for ByteRange {
+    fn from(range: Range<u64>) -> Self {
+        Self::Bounded(range)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_are_cut_to_the_object_and_empty_ones_select_nothing() {
+        assert_eq!(ByteRange::Bounded(2..u64::MAX).resolve(10), Some(2..10));
+        assert_eq!(ByteRange::From(9).resolve(10), Some(9..10));
+        assert_eq!(ByteRange::Suffix(99).resolve(10), Some(0..10));
+        for range in [ByteRange::Bounded(3..3), ByteRange::From(10), ByteRange::Suffix(0)] {
+            assert_eq!(range.resolve(10), None, "{range:?}");
+        }
+        assert_eq!(ByteRange::Suffix(1).resolve(0), None);
+    }
+}

@@ -1,0 +1,131 @@
+//! Identity: the names of objects, and the keys of their versions and blocks.
+//!
+//! A version's key is the first 128 bits of this BLAKE3 hash, which is part of the stored format.
+//! Integers are little-endian u64, and each text follows its length:
+//!
+//! ```text
+//! "lakecache version 1" | store | key | kind | validator | size | block size
+//! kind: 1 ETag without quotes, 2 version id, 3 modification time in whole seconds, as decimal text
+//! ```
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use crate::info::{ObjectInfo, Validator};
+
+/// An object's raw key within a named store.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ObjectName {
+    pub store: Arc<str>,
+    pub key: Arc<str>,
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.store.escape_debug(), self.key.escape_debug())
+    }
+}
+
+/// Identifies one version of one object, cut at one block size.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VersionKey(pub(crate) [u8; 16]);
+
+impl VersionKey {
+    pub(crate) fn new(name: &ObjectName, info: &ObjectInfo, block_size: u64) -> Self {
+        let mut hash = blake3::Hasher::new();
+        let text = |hash: &mut blake3::Hasher, text: &str| {
+            hash.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+        };
+        hash.update(b"lakecache version 1");
+        text(&mut hash, &name.store);
+        text(&mut hash, &name.key);
+        let (kind, validator) = match info.validator() {
+            None => (0u64, String::new()),
+            Some(Validator::Etag(etag)) => (1, etag.to_owned()),
+            Some(Validator::VersionId(id)) => (2, id.to_owned()),
+            Some(Validator::Modified(seconds)) => (3, seconds.to_string()),
+        };
+        hash.update(&kind.to_le_bytes());
+        text(&mut hash, &validator);
+        hash.update(&info.size.to_le_bytes()).update(&block_size.to_le_bytes());
+        let mut key = [0; 16];
+        hash.finalize_xof().fill(&mut key);
+        Self(key)
+    }
+
+    /// 64 of its bits, which are already uniform.
+    pub(crate) fn bits(&self) -> u64 {
+        u128::from_le_bytes(self.0) as u64
+    }
+}
+
+impl Hash for VersionKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.bits());
+    }
+}
+
+/// Identifies one block of one version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct BlockKey {
+    pub version: VersionKey,
+    pub number: u32,
+}
+
+impl BlockKey {
+    /// A uniform hash, the same in every process.
+    pub fn bits(&self) -> u64 {
+        mix(self.version.bits(), u64::from(self.number))
+    }
+}
+
+/// Spreads `index` over all 64 bits of `seed`, with the SplitMix64 finaliser.
+pub(crate) fn mix(seed: u64, index: u64) -> u64 {
+    let mut bits = seed.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+/// One version of one object.
+#[derive(Debug)]
+pub(crate) struct Version {
+    pub name: ObjectName,
+    pub key: VersionKey,
+    pub info: ObjectInfo,
+    pub block_size: u64,
+    /// The sequential prefetcher's packed state, kept here so that it needs no table or lock.
+    pub sequence: AtomicU64,
+    current: AtomicBool,
+}
+
+impl Version {
+    pub fn new(name: ObjectName, info: ObjectInfo, block_size: u64) -> Self {
+        let key = VersionKey::new(&name, &info, block_size);
+        Self { name, key, info, block_size, sequence: AtomicU64::new(0), current: AtomicBool::new(false) }
+    }
+
+    pub fn block_key(&self, number: u32) -> BlockKey {
+        BlockKey { version: self.key, number }
+    }
+
+    /// Where a block lies in the object. The last one may be short.
+    pub fn block_range(&self, number: u32) -> Range<u64> {
+        let start = u64::from(number) * self.block_size;
+        start..self.info.size.min(start + self.block_size)
+    }
+
+    /// Whether the table of versions holds this one as the object's newest. It turns false before a
+    /// write through the cache is acknowledged, so a late fill cannot record an old version as current.
+    pub fn is_current(&self) -> bool {
+        self.current.load(Ordering::SeqCst)
+    }
+
+    pub fn set_current(&self, current: bool) {
+        self.current.store(current, Ordering::SeqCst);
+    }
+}
