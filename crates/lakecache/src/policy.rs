@@ -98,7 +98,9 @@ impl<T: Weighted> Order<T> {
     pub fn touch(&mut self, id: EntryId, repeated: bool) {
         match self.standing(id) {
             Standing::Pinned => {}
-            Standing::Probation if repeated && self.protected_limit > 0 => self.place(id, Standing::Protected),
+            Standing::Probation if repeated && self.protected_limit > 0 => {
+                self.place(id, Standing::Protected)
+            }
             standing if self.lists[standing as usize].hottest == id.0 => {}
             standing => self.place(id, standing),
         }
