@@ -7,6 +7,7 @@ mod memory;
 mod origin;
 mod policy;
 mod range;
+mod settings;
 mod usage;
 mod version;
 
@@ -16,4 +17,5 @@ pub use info::ObjectInfo;
 pub use object_store;
 pub use origin::{Origin, OriginReply, OriginRequest};
 pub use range::ByteRange;
+pub use settings::{EvictionPolicy, Globs, PopulateMode, SettingInfo, Settings, Size};
 pub use version::VersionKey;

@@ -1,0 +1,151 @@
+//! The one declaration of every setting.
+//!
+//! A row reads `name | alias: Type = "default", Scope;`. Its comment is the meaning that users see, and
+//! it gets a getter of the same name. After a change, `LAKECACHE_TEST_UPDATE_DOCS=1 cargo test -p
+//! lakecache settings` rewrites `docs/settings.md`.
+
+use super::globs::Globs;
+use super::size::{BlockSize, ByteCount, DiskSize, MemorySize};
+use super::value::{
+    AutoAdjust, Count, Directories, EvictionPolicy, Interval, Level, PopulateMode, Seconds, Text, Value,
+};
+use super::{Declaration, Scope, Settings};
+
+macro_rules! settings {
+    ($($group:literal {
+        $($(#[doc = $doc:literal])+ $name:ident $(| $alias:ident)*: $type:ty = $default:literal, $scope:ident;)+
+    })+) => {
+        #[derive(Clone)]
+        pub(super) struct Values {
+            $($(pub $name: $type,)+)+
+        }
+
+        impl Values {
+            pub fn defaults() -> Self {
+                Self { $($($name: Value::parse($default).expect("every default is valid"),)+)+ }
+            }
+        }
+
+        pub(super) const DECLARATIONS: &[Declaration] = &[$($(Declaration {
+            name: stringify!($name),
+            aliases: &[$(stringify!($alias)),*],
+            group: $group,
+            meaning: concat!($($doc),+).trim_ascii(),
+            type_name: <$type as Value>::TYPE_NAME,
+            default: $default,
+            scope: Scope::$scope,
+            assign: |values, text| Value::parse(text).map(|value| values.$name = value),
+            show: |settings| settings.values.$name.show(settings),
+        },)+)+];
+
+        #[doc(hidden)]
+        impl Settings {
+            $($(#[inline]
+            pub fn $name(&self) -> <$type as Value>::Typed<'_> {
+                self.values.$name.typed(self)
+            })+)+
+        }
+    };
+}
+
+settings! {
+    "Tiers" {
+        /// False turns every tier off, and reads pass through.
+        datacache_enable: bool = "true", Fixed;
+        /// Turns off the memory tier: blocks, footers and pages.
+        disable_storage_page_cache: bool = "false", Live;
+        /// Whether there is a disk tier.
+        block_cache_enable: bool = "true", Fixed;
+        /// The memory tier's budget.
+        datacache_mem_size: MemorySize = "20%", Live;
+        /// The unit of caching: a power of two from 4K to 16M.
+        datacache_block_size: BlockSize = "256K", Fixed;
+    }
+    "Disk" {
+        /// The cache's directories, the same as `--cache-dir`. Given none, a program takes a folder in the
+        /// user's cache directory, and the library uses no disk.
+        datacache_disk_path: Directories = "", Fixed;
+        /// The quota of each directory, all files counted. Unset means up to the safe level. With
+        /// auto-scaling it is the ceiling.
+        datacache_disk_size: DiskSize = "", Live;
+        /// `lru` or `slru` (65% protected), for the disk tier. Memory is LRU.
+        datacache_eviction_policy: EvictionPolicy = "slru", Fixed;
+        /// Whether the disk tier's contents outlive a restart.
+        datacache_persistence_enable: bool = "true", Fixed;
+        /// How many entries of up to 512 bytes live in the index, without a slot.
+        datacache_inline_item_count_limit: Count<0, { u32::MAX as u64 }> = "130172", Live;
+    }
+    "Auto-scaling" {
+        /// Whether the disk quota follows the file system's free space. `auto` is true unless
+        /// `datacache_disk_size` is set.
+        datacache_auto_adjust_enable | enable_datacache_disk_auto_adjust: AutoAdjust = "auto", Live;
+        /// When the file system is fuller than this, the cache shrinks to the safe level.
+        datacache_disk_high_level | disk_high_level: Level = "90", Live;
+        /// How full the cache makes the file system. It lies between the low and the high level.
+        datacache_disk_safe_level | disk_safe_level: Level = "80", Live;
+        /// When the file system has stayed emptier than this, a full cache grows to the safe level.
+        datacache_disk_low_level | disk_low_level: Level = "60", Live;
+        /// How often the levels are checked.
+        datacache_disk_adjust_interval_seconds: Interval = "10", Live;
+        /// How long the file system must stay below the low level before the cache grows.
+        datacache_disk_idle_seconds_for_expansion: Seconds = "7200", Live;
+        /// A smaller automatic quota becomes 0, with a warning.
+        datacache_min_disk_quota_for_adjustment: ByteCount<0> = "1G", Live;
+    }
+    "Freshness" {
+        /// How long an object's version is trusted. 0 revalidates every read.
+        metadata_ttl_seconds: Seconds = "10", Live;
+        /// Objects that are never revalidated.
+        immutable_paths: Globs = "", Live;
+        /// Objects that are never cached.
+        exclude_paths: Globs = "", Live;
+        /// Cache objects that have no ETag, by modification time and size.
+        trust_modification_time: bool = "false", Fixed;
+        /// While the origin is unreachable, serve a version this long past its TTL. Never after a 403 or 404.
+        serve_stale_seconds: Seconds = "0", Live;
+    }
+    "Origin" {
+        /// The longest wait for a reply's headers, or for its next bytes.
+        origin_timeout_seconds: Interval = "30", Live;
+        /// How often a failed request is repeated.
+        origin_max_retries: Count<0, 100> = "3", Live;
+        /// The memory for all fetches, prefetches and unwritten fills together. At least one block.
+        max_inflight_bytes: MemorySize = "256M", Live;
+    }
+    "Read-ahead" {
+        /// Sequential and Parquet column prefetch.
+        enable_prefetch: bool = "true", Live;
+        /// How many readers work on one Parquet file at a time.
+        prefetch_max_parallel_num: Count<1, 1024> = "3", Live;
+        /// Ranges at most this far apart are read as one.
+        read_ahead_hole_size_limit: ByteCount<0> = "512K", Live;
+        /// The largest range that merging makes.
+        read_ahead_range_size_limit: ByteCount<1> = "32M", Live;
+        /// How much one open file buffers ahead of its reader.
+        read_ahead_pre_buffer_limit: ByteCount<0> = "256M", Live;
+        /// The unit in which an open file keeps the small reads that were not announced.
+        read_ahead_block_size: ByteCount<1> = "64K", Live;
+        /// How much of those one open file keeps.
+        read_ahead_block_cache_limit: ByteCount<0> = "1M", Live;
+    }
+    "Endpoint and SQL" {
+        /// Refuse writes.
+        read_only: bool = "false", Live;
+        /// Where SQL keeps native tables and definitions.
+        warehouse: Text = "", Fixed;
+    }
+    "Options of a read" {
+        /// False neither reads nor fills the cache.
+        enable_scan_datacache: bool = "true", PerRead;
+        /// `auto`, `always` or `never`: whether a miss is stored. Outside SQL, `auto` stores it.
+        populate_datacache_mode: PopulateMode = "auto", PerRead;
+        /// False makes a read wait until its blocks are stored.
+        enable_datacache_async_populate_mode: bool = "true", PerRead;
+        /// Send reads to the origin while a disk would answer later than it.
+        enable_datacache_io_adaptor: bool = "true", PerRead;
+        /// Keep parsed Parquet footers and indexes in memory.
+        enable_file_metacache: bool = "true", PerRead;
+        /// Keep decompressed Parquet pages in memory.
+        enable_file_pagecache: bool = "true", PerRead;
+    }
+}
