@@ -1,5 +1,6 @@
 //! A memory and disk cache for data-lake analytics on object storage.
 
+mod advice;
 mod counters;
 mod error;
 mod info;
@@ -11,6 +12,7 @@ mod settings;
 mod usage;
 mod version;
 
+pub use advice::{Advice, CurvePoint, PrefixTraffic};
 pub use counters::{Counter, Histogram, Stats, Tier};
 pub use error::{Error, ErrorKind, Result};
 pub use info::ObjectInfo;

@@ -1,0 +1,100 @@
+//! Bounds on how much is sampled each second. Time is passed in.
+
+use std::time::{Duration, Instant};
+
+/// Lets the curve take 16,000 accesses a second. More than that is taken in bursts of consecutive
+/// accesses, which keep their reuse distances as single picks would not.
+pub(super) struct Bursts {
+    unpaid: u32,
+    /// When the accesses taken so far will have been paid for.
+    paid_at: Instant,
+    paused: bool,
+}
+
+const BATCH: u32 = 256;
+const BATCH_TIME: Duration = Duration::from_millis(16);
+const PAUSE_AT_DEBT: Duration = Duration::from_secs(8);
+const RESUME_AT_DEBT: Duration = Duration::from_secs(6);
+
+impl Bursts {
+    pub fn new(now: Instant) -> Self {
+        Self { unpaid: 0, paid_at: now, paused: false }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Counts an access, and returns whether it is time to [`advance`](Self::advance).
+    pub fn count(&mut self) -> bool {
+        self.unpaid += 1;
+        self.unpaid >= BATCH
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        if self.unpaid >= BATCH {
+            (self.unpaid, self.paid_at) = (0, self.paid_at.max(now) + BATCH_TIME);
+        } else if !self.paused {
+            return;
+        }
+        self.paused = self.paid_at > now + if self.paused { RESUME_AT_DEBT } else { PAUSE_AT_DEBT };
+    }
+}
+
+/// Chooses one read in how many is counted, for at most about 4,000 a second.
+pub(super) struct Thinning {
+    one_in: u64,
+    counted: u64,
+    window_ends: Instant,
+}
+
+const WINDOW: Duration = Duration::from_secs(1);
+const COUNTED_IN_WINDOW: u64 = 4096;
+/// Also bounds how many reads pass before the end of a rush is noticed.
+const MAX_ONE_IN: u64 = 4096;
+
+impl Thinning {
+    pub fn new(now: Instant) -> Self {
+        Self { one_in: 1, counted: 0, window_ends: now + WINDOW }
+    }
+
+    pub fn count(&mut self) {
+        self.counted += 1;
+    }
+
+    /// Returns a power of two.
+    pub fn advance(&mut self, now: Instant) -> u64 {
+        let reads = if now >= self.window_ends {
+            self.counted * self.one_in / (1 + (now - self.window_ends).as_secs())
+        } else if self.counted > COUNTED_IN_WINDOW {
+            4 * COUNTED_IN_WINDOW * self.one_in
+        } else {
+            return self.one_in;
+        };
+        self.one_in = reads.div_ceil(COUNTED_IN_WINDOW).next_power_of_two().min(MAX_ONE_IN);
+        (self.counted, self.window_ends) = (0, now + WINDOW);
+        self.one_in
+    }
+}
+
+/// Counts whole periods.
+pub(super) struct Every {
+    period: Duration,
+    next: Instant,
+}
+
+impl Every {
+    pub fn new(period: Duration, now: Instant) -> Self {
+        Self { period, next: now + period }
+    }
+
+    /// How many have ended since the last call.
+    pub fn elapsed(&mut self, now: Instant) -> u32 {
+        if now < self.next {
+            return 0;
+        }
+        let periods = 1 + (now - self.next).div_duration_f64(self.period) as u32;
+        self.next += self.period * periods;
+        periods
+    }
+}
