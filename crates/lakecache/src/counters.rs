@@ -2,6 +2,7 @@
 //!
 //! They are striped by thread, so that counting a hit writes no cache line that another core reads.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -44,7 +45,7 @@ counters! {
     DataCacheReadBytes,
     /// Pieces of blocks served from this node's memory and disks.
     DataCacheReadCounter,
-    /// Time spent on those hits. The node times one in 16 of those that do not wait, and scales it.
+    /// Time spent on those hits. Past its first few thousand, the node times a sample and scales it.
     DataCacheReadTimer,
     /// Bytes served from memory.
     DataCacheReadMemBytes,
@@ -106,6 +107,10 @@ counters! {
     BypassUnversioned,
     /// Reads served without the cache because they carry a customer's encryption key.
     BypassEncrypted,
+    /// Reads served without the cache because the object changed faster than it could be read.
+    BypassChanging,
+    /// Reads served without the cache because the origin had refused the last one.
+    BypassRefused,
     /// Reads served past the TTL under `serve_stale_seconds`.
     StaleReads,
     /// The memory budget.
@@ -211,9 +216,13 @@ impl Counters {
         &self.0[THREAD.with(|thread| *thread) & (self.0.len() - 1)]
     }
 
-    /// Adds to a counter, and returns what this thread's stripe held before.
-    pub fn add(&self, counter: Counter, amount: u64) -> u64 {
-        self.stripe().counters[counter as usize].fetch_add(amount, Relaxed)
+    pub fn add(&self, counter: Counter, amount: u64) {
+        self.stripe().counters[counter as usize].fetch_add(amount, Relaxed);
+    }
+
+    /// This thread's share of a counter.
+    pub fn local(&self, counter: Counter) -> u64 {
+        self.stripe().counters[counter as usize].load(Relaxed)
     }
 
     /// Records that `times` reads took `latency` each.
@@ -240,5 +249,21 @@ impl Counters {
             self.0.iter().map(|stripe| stripe.latencies[tier as usize][index].load(Relaxed)).sum()
         };
         Histogram { buckets: std::array::from_fn(total), sum: Duration::from_nanos(total(BUCKETS)) }
+    }
+}
+
+/// The counters that a store's work adds to: the node's, and its own if it is scoped.
+#[derive(Clone)]
+pub(crate) struct Tally {
+    pub node: Arc<Counters>,
+    pub scope: Option<Arc<Counters>>,
+}
+
+impl Tally {
+    pub fn add(&self, counter: Counter, amount: u64) {
+        self.node.add(counter, amount);
+        if let Some(scope) = &self.scope {
+            scope.add(counter, amount);
+        }
     }
 }

@@ -45,10 +45,24 @@ impl ObjectInfo {
 
     /// The strongest attribute that identifies this version.
     pub(crate) fn validator(&self) -> Option<Validator<'_>> {
-        let modified = || self.last_modified?.duration_since(UNIX_EPOCH).ok();
         (self.strong_etag().map(Validator::Etag))
             .or_else(|| self.lasting_version_id().map(Validator::VersionId))
-            .or_else(|| modified().map(|since| Validator::Modified(since.as_secs())))
+            .or_else(|| self.modified_seconds().map(Validator::Modified))
+    }
+
+    fn modified_seconds(&self) -> Option<u64> {
+        Some(self.last_modified?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+    }
+
+    /// Whether `other` describes this version, as far as this one's validator can tell.
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+        self.size == other.size
+            && match self.validator() {
+                Some(Validator::Etag(etag)) => other.strong_etag() == Some(etag),
+                Some(Validator::VersionId(id)) => other.lasting_version_id() == Some(id),
+                Some(Validator::Modified(seconds)) => other.modified_seconds() == Some(seconds),
+                None => true,
+            }
     }
 
     /// Roughly what this takes on the heap.

@@ -1,23 +1,44 @@
 //! A memory and disk cache for data-lake analytics on object storage.
 
 mod advice;
+mod cache;
+mod chance;
+mod contents;
 mod counters;
+mod disk;
 mod error;
 mod info;
 mod memory;
+mod object;
+mod options;
 mod origin;
 mod policy;
+mod prefetch;
 mod range;
+mod read;
 mod settings;
+mod store;
+mod tasks;
 mod usage;
 mod version;
+mod versions;
 
 pub use advice::{Advice, CurvePoint, PrefixTraffic};
+pub use cache::{Cache, CacheBuilder};
+pub use contents::{Evicted, WarmOptions, WarmSelector, Warmed};
 pub use counters::{Counter, Histogram, Stats, Tier};
+pub use disk::{DiskStatus, Fault};
 pub use error::{Error, ErrorKind, Result};
 pub use info::ObjectInfo;
+pub use memory::Held;
+pub use object::Object;
 pub use object_store;
+pub use options::{ReadOptions, ResolvedOptions};
 pub use origin::{Origin, OriginReply, OriginRequest};
+pub use prefetch::Prefetcher;
 pub use range::ByteRange;
+pub use read::{Body, Reservation};
 pub use settings::{EvictionPolicy, Globs, PopulateMode, SettingInfo, Settings, Size};
+pub use store::{Get, Reply, Store};
 pub use version::VersionKey;
+pub use versions::WriteGuard;

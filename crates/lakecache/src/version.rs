@@ -12,15 +12,22 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::info::{ObjectInfo, Validator};
+use crate::prefetch::Runs;
 
 /// An object's raw key within a named store.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ObjectName {
     pub store: Arc<str>,
     pub key: Arc<str>,
+}
+
+impl ObjectName {
+    pub fn is_under(&self, store: &str, prefix: &str) -> bool {
+        &*self.store == store && self.key.starts_with(prefix)
+    }
 }
 
 impl fmt::Display for ObjectName {
@@ -98,15 +105,15 @@ pub(crate) struct Version {
     pub key: VersionKey,
     pub info: ObjectInfo,
     pub block_size: u64,
-    /// The sequential prefetcher's packed state, kept here so that it needs no table or lock.
-    pub sequence: AtomicU64,
+    /// Kept here so that the sequential prefetcher needs no table or lock.
+    pub runs: Runs,
     current: AtomicBool,
 }
 
 impl Version {
     pub fn new(name: ObjectName, info: ObjectInfo, block_size: u64) -> Self {
         let key = VersionKey::new(&name, &info, block_size);
-        Self { name, key, info, block_size, sequence: AtomicU64::new(0), current: AtomicBool::new(false) }
+        Self { name, key, info, block_size, runs: Runs::default(), current: AtomicBool::new(false) }
     }
 
     pub fn block_key(&self, number: u32) -> BlockKey {
@@ -117,6 +124,33 @@ impl Version {
     pub fn block_range(&self, number: u32) -> Range<u64> {
         let start = u64::from(number) * self.block_size;
         start..self.info.size.min(start + self.block_size)
+    }
+
+    /// The blocks that hold `range`.
+    pub fn blocks(&self, range: &Range<u64>) -> Range<u32> {
+        let end = range.end.min(self.info.size);
+        if range.start >= end {
+            return 0..0;
+        }
+        self.block_at(range.start)..self.block_at(end - 1) + 1
+    }
+
+    pub fn block_at(&self, offset: u64) -> u32 {
+        (offset / self.block_size) as u32
+    }
+
+    pub fn block_length(&self, number: u32) -> u32 {
+        let range = self.block_range(number);
+        (range.end - range.start) as u32
+    }
+
+    /// Whether its blocks can be told from those of the next version, and numbered.
+    pub fn is_identifiable(&self, trust_modification_time: bool) -> bool {
+        let identified = match self.info.validator() {
+            Some(Validator::Modified(_)) => trust_modification_time,
+            validator => validator.is_some(),
+        };
+        identified && self.info.size / self.block_size < u64::from(u32::MAX / 2)
     }
 
     /// Whether the table of versions holds this one as the object's newest. It turns false before a

@@ -1,0 +1,324 @@
+//! Changing what the cache holds on purpose: warming, pinning and evicting.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+
+use crate::read::{Claim, Fetch, Flight, Keep, Need, PARTS_IN_FLIGHT, part_blocks};
+use crate::version::{BlockKey, VersionKey};
+use crate::{Error, ErrorKind, Get, Object, ObjectInfo, PopulateMode, ReadOptions, Result, Store};
+
+const OBJECTS_AT_ONCE: usize = 16;
+
+/// How many runs of blocks a warm-up remembers, to check at its end that they are all still there.
+const MAX_REMEMBERED_RUNS: usize = 1 << 20;
+
+/// The longest pin. It keeps the arithmetic on times in range.
+const MAX_PIN: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Picks the parts of an object to warm. `lakecache-parquet` has one for columns.
+#[async_trait]
+pub trait WarmSelector: Send + Sync + 'static {
+    /// The ranges of `object` to load.
+    async fn ranges(&self, object: &Object) -> Result<Vec<Range<u64>>>;
+}
+
+type Progress = Arc<dyn Fn(&Warmed) + Send + Sync>;
+
+/// How to warm a prefix.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct WarmOptions {
+    pin: Option<Duration>,
+    selector: Option<Arc<dyn WarmSelector>>,
+    progress: Option<Progress>,
+}
+
+impl WarmOptions {
+    /// Protects the blocks from eviction for this long, across restarts, for up to half of the disk quota.
+    pub fn with_pin(self, duration: Duration) -> Self {
+        Self { pin: Some(duration), ..self }
+    }
+
+    /// Loads only what `selector` picks of each object.
+    pub fn with_selector(self, selector: Arc<dyn WarmSelector>) -> Self {
+        Self { selector: Some(selector), ..self }
+    }
+
+    /// Calls `progress` with the figures so far, each time they change.
+    pub fn with_progress(self, progress: impl Fn(&Warmed) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(progress)), ..self }
+    }
+}
+
+impl fmt::Debug for WarmOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WarmOptions").field("pin", &self.pin).finish_non_exhaustive()
+    }
+}
+
+/// What a warm-up did, in whole blocks.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Warmed {
+    /// Objects found.
+    pub objects: u64,
+    /// Bytes selected.
+    pub total_bytes: u64,
+    /// Bytes that were cached already.
+    pub cached_bytes: u64,
+    /// Bytes fetched from the origin.
+    pub fetched_bytes: u64,
+    /// Bytes pinned.
+    pub pinned_bytes: u64,
+    /// Bytes that are not in the cache at the end, because they do not fit or are never cached.
+    pub unstored_bytes: u64,
+}
+
+/// What an eviction removed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evicted {
+    /// Object versions that had blocks in a tier.
+    pub objects: u64,
+    /// Their bytes, counted once however many tiers had them.
+    pub bytes: u64,
+}
+
+impl Store {
+    /// Removes every object under `prefix` from every tier, pinned or not. That is durable on return.
+    pub async fn evict(&self, prefix: &str) -> Result<Evicted> {
+        let (shared, store) = (self.shared(), self.name());
+        shared.versions.remove_under(store, prefix);
+        shared.flights.evict_where(|version| version.name.is_under(store, prefix));
+        let mut blocks = HashMap::new();
+        // The disk first, since its hits move up to memory.
+        let on_disk = match &shared.disk {
+            Some(disk) => disk.evict(store, prefix).await,
+            None => Ok(Vec::new()),
+        };
+        blocks.extend(shared.memory.remove_where(|version| version.name.is_under(store, prefix)));
+        blocks.extend(on_disk?);
+        let objects = blocks.keys().map(|block| block.version).collect::<HashSet<_>>().len() as u64;
+        Ok(Evicted { objects, bytes: blocks.into_values().map(u64::from).sum() })
+    }
+
+    /// Loads every object under `prefix`, and returns once it is stored.
+    pub async fn warm(&self, prefix: &str, options: WarmOptions) -> Result<Warmed> {
+        let warming = Warming::begin(self, options).await?;
+        let warm = |(key, info)| warming.object(key, info);
+        self.list(prefix).try_for_each_concurrent(OBJECTS_AT_ONCE, warm).await?;
+        Ok(warming.finish())
+    }
+}
+
+impl Object {
+    /// Loads these ranges whatever the populate mode, and returns once they are stored.
+    #[doc(hidden)]
+    pub async fn load(&self, ranges: &[Range<u64>], pin: Option<Duration>) -> Result<Warmed> {
+        let warming = Warming::begin(&self.store, WarmOptions { pin, ..WarmOptions::default() }).await?;
+        warming.update(|warmed| warmed.objects = 1);
+        warming.load(&self.with_options(Warming::read_options()), ranges).await?;
+        Ok(warming.finish())
+    }
+}
+
+/// Blocks of one version that were loaded. All but the last are whole.
+struct Run {
+    version: VersionKey,
+    blocks: Range<u32>,
+    last_length: u32,
+}
+
+struct Warming<'a> {
+    store: &'a Store,
+    options: WarmOptions,
+    pin_until: Option<SystemTime>,
+    /// With a disk to warm, memory is left to the blocks that readers are using.
+    to_disk: bool,
+    warmed: Mutex<Warmed>,
+    runs: Mutex<Vec<Run>>,
+}
+
+impl<'a> Warming<'a> {
+    async fn begin(store: &'a Store, options: WarmOptions) -> Result<Self> {
+        store.cache().ready().await;
+        let to_disk = store.cache().disks().iter().any(|disk| disk.healthy && disk.quota_bytes > 0);
+        if options.pin.is_some() && !to_disk {
+            let message = "pins are kept by the disk tier, and this cache has none: set datacache_disk_path";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let pin_until = options.pin.map(|duration| SystemTime::now() + duration.min(MAX_PIN));
+        Ok(Self { store, options, pin_until, to_disk, warmed: Mutex::default(), runs: Mutex::default() })
+    }
+
+    fn read_options() -> ReadOptions {
+        let options =
+            ReadOptions::default().with_scan_datacache(true).with_populate_mode(PopulateMode::Always);
+        options.with_async_populate(false).with_prefetch(false)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Warmed)) {
+        let mut warmed = self.warmed.lock();
+        change(&mut warmed);
+        self.options.progress.iter().for_each(|progress| progress(&warmed));
+    }
+
+    async fn object(&self, key: String, info: ObjectInfo) -> Result<()> {
+        self.update(|warmed| warmed.objects += 1);
+        let listed = self.store.open_listed(&key, info);
+        // Some stores list less than they know, and only the origin can lift a refusal.
+        let mut outcome = if listed.bypass.is_none() { Some(self.selected(listed).await) } else { None };
+        outcome.take_if(|outcome| {
+            outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::VersionChanged)
+        });
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None => async { self.selected(self.store.head(&key, Get::default()).await?).await }.await,
+        };
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn selected(&self, object: Object) -> Result<()> {
+        let object = object.with_options(Self::read_options());
+        match &self.options.selector {
+            Some(selector) => self.load(&object, &selector.ranges(&object).await?).await,
+            None => self.load(&object, std::slice::from_ref(&(0..object.size()))).await,
+        }
+    }
+
+    async fn load(&self, object: &Object, ranges: &[Range<u64>]) -> Result<()> {
+        let version = &object.version;
+        if !object.is_cacheable() {
+            let bytes: u64 =
+                ranges.iter().map(|range| range.end.min(object.size()).saturating_sub(range.start)).sum();
+            self.update(|warmed| {
+                warmed.total_bytes += bytes;
+                warmed.unstored_bytes += bytes;
+            });
+            return Ok(());
+        }
+        let runs = unite(ranges.iter().map(|range| version.blocks(range)).collect());
+        let bytes =
+            |run: &Range<u32>| version.block_range(run.end - 1).end - version.block_range(run.start).start;
+        self.update(|warmed| warmed.total_bytes += runs.iter().map(bytes).sum::<u64>());
+        let mut flights = VecDeque::new();
+        for run in &runs {
+            self.start(object, run.clone(), &mut flights).await?;
+        }
+        while let Some(flight) = flights.pop_front() {
+            self.land(object, flight).await?;
+        }
+        for blocks in runs {
+            let run = Run { version: version.key, last_length: version.block_length(blocks.end - 1), blocks };
+            let mut remembered = self.runs.lock();
+            if remembered.len() < MAX_REMEMBERED_RUNS { remembered.push(run) } else { self.verify(&run) }
+        }
+        Ok(())
+    }
+
+    /// Starts the flights of `blocks`, landing earlier ones to stay within a window and the budget.
+    async fn start(
+        &self,
+        object: &Object,
+        mut blocks: Range<u32>,
+        flights: &mut VecDeque<Arc<Flight>>,
+    ) -> Result<()> {
+        let (shared, version) = (object.shared(), &object.version);
+        let keep = Keep { in_memory: !self.to_disk, on_disk: true, awaited: true };
+        let (part, mut room) = (part_blocks(shared), None);
+        while !blocks.is_empty() {
+            let (key, length) =
+                (version.block_key(blocks.start), u64::from(version.block_length(blocks.start)));
+            let claim = if self.is_stored(key) {
+                Claim::Cached
+            } else if flights.len() as u32 + part > part * PARTS_IN_FLIGHT {
+                Claim::NoRoom
+            } else {
+                // A block that only memory has must still reach the disk.
+                let fetch = Fetch { forced: shared.memory.contains(key), ..Fetch::new(object, keep) };
+                let reserve = |bytes| room.take().or_else(|| shared.budget.try_reserve(bytes, Need::Ahead));
+                fetch.claim(blocks.start..blocks.end.min(blocks.start + part), reserve)
+            };
+            room = None;
+            let before = flights.len();
+            match claim {
+                Claim::Cached => self.note_stored(key, length, |warmed| &mut warmed.cached_bytes),
+                Claim::Joined(flight) => flights.push_back(flight),
+                Claim::Started(started) => flights.extend(started),
+                Claim::NoRoom => {
+                    match flights.pop_front() {
+                        Some(flight) => self.land(object, flight).await?,
+                        None => room = Some(shared.budget.reserve(length).await),
+                    }
+                    continue;
+                }
+            }
+            blocks.start += (flights.len() - before).max(1) as u32;
+        }
+        Ok(())
+    }
+
+    async fn land(&self, object: &Object, flight: Arc<Flight>) -> Result<()> {
+        // An abandoned flight shows as unstored at the end.
+        if let Err(Some(error)) = flight.stored().await {
+            return Err(error);
+        }
+        let length = u64::from(object.version.block_length(flight.number));
+        self.note_stored(flight.key(), length, |warmed| &mut warmed.fetched_bytes);
+        Ok(())
+    }
+
+    fn note_stored(&self, block: BlockKey, length: u64, figure: impl FnOnce(&mut Warmed) -> &mut u64) {
+        let disk = self.store.shared().disk.as_ref();
+        let pinned = disk.zip(self.pin_until).is_some_and(|(disk, until)| disk.pin(block, until));
+        self.update(|warmed| {
+            *figure(warmed) += length;
+            warmed.pinned_bytes += if pinned { length } else { 0 };
+        });
+    }
+
+    fn is_stored(&self, block: BlockKey) -> bool {
+        let shared = self.store.shared();
+        match shared.disk.as_ref().filter(|_| self.to_disk) {
+            Some(disk) => disk.contains(block),
+            None => shared.memory.contains(block),
+        }
+    }
+
+    fn verify(&self, run: &Run) {
+        let whole = self.store.shared().block_size;
+        let lost =
+            run.blocks.clone().filter(|&number| !self.is_stored(BlockKey { version: run.version, number }));
+        let bytes: u64 = lost
+            .map(|number| if number + 1 == run.blocks.end { run.last_length.into() } else { whole })
+            .sum();
+        self.warmed.lock().unstored_bytes += bytes;
+    }
+
+    fn finish(self) -> Warmed {
+        self.runs.lock().iter().for_each(|run| self.verify(run));
+        self.warmed.into_inner()
+    }
+}
+
+/// The same blocks in order, with no two runs touching.
+fn unite(mut runs: Vec<Range<u32>>) -> Vec<Range<u32>> {
+    runs.retain(|run| !run.is_empty());
+    runs.sort_unstable_by_key(|run| run.start);
+    runs.dedup_by(|next, run| {
+        let touches = next.start <= run.end;
+        run.end = if touches { run.end.max(next.end) } else { run.end };
+        touches
+    });
+    runs
+}

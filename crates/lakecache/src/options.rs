@@ -1,0 +1,114 @@
+//! The settings that a single read can override.
+
+use crate::{PopulateMode, Settings};
+
+/// How a read uses the cache. What is not set here follows the cache's live settings.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ReadOptions {
+    scan: Option<bool>,
+    populate: Option<PopulateMode>,
+    async_populate: Option<bool>,
+    io_adaptor: Option<bool>,
+    file_metacache: Option<bool>,
+    file_pagecache: Option<bool>,
+    prefetch: Option<bool>,
+    block_fill: Option<bool>,
+}
+
+/// [`ReadOptions`] with the settings filled in.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct ResolvedOptions {
+    pub scan: bool,
+    /// False adds nothing to any tier, and promotes nothing.
+    pub populate: bool,
+    /// Whether populating includes blocks, and not only what is derived from them.
+    pub block_fill: bool,
+    pub async_populate: bool,
+    pub io_adaptor: bool,
+    pub file_metacache: bool,
+    pub file_pagecache: bool,
+    pub prefetch: bool,
+}
+
+impl ReadOptions {
+    /// Overrides `enable_scan_datacache`. False neither reads nor fills the cache.
+    #[must_use]
+    pub fn with_scan_datacache(self, enable: bool) -> Self {
+        Self { scan: Some(enable), ..self }
+    }
+
+    /// Overrides `populate_datacache_mode`.
+    #[must_use]
+    pub fn with_populate_mode(self, mode: PopulateMode) -> Self {
+        Self { populate: Some(mode), ..self }
+    }
+
+    /// Overrides `enable_datacache_async_populate_mode`. False ends a read once its blocks are stored.
+    #[must_use]
+    pub fn with_async_populate(self, enable: bool) -> Self {
+        Self { async_populate: Some(enable), ..self }
+    }
+
+    /// Overrides `enable_datacache_io_adaptor`.
+    #[must_use]
+    pub fn with_io_adaptor(self, enable: bool) -> Self {
+        Self { io_adaptor: Some(enable), ..self }
+    }
+
+    /// Overrides `enable_file_metacache`.
+    #[must_use]
+    pub fn with_file_metacache(self, enable: bool) -> Self {
+        Self { file_metacache: Some(enable), ..self }
+    }
+
+    /// Overrides `enable_file_pagecache`.
+    #[must_use]
+    pub fn with_file_pagecache(self, enable: bool) -> Self {
+        Self { file_pagecache: Some(enable), ..self }
+    }
+
+    /// Overrides `enable_prefetch`.
+    #[must_use]
+    pub fn with_prefetch(self, enable: bool) -> Self {
+        Self { prefetch: Some(enable), ..self }
+    }
+
+    /// False keeps footers and pages but no blocks, for a store that is as near as our own disks.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_block_fill(self, enable: bool) -> Self {
+        Self { block_fill: Some(enable), ..self }
+    }
+
+    /// These options, and for what they leave unset, `base`.
+    pub(crate) fn over(&self, base: &Self) -> Self {
+        Self {
+            scan: self.scan.or(base.scan),
+            populate: self.populate.or(base.populate),
+            async_populate: self.async_populate.or(base.async_populate),
+            io_adaptor: self.io_adaptor.or(base.io_adaptor),
+            file_metacache: self.file_metacache.or(base.file_metacache),
+            file_pagecache: self.file_pagecache.or(base.file_pagecache),
+            prefetch: self.prefetch.or(base.prefetch),
+            block_fill: self.block_fill.or(base.block_fill),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn resolve(&self, settings: &Settings) -> ResolvedOptions {
+        let scan = settings.datacache_enable() && self.scan.unwrap_or(settings.enable_scan_datacache());
+        let mode = self.populate.unwrap_or(settings.populate_datacache_mode());
+        let populate = scan && mode != PopulateMode::Never;
+        ResolvedOptions {
+            scan,
+            populate,
+            block_fill: populate && self.block_fill.unwrap_or(true),
+            async_populate: self.async_populate.unwrap_or(settings.enable_datacache_async_populate_mode()),
+            io_adaptor: self.io_adaptor.unwrap_or(settings.enable_datacache_io_adaptor()),
+            file_metacache: scan && self.file_metacache.unwrap_or(settings.enable_file_metacache()),
+            file_pagecache: scan && self.file_pagecache.unwrap_or(settings.enable_file_pagecache()),
+            prefetch: scan && self.prefetch.unwrap_or(settings.enable_prefetch()),
+        }
+    }
+}

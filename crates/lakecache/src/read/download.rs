@@ -1,0 +1,251 @@
+//! Every byte from the origin comes through here: exactly the range that was asked, of exactly one
+//! version, whatever the origin does with ranges, preconditions and connections.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use tokio::time::Instant;
+
+use super::MAX_PIECE;
+use super::retry::Retry;
+use crate::info::Validator;
+use crate::version::{ObjectName, Version};
+use crate::{ByteRange, Counter, Error, ErrorKind, Object, OriginReply, OriginRequest, Result, Store, Tier};
+
+/// A moving average of how long the origin takes to deliver a piece, for the I/O adaptor.
+#[derive(Debug, Default)]
+pub(crate) struct OriginLatency(AtomicU64);
+
+impl OriginLatency {
+    pub fn get(&self) -> Option<Duration> {
+        Some(self.0.load(Relaxed)).filter(|&nanos| nanos > 0).map(Duration::from_nanos)
+    }
+
+    fn record(&self, latency: Duration) {
+        let (sample, average) = ((latency.as_nanos() as u64).max(1), self.0.load(Relaxed));
+        self.0.store(if average == 0 { sample } else { average - average / 8 + sample / 8 }, Relaxed);
+    }
+}
+
+/// One reply's body, as far as it has been read.
+struct Connection {
+    body: BoxStream<'static, Result<Bytes>>,
+    unread: Range<u64>,
+    /// The time waited so far, and the offset at which that becomes a latency sample.
+    sample: Option<(Duration, u64)>,
+}
+
+impl Connection {
+    fn new(reply: OriginReply, waited: Duration) -> Self {
+        let sampled_at = reply.range.end.min(reply.range.start + u64::from(MAX_PIECE));
+        Self { body: reply.body, unread: reply.range, sample: Some((waited, sampled_at)) }
+    }
+}
+
+pub(crate) struct Download {
+    store: Store,
+    version: Arc<Version>,
+    version_id: Option<Arc<str>>,
+    wanted: Range<u64>,
+    connection: Option<Connection>,
+    delivered: bool,
+    retry: Retry,
+}
+
+impl Download {
+    /// Will read `range` of the handle's version. Nothing is sent yet.
+    pub fn pinned(object: &Object, range: Range<u64>) -> Self {
+        Self::new(&object.store, object.version.clone(), object.version_id.clone(), range)
+    }
+
+    fn new(store: &Store, version: Arc<Version>, version_id: Option<Arc<str>>, wanted: Range<u64>) -> Self {
+        let retry = Retry::new(store);
+        Self { store: store.clone(), version, version_id, wanted, connection: None, delivered: false, retry }
+    }
+
+    /// Asks for a range of whichever version the origin has, and pins that one. [`aim`](Self::aim) follows.
+    pub async fn discover(
+        store: &Store,
+        name: ObjectName,
+        version_id: Option<&str>,
+        range: Option<ByteRange>,
+    ) -> Result<Self> {
+        let request = OriginRequest { key: &name.key, range, if_match: None, version_id };
+        let (reply, waited) = call(store, &name, version_id, || store.0.origin.get(request.clone())).await?;
+        let version = Arc::new(Version::new(name, reply.info.clone(), store.shared().block_size));
+        let mut download = Self::new(store, version, version_id.map(Arc::from), 0..0);
+        download.connection = Some(Connection::new(reply, waited));
+        Ok(download)
+    }
+
+    /// Asks which version the origin has, without a body.
+    pub async fn head(store: &Store, name: ObjectName, version_id: Option<&str>) -> Result<Arc<Version>> {
+        let (info, waited) =
+            call(store, &name, version_id, || store.0.origin.head(&name.key, version_id)).await?;
+        store.0.latency.record(waited);
+        Ok(Arc::new(Version::new(name, info, store.shared().block_size)))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn version(&self) -> &Arc<Version> {
+        &self.version
+    }
+
+    /// Whether the open reply holds all of `range`.
+    pub fn covers(&self, range: &Range<u64>) -> bool {
+        (self.connection.as_ref())
+            .is_some_and(|open| open.unread.start <= range.start && range.end <= open.unread.end)
+    }
+
+    /// Sets the bytes to deliver.
+    pub fn aim(&mut self, range: Range<u64>) {
+        self.connection.take_if(|open| !open.unread.contains(&range.start));
+        self.wanted = range;
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.wanted.end - self.wanted.start
+    }
+
+    /// For a caller that has another source.
+    pub fn without_retries(mut self) -> Self {
+        self.retry.forbid();
+        self
+    }
+
+    /// The next bytes, never empty, or `None` once all were delivered.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        while !self.wanted.is_empty() {
+            match self.receive().await {
+                Ok(bytes) if bytes.is_empty() => {}
+                Ok(bytes) => return Ok(Some(bytes)),
+                Err(error) => self.recover(error).await?,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn recover(&mut self, error: Error) -> Result<()> {
+        self.connection = None;
+        let shared = self.store.shared();
+        shared.versions.note_failure(
+            &self.version.name,
+            self.version_id.as_deref(),
+            Some(&self.version),
+            &error,
+        );
+        // Without a validator, the rest could be that of another version.
+        if self.delivered && !self.version.is_identifiable(shared.settings.load().trust_modification_time()) {
+            return Err(error);
+        }
+        self.retry.after(&self.store, error).await
+    }
+
+    /// Takes one chunk off the wire, and returns the part of it that is wanted.
+    async fn receive(&mut self) -> Result<Bytes> {
+        let mut open = match self.connection.take() {
+            Some(open) => open,
+            None => self.connect().await?,
+        };
+        let (name, started) = (&self.version.name, Instant::now());
+        let mut chunk = self.retry.timed(name, open.body.try_next()).await?.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                format!("the origin cut {name} short at byte {}", open.unread.start),
+            )
+        })?;
+        self.store.count(Counter::OriginBytes, chunk.len() as u64);
+        let (start, length) = (open.unread.start, chunk.len() as u64);
+        open.unread.start = open.unread.end.min(start + length);
+        if let Some((waited, _)) = &mut open.sample {
+            *waited += started.elapsed();
+        }
+        if let Some((waited, _)) = open.sample.take_if(|(_, offset)| *offset <= open.unread.start) {
+            self.store.0.latency.record(waited);
+        }
+
+        chunk.truncate((open.unread.start.min(self.wanted.end) - start) as usize);
+        chunk.advance((self.wanted.start - start).min(chunk.len() as u64) as usize);
+        if !chunk.is_empty() {
+            self.wanted.start += chunk.len() as u64;
+            self.delivered = true;
+            self.retry.progressed();
+        }
+        self.connection = Some(open).filter(|open| !open.unread.is_empty());
+        Ok(chunk)
+    }
+
+    async fn connect(&mut self) -> Result<Connection> {
+        let Version { name, info, .. } = &*self.version;
+        // Reading by version id takes a permission of its own, so it is kept for where nothing else pins.
+        let (if_match, own_id) = match info.validator() {
+            Some(Validator::Etag(_)) => (info.etag.as_deref(), None),
+            Some(Validator::VersionId(id)) => (None, Some(id)),
+            _ => (None, None),
+        };
+        let (range, version_id) = (Some(self.wanted.clone().into()), self.version_id.as_deref().or(own_id));
+        let get = self.store.0.origin.get(OriginRequest { key: &name.key, range, if_match, version_id });
+        let changed = || {
+            let message = format!("{name} was overwritten while it was being read; read it again");
+            Error::new(ErrorKind::VersionChanged, message)
+        };
+        let (reply, waited) = match attempt(&self.store, &self.retry, name, get).await {
+            // The range is within our version, so only another one can lack it.
+            Err(error) if matches!(error.kind(), ErrorKind::VersionChanged | ErrorKind::InvalidRange) => {
+                return Err(changed());
+            }
+            answer => answer?,
+        };
+        if !info.is_same_version(&reply.info) {
+            return Err(changed());
+        }
+        if !reply.range.contains(&self.wanted.start) {
+            let message = format!("the origin sent bytes {:?} of {name} for {:?}", reply.range, self.wanted);
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        self.store.shared().versions.note_allowed(name);
+        Ok(Connection::new(reply, waited))
+    }
+}
+
+/// One counted request, and how long its answer took.
+async fn attempt<T>(
+    store: &Store,
+    retry: &Retry,
+    name: &ObjectName,
+    request: impl Future<Output = Result<T>>,
+) -> Result<(T, Duration)> {
+    store.count(Counter::OriginRequests, 1);
+    let started = Instant::now();
+    let answer = retry.timed(name, request).await?;
+    let waited = started.elapsed();
+    store.0.tally.node.observe(Tier::Origin, waited, 1);
+    Ok((answer, waited))
+}
+
+/// A request that is pinned to no version, with retries.
+async fn call<T, F: Future<Output = Result<T>>>(
+    store: &Store,
+    name: &ObjectName,
+    version_id: Option<&str>,
+    request: impl Fn() -> F,
+) -> Result<(T, Duration)> {
+    let mut retry = Retry::new(store);
+    loop {
+        match attempt(store, &retry, name, request()).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => {
+                store.shared().versions.note_failure(name, version_id, None, &error);
+                retry.after(store, error).await?;
+            }
+        }
+    }
+}

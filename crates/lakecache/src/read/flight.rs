@@ -1,0 +1,199 @@
+//! One block on its way from the origin, shared by every reader that wants it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::{MAX_PIECE, Reservation, fill};
+use crate::cache::Shared;
+use crate::usage::{Access, Pass, Usage};
+use crate::version::{BlockKey, Version};
+use crate::{Error, ResolvedOptions, Store};
+
+/// What becomes of a block once it has arrived. Readers that share a flight get the most that any asked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Keep {
+    pub in_memory: bool,
+    pub on_disk: bool,
+    /// Somebody waits for the fill, so it is not dropped for lack of room in the budget.
+    pub awaited: bool,
+}
+
+impl Keep {
+    pub fn for_read(options: &ResolvedOptions) -> Self {
+        let populate = options.block_fill;
+        Self { in_memory: populate, on_disk: populate, awaited: populate && !options.async_populate }
+    }
+}
+
+enum Phase {
+    Arriving(Vec<u8>),
+    /// `charged` says whether slices of `data` count against the memory budget.
+    Arrived {
+        data: Bytes,
+        charged: bool,
+        at: Instant,
+    },
+    /// Without an error, the task was dropped, as when its runtime shuts down.
+    Failed(Option<Error>),
+}
+
+struct State {
+    phase: Phase,
+    /// The reads so far. Once the block has arrived, the tiers record them.
+    usage: Usage,
+    keep: Keep,
+    /// Its object was evicted meanwhile, so it is not kept whoever asks.
+    evicted: bool,
+}
+
+pub(crate) struct Flight {
+    pub version: Arc<Version>,
+    pub number: u32,
+    state: Mutex<State>,
+    /// Whether its fill has ended, however it went.
+    settled: AtomicBool,
+    changed: Notify,
+    /// Held until the fetch, the fill and every reader are done with the block.
+    _reservation: Reservation,
+}
+
+impl Flight {
+    pub(super) fn new(
+        version: Arc<Version>,
+        number: u32,
+        keep: Keep,
+        pass: Pass,
+        room: Reservation,
+    ) -> Arc<Self> {
+        let state =
+            State { phase: Phase::Arriving(Vec::new()), usage: Usage::new(pass), keep, evicted: false };
+        let (settled, changed) = (AtomicBool::new(false), Notify::new());
+        Arc::new(Self { version, number, state: Mutex::new(state), settled, changed, _reservation: room })
+    }
+
+    pub fn key(&self) -> BlockKey {
+        self.version.block_key(self.number)
+    }
+
+    pub fn join(&self, keep: Keep) {
+        let ours = &mut self.state.lock().keep;
+        ours.in_memory |= keep.in_memory;
+        ours.on_disk |= keep.on_disk;
+        ours.awaited |= keep.awaited;
+    }
+
+    pub(super) fn evict(&self) {
+        self.state.lock().evicted = true;
+    }
+
+    /// How long the whole block has been ready.
+    pub(super) fn arrived_for(&self) -> Option<Duration> {
+        match self.state.lock().phase {
+            Phase::Arrived { at, .. } => Some(at.elapsed()),
+            _ => None,
+        }
+    }
+
+    /// Takes as much of `bytes` as the block lacks. With its last byte, the block goes to the tiers.
+    /// Returns how many bytes it took, and whether the block is now whole.
+    pub(super) fn feed(self: &Arc<Self>, store: &Store, bytes: &[u8]) -> (usize, bool) {
+        let length = self.version.block_length(self.number) as usize;
+        let mut state = self.state.lock();
+        let Phase::Arriving(buffer) = &mut state.phase else { return (0, true) };
+        let taken = bytes.len().min(length - buffer.len());
+        buffer.reserve_exact(length - buffer.len());
+        buffer.extend_from_slice(&bytes[..taken]);
+        let whole = buffer.len() == length;
+        if whole {
+            // Under the lock, so that no read's usage and no eviction falls between flight and tiers.
+            let data = Bytes::from(std::mem::take(buffer));
+            let keep = if state.evicted { Keep::default() } else { state.keep };
+            let (data, charged) = fill::store_block(store, self, data, state.usage, keep);
+            state.phase = Phase::Arrived { data, charged, at: Instant::now() };
+        }
+        drop(state);
+        self.changed.notify_waiters();
+        (taken, whole)
+    }
+
+    pub(super) fn fail(&self, error: Option<Error>) {
+        self.state.lock().phase = Phase::Failed(error);
+        self.settle();
+    }
+
+    /// Takes no lock, since the disk tier may answer a fill from inside [`feed`](Self::feed).
+    pub(super) fn settle(&self) {
+        self.settled.store(true, SeqCst);
+        self.changed.notify_waiters();
+    }
+
+    async fn wait<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> Result<T, Option<Error>> {
+        loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state.lock();
+                if let Phase::Failed(error) = &state.phase {
+                    return Err(error.clone());
+                }
+                if let Some(value) = ready(&mut state) {
+                    return Ok(value);
+                }
+            }
+            changed.await;
+        }
+    }
+
+    /// Waits until the block has arrived and its fill has ended.
+    pub async fn stored(&self) -> Result<(), Option<Error>> {
+        self.wait(|_| self.settled.load(SeqCst).then_some(())).await
+    }
+
+    /// Waits for any sign that the origin still has this version.
+    pub(super) async fn answered(&self) -> Result<(), Option<Error>> {
+        self.wait(|state| {
+            (!matches!(&state.phase, Phase::Arriving(buffer) if buffer.is_empty())).then_some(())
+        })
+        .await
+    }
+
+    /// Waits for the start of `range`, and returns as much of it as there is.
+    pub(super) async fn read(
+        &self,
+        shared: &Shared,
+        range: Range<u32>,
+        touch: bool,
+    ) -> Result<(Bytes, Access), Option<Error>> {
+        let (start, end) = (range.start as usize, range.end as usize);
+        let copy = |data: &[u8]| {
+            Bytes::copy_from_slice(&data[start..end.min(data.len()).min(start + MAX_PIECE as usize)])
+        };
+        self.wait(|state| {
+            let bytes = match &state.phase {
+                Phase::Arrived { data, charged: true, .. } => data.slice(start..end),
+                Phase::Arrived { data, .. } if end - start == data.len() && range.end <= MAX_PIECE => {
+                    data.clone()
+                }
+                // A slice would keep the whole block alive, outside every budget.
+                Phase::Arrived { data, .. } => copy(data),
+                Phase::Arriving(buffer) if buffer.len() > start => copy(buffer),
+                _ => return None,
+            };
+            let range = range.start..range.start + bytes.len() as u32;
+            let access = match state.phase {
+                _ if !touch => None,
+                Phase::Arriving(_) => Some(state.usage.record(range)),
+                _ => (shared.memory.read(self.key(), range.clone(), true).map(|(_, access)| access))
+                    .or_else(|| shared.disk.as_ref()?.touch(self.key(), range)),
+            };
+            Some((bytes, access.unwrap_or(Access::Continued)))
+        })
+        .await
+    }
+}

@@ -1,0 +1,253 @@
+//! Finding the version that a read gets, in at most one round trip that readers share.
+//!
+//! If the read's first block may be cached, the lookup is a HEAD. Otherwise it is the read's own first
+//! fetch, and the version comes from that reply.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::entry::{Answer, Lookup, Moment, Span};
+use super::freshness::{Trust, Verdict};
+use super::table::Recalled;
+use crate::info::strong_etag;
+use crate::read::{Download, Fetch, Flight, Keep, Need, is_at_hand, part_blocks};
+use crate::version::{ObjectName, Version};
+use crate::{ByteRange, Counter, Error, ErrorKind, Get, Object, Result, Store};
+
+/// Lookups can be too old for a reader that waited for them, or be dropped with their runtime.
+const MAX_ROUNDS: u32 = 8;
+
+pub(crate) struct Resolved {
+    pub version: Arc<Version>,
+    /// Blocks that the lookup fetched.
+    pub flights: Vec<Arc<Flight>>,
+    /// The lookup's open reply, if the object turned out not to be cacheable.
+    pub download: Option<Box<Download>>,
+}
+
+impl From<Arc<Version>> for Resolved {
+    fn from(version: Arc<Version>) -> Self {
+        Self { version, flights: Vec::new(), download: None }
+    }
+}
+
+/// The version that `get` is to be answered from. With `for_body`, its bytes will be read.
+pub(crate) async fn resolve(store: &Store, key: &str, get: &Get<'_>, for_body: bool) -> Result<Resolved> {
+    let trust = Trust::of(store, key, &store.shared().settings.load());
+    let question = Question { store, key, get, trust };
+    match question.recall().and_then(|known| question.accept(known)) {
+        Some(version) => Ok(version.into()),
+        None => Box::pin(question.ask(for_body)).await,
+    }
+}
+
+struct Question<'a> {
+    store: &'a Store,
+    key: &'a str,
+    get: &'a Get<'a>,
+    trust: Trust,
+}
+
+impl Question<'_> {
+    fn recall(&self) -> Option<Recalled> {
+        self.store.shared().versions.recall(self.store.name(), self.key, self.get.version_id, self.trust)
+    }
+
+    /// False if the caller names another version, which may be newer than ours.
+    fn agrees(&self, version: &Version) -> bool {
+        self.get.etag.is_none_or(|etag| etag == "*" || strong_etag(etag) == version.info.strong_etag())
+    }
+
+    /// The known version, if it may be served without waiting for the origin.
+    fn accept(&self, known: Recalled) -> Option<Arc<Version>> {
+        match known.verdict {
+            _ if !self.agrees(&known.version) => return None,
+            Verdict::Fresh => return Some(known.version),
+            Verdict::Ageing => {}
+            Verdict::Stale if known.unreachable => self.store.count(Counter::StaleReads, 1),
+            Verdict::Stale | Verdict::Expired => return None,
+        }
+        if !known.is_being_looked_up {
+            let (name, versions) = (&known.version.name, &self.store.shared().versions);
+            let joined = versions.join((name, self.get.version_id), Span::Head, self.trust, |_, _| true);
+            joined.started.map(|lookup| self.start(name, lookup));
+        }
+        Some(known.version)
+    }
+
+    async fn ask(&self, for_body: bool) -> Result<Resolved> {
+        let (name, versions) = (self.store.name_of(self.key), &self.store.shared().versions);
+        let arrival = versions.restore(&name, self.trust);
+        // Whether the origin's word at `began` is new enough for this reader.
+        let is_recent = |began: Moment, trust: Trust| {
+            began.sequence > arrival.sequence
+                || matches!(trust.judge(began.time.elapsed()), Verdict::Fresh | Verdict::Ageing)
+        };
+        let (mut for_body, mut held) = (for_body, Vec::new());
+        for round in 0..MAX_ROUNDS {
+            let known = self.recall();
+            let hint = known.as_ref().map(|known| known.version.clone());
+            if let Some(version) = known.and_then(|known| self.accept(known)) {
+                return Ok(Resolved { flights: held, ..version.into() });
+            }
+            let span = if for_body { self.span(hint.as_deref()) } else { Span::Head };
+            let suits = |lookup: &Lookup, trust| {
+                // Waiting for the same bytes pays even if their version must then be confirmed again.
+                let recent = is_recent(lookup.began, if round == 0 { trust } else { Trust::Never });
+                if span == Span::Head {
+                    recent
+                } else {
+                    span.overlaps(&lookup.span) && (recent || round == 0)
+                }
+            };
+            let mut joined = versions.join((&name, self.get.version_id), span.clone(), self.trust, suits);
+            let own = joined.started.take().map(|lookup| self.start(&name, lookup));
+            let Some(answer) =
+                joined.answer.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone())
+            else {
+                continue;
+            };
+            let is_current = own.is_some() || joined.began.sequence > arrival.sequence;
+            match answer {
+                Ok((version, flights)) => {
+                    held.extend(flights);
+                    if is_current || (is_recent(joined.began, joined.trust) && self.agrees(&version)) {
+                        let download = own.and_then(|mut reply| reply.try_recv().ok());
+                        return Ok(Resolved { version, flights: held, download });
+                    }
+                    for_body = false;
+                }
+                Err(error) => match error.kind() {
+                    // Another reader's range, or the first blocks of an empty object.
+                    ErrorKind::InvalidRange if own.is_none() || self.get.range.is_none() => for_body = false,
+                    // A missing key is never trusted, not even from a moment ago.
+                    ErrorKind::NotFound if !is_current => {}
+                    ErrorKind::Unavailable => {
+                        return self
+                            .recall()
+                            .and_then(|known| self.accept(known))
+                            .map(Resolved::from)
+                            .ok_or(error);
+                    }
+                    _ => return Err(error),
+                },
+            }
+        }
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("lookups of {name} keep being cancelled: is their runtime gone?"),
+        ))
+    }
+
+    /// What to ask the origin for: the read's first part in whole blocks, unless that may be cached.
+    fn span(&self, hint: Option<&Version>) -> Span {
+        let shared = self.store.shared();
+        if let Some(hint) = hint.filter(|hint| self.agrees(hint)) {
+            let part = self.get.select(hint).unwrap_or_default();
+            let blocks = hint.blocks(&part).take(part_blocks(shared) as usize);
+            let mut blocks = blocks.map(|number| hint.block_range(number)).peekable();
+            if blocks.peek().is_none() || blocks.any(|block| is_at_hand(shared, hint, &block)) {
+                return Span::Head;
+            }
+        }
+        let block = shared.block_size;
+        let part = u64::from(part_blocks(shared)) * block;
+        let (start, end) = match &self.get.range {
+            None => (0, u64::MAX),
+            Some(ByteRange::From(start)) => (*start, u64::MAX),
+            Some(ByteRange::Bounded(range)) => (range.start, range.end),
+            Some(ByteRange::Suffix(0)) => return Span::Head,
+            // Wherever the object ends, this reaches back to a block boundary.
+            Some(ByteRange::Suffix(length)) => return Span::Suffix(part.min(*length) + block - 1),
+        };
+        if start >= end || start > u64::MAX / 4 {
+            return Span::Head;
+        }
+        let start = start - start % block;
+        Span::Bytes(start..end.min(start + part).next_multiple_of(block))
+    }
+
+    /// Runs a lookup in a task of its own. The receiver gets its reply, if the cache has no use for that.
+    fn start(&self, name: &ObjectName, lookup: Lookup) -> oneshot::Receiver<Box<Download>> {
+        let (sender, receiver) = oneshot::channel();
+        let running = Running { store: self.store.clone(), name: name.clone(), lookup, answer: None };
+        self.store.shared().tasks.spawn(running.run(sender));
+        receiver
+    }
+}
+
+/// A lookup's task. However it ends, dropping it takes the lookup off the table and wakes its readers.
+struct Running {
+    store: Store,
+    name: ObjectName,
+    lookup: Lookup,
+    answer: Option<Answer>,
+}
+
+impl Running {
+    async fn run(mut self, unwanted: oneshot::Sender<Box<Download>>) {
+        let store = self.store.clone();
+        let (shared, version_id) = (store.shared(), self.lookup.version_id.as_deref());
+        let (mut range, length) = match self.lookup.span.clone() {
+            Span::Head => {
+                let found = Download::head(&store, self.name.clone(), version_id).await;
+                self.answer = Some(found.map(|version| (self.confirm(version).version, Vec::new())));
+                return;
+            }
+            Span::Bytes(range) => (ByteRange::Bounded(range.clone()), range.end - range.start),
+            Span::Suffix(length) => (ByteRange::Suffix(length), length),
+        };
+        let room = match shared.budget.try_reserve(length, Need::Run) {
+            Some(room) => room,
+            None => {
+                range = match range {
+                    ByteRange::Bounded(range) => {
+                        ByteRange::Bounded(range.start..range.start + shared.block_size)
+                    }
+                    _ => ByteRange::Suffix(shared.block_size),
+                };
+                tokio::select! {
+                    biased;
+                    room = shared.budget.reserve(shared.block_size) => room,
+                    () = self.lookup.answer.closed() => return,
+                }
+            }
+        };
+        let download =
+            match Download::discover(&store, self.name.clone(), version_id, Some(range.clone())).await {
+                Ok(download) => download,
+                Err(error) => return self.answer = Some(Err(error)),
+            };
+        let object = self.confirm(download.version().clone());
+        if object.bypass.is_some() {
+            let _ = unwanted.send(Box::new(download));
+            return self.answer = Some(Ok((object.version, Vec::new())));
+        }
+        let asked = range.resolve(object.size()).unwrap_or_default();
+        let blocks = object.version.blocks(&(asked.start.next_multiple_of(shared.block_size)..asked.end));
+        let (flights, transfer) =
+            Fetch::new(&object, Keep::for_read(&object.options())).adopt(download, blocks, room);
+        self.answer = Some(Ok((object.version, flights)));
+        drop(self);
+        transfer.run().await;
+    }
+
+    fn confirm(&self, version: Arc<Version>) -> Object {
+        let shared = self.store.shared();
+        let mut object = Object::new(self.store.clone(), version, self.lookup.version_id.as_deref());
+        object.version = shared.versions.confirm(&self.lookup, &object.version, object.bypass.is_none());
+        if shared.memory.is_enabled() {
+            shared.memory.make_room(0);
+        }
+        object
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let unreachable = matches!(&self.answer, Some(Err(error)) if error.kind() == ErrorKind::Unavailable);
+        self.store.shared().versions.end(&self.name, &self.lookup, unreachable);
+        self.lookup.answer.send_replace(self.answer.take());
+    }
+}
