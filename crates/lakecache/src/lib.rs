@@ -2,6 +2,7 @@
 
 mod advice;
 mod cache;
+mod cached_store;
 mod chance;
 mod contents;
 mod counters;
@@ -25,6 +26,7 @@ mod versions;
 
 pub use advice::{Advice, CurvePoint, PrefixTraffic};
 pub use cache::{Cache, CacheBuilder};
+pub use cached_store::{CachedStore, ObjectStoreOrigin};
 pub use contents::{Evicted, WarmOptions, WarmSelector, Warmed};
 pub use counters::{Counter, Histogram, Stats, Tier};
 pub use disk::{DiskStatus, Fault};
