@@ -1,1 +1,4 @@
 //! The S3 endpoint, admin API and status page of lakecache.
+
+#[doc(hidden)]
+pub mod node;

@@ -12,7 +12,7 @@ const SECRETS: [&str; 5] =
     ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "ADMIN_TOKEN", "MYSQL_PASSWORD", "CLUSTER_SECRET"];
 
 /// What the programs and their scripts read for themselves, besides all that begins with `TEST_`.
-const PROGRAM_VARIABLES: [&str; 4] = ["ADMIN_URL", "BIN_DIR", "LOG", "LOG_FORMAT"];
+const PROGRAM_VARIABLES: [&str; 5] = ["ADMIN_URL", "BIN_DIR", "LOG", "LOG_FORMAT", "TOOLS_DIR"];
 
 impl Settings {
     /// Applies the process's `LAKECACHE_<NAME>` variables. A bad value or an unknown name is refused.
