@@ -29,7 +29,8 @@ pub use cache::{Cache, CacheBuilder};
 pub use cached_store::{CachedStore, ObjectStoreOrigin};
 pub use contents::{Evicted, WarmOptions, WarmSelector, Warmed};
 pub use counters::{Counter, Histogram, Stats, Tier};
-pub use disk::{DiskStatus, Fault};
+#[doc(hidden)]
+pub use disk::{DiskStatus, Fault, Operation};
 pub use error::{Error, ErrorKind, Result};
 pub use info::ObjectInfo;
 pub use memory::Held;

@@ -15,6 +15,11 @@ pub(crate) trait Weighted {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct EntryId(u32);
 
+impl EntryId {
+    /// Names no entry, in tables where an `Option` would double the size.
+    pub const NONE: Self = Self(NONE);
+}
+
 /// The part of the order that an entry is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -126,6 +131,16 @@ impl<T: Weighted> Order<T> {
         let id = |index| (index != NONE).then_some(EntryId(index));
         let first = id(self.lists[standing as usize].coldest);
         std::iter::successors(first, move |last| id(self.nodes[last.0 as usize].hotter))
+    }
+
+    /// The entry after `id` in its segment.
+    pub fn hotter(&self, id: EntryId) -> Option<EntryId> {
+        Some(EntryId(self.nodes[id.0 as usize].hotter)).filter(|&hotter| hotter != EntryId::NONE)
+    }
+
+    /// The memory that the order has touched, which is for the most entries that it has held.
+    pub fn heap_bytes(&self) -> usize {
+        size_of_val(&self.nodes[..])
     }
 
     fn demote_excess(&mut self) {

@@ -1,104 +1,124 @@
-//! The disk tier's interface. No directory can be opened yet.
-#![allow(dead_code, unused_variables)]
-use crate::{counters::Counters, memory::Ledger, usage::*, version::*, *};
-use std::{
-    ops::Range,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
-#[doc(hidden)]
-pub trait Fault: Send + Sync {}
-#[doc(hidden)]
-#[derive(Debug, Clone)]
-pub struct DiskStatus {
-    pub path: PathBuf,
-    pub quota_bytes: u64,
-    pub used_bytes: u64,
-    pub pinned_bytes: u64,
-    pub index_bytes: u64,
-    pub blocks: u64,
-    pub healthy: bool,
-    pub queue: u64,
-    pub latency: Duration,
-}
+//! The disk tier: blocks in checksummed slots, over one or more directories.
+//!
+//! Each directory is a [`drive::Drive`]: an index under one lock, one writer thread that makes every
+//! change to its files, and a pool for the reads that the page cache cannot answer. No lock is held
+//! across I/O, so no call but `open` waits for a device. `docs/disk.md` gives the stored format.
+
+mod adaptor;
+mod device;
+mod directory;
+mod drive;
+mod index;
+mod limits;
+mod log;
+mod objects;
+mod placement;
+mod pool;
+mod read;
+mod record;
+mod recovery;
+mod scaling;
+mod slot;
+mod space;
+mod tier;
+mod volume;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+pub use device::{Fault, Operation};
+pub(crate) use tier::DiskTier;
+
+use crate::counters::Counters;
+use crate::memory::Ledger;
+use crate::settings::Settings;
+use crate::usage::{Access, Usage};
+use crate::version::{BlockKey, Version};
+
+/// Gives the memory hits since its last call, oldest first.
+pub(crate) type Touches = Box<dyn Fn() -> Vec<(BlockKey, Usage)> + Send + Sync>;
+
+/// What the tier needs from the cache around it.
 pub(crate) struct DiskContext {
     pub settings: Arc<Settings>,
     pub counters: Arc<Counters>,
+    /// Charged for names and inline entries.
     pub ledger: Arc<Ledger>,
-    pub touches: Box<dyn Fn() -> Vec<(BlockKey, Usage)> + Send + Sync>,
+    /// Called on the tier's threads, outside its locks.
+    pub touches: Touches,
     pub fault: Option<Arc<dyn Fault>>,
 }
+
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct ReadMode {
+    /// Whether a hit is an access.
     pub touch: bool,
+    /// With this, the I/O adaptor may divert the read.
     pub origin_latency: Option<Duration>,
 }
+
 pub(crate) enum DiskRead {
     Hit(DiskHit),
     Miss,
+    /// The block is stored, but the origin will answer sooner. No access was recorded.
     Diverted,
-    Waiting(futures::future::BoxFuture<'static, Option<DiskHit>>),
+    /// Gives `None` if the block turns out to be damaged or gone, or its disk is taken out.
+    Waiting(BoxFuture<'static, Option<DiskHit>>),
 }
+
 pub(crate) struct DiskHit {
-    pub bytes: bytes::Bytes,
+    pub bytes: Bytes,
+    /// `Continued` if the read was no access.
     pub access: Access,
 }
+
+/// A block to store.
 pub(crate) struct Fill {
     pub version: Arc<Version>,
     pub number: u32,
-    pub data: bytes::Bytes,
+    pub data: Bytes,
     pub usage: Usage,
+    /// Called once, outside the tier's locks, also if the disk hangs.
     pub done: Box<dyn FnOnce(FillOutcome) + Send>,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FillOutcome {
     Stored,
     AlreadyStored,
+    /// There is no room or no disk, or the tier is closed.
     Dropped,
     Failed,
 }
-pub(crate) struct DiskTier;
-impl DiskTier {
-    pub fn open(c: DiskContext) -> Result<DiskTier> {
-        Ok(Self)
-    }
-    pub fn is_ready(&self) -> bool {
-        true
-    }
-    pub async fn ready(&self) {}
-    pub fn contains(&self, k: BlockKey) -> bool {
-        false
-    }
-    pub fn read(&self, k: BlockKey, range: Range<u32>, m: ReadMode) -> DiskRead {
-        DiskRead::Miss
-    }
-    pub fn will_read(&self, k: BlockKey) {}
-    pub fn is_overloaded(&self, k: BlockKey, origin_latency: Duration) -> bool {
-        false
-    }
-    pub fn touch(&self, k: BlockKey, range: Range<u32>) -> Option<Access> {
-        None
-    }
-    pub fn fill(&self, f: Fill) {
-        (f.done)(FillOutcome::Dropped)
-    }
-    pub fn known_version(&self, n: &ObjectName) -> Option<(ObjectInfo, bool)> {
-        None
-    }
-    pub fn confirm(&self, v: &Arc<Version>) {}
-    pub fn forget(&self, n: &ObjectName) {}
-    pub async fn sync(&self) -> Result<()> {
-        Ok(())
-    }
-    pub async fn evict(&self, store: &str, prefix: &str) -> Result<Vec<(BlockKey, u32)>> {
-        Ok(vec![])
-    }
-    pub fn pin(&self, k: BlockKey, until: SystemTime) -> bool {
-        false
-    }
-    pub fn apply(&self, s: Arc<Settings>) {}
-    pub async fn flush(&self) {}
-    pub async fn close(&self) {}
-    pub fn status(&self) -> Vec<DiskStatus> {
-        vec![]
-    }
+
+/// One cache directory at one moment.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DiskStatus {
+    /// The directory.
+    pub path: PathBuf,
+    /// What its files may take.
+    pub quota_bytes: u64,
+    /// What its files take.
+    pub used_bytes: u64,
+    /// The part of that which is pinned.
+    pub pinned_bytes: u64,
+    /// The memory that its index takes, besides names and inline entries.
+    pub index_bytes: u64,
+    /// How many blocks it holds.
+    pub blocks: u64,
+    /// False while it is taken out.
+    pub healthy: bool,
+    /// How many reads wait for it.
+    pub queue: u64,
+    /// How long such reads have lately taken.
+    pub latency: Duration,
 }
+
+#[cfg(test)]
+mod tests;

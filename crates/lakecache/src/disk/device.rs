@@ -1,0 +1,275 @@
+//! The system calls on one directory's files, and the seam through which tests slow or fail them.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+
+use super::directory::{Directory, FileName};
+use super::slot::{CLASSES, Class, PAGE_BYTES, SEGMENTS_PER_CLASS, Segment, Slot, stored_bytes};
+use super::space::Geometry;
+
+/// A kind of call to a device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A read that may wait for the device.
+    Read,
+    /// A write, or a change to a file's length or name.
+    Write,
+    /// Making writes durable.
+    Sync,
+    /// Punching a hole. `Unsupported` at the start stands for a file system that cannot.
+    Punch,
+}
+
+/// Stands before a directory's device, to slow, hang or fail it.
+pub trait Fault: Send + Sync + 'static {
+    /// Called before each operation, on a thread that may block. An error takes the operation's place.
+    fn before(&self, directory: &Path, operation: Operation, bytes: u64) -> io::Result<()>;
+
+    /// Whether the page cache may answer reads. If not, each one goes through [`before`](Self::before).
+    fn has_page_cache(&self, _directory: &Path) -> bool {
+        false
+    }
+
+    /// How long an operation may take before the disk counts as hung, if not the usual time.
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
+}
+
+pub(super) struct Device {
+    pub directory: Directory,
+    pub fault: Option<Arc<dyn Fault>>,
+    /// Only the writer opens and closes these.
+    segments: Box<[ArcSwapOption<File>]>,
+    /// A file system in memory refuses `RWF_NOWAIT`, and never waits either.
+    in_memory: AtomicBool,
+    refuses_nowait: AtomicBool,
+    /// 0, or 1 more than the ticks that the writer's present call has lasted.
+    writer_ticks: AtomicU32,
+}
+
+impl Device {
+    pub fn new(directory: Directory, fault: Option<Arc<dyn Fault>>) -> Self {
+        let segments = (0..CLASSES * SEGMENTS_PER_CLASS).map(|_| ArcSwapOption::empty()).collect();
+        let (in_memory, refuses_nowait, writer_ticks) = Default::default();
+        Self { directory, fault, segments, in_memory, refuses_nowait, writer_ticks }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    fn before(&self, operation: Operation, bytes: usize) -> io::Result<()> {
+        self.fault.as_ref().map_or(Ok(()), |fault| fault.before(self.path(), operation, bytes as u64))
+    }
+
+    /// Runs one of the writer's calls, where [`tick`](Self::tick) sees it hang.
+    pub fn run<T>(
+        &self,
+        operation: Operation,
+        bytes: usize,
+        call: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.writer_ticks.store(1, Relaxed);
+        let result = self.before(operation, bytes).and_then(|()| call());
+        self.writer_ticks.store(0, Relaxed);
+        result
+    }
+
+    /// Counts a tick against the writer's present call, and gives how many that has lasted.
+    pub fn tick(&self) -> u32 {
+        let older = |ticks: u32| (ticks > 0).then(|| ticks.saturating_add(1));
+        self.writer_ticks.fetch_update(Relaxed, Relaxed, older).unwrap_or(0)
+    }
+
+    fn cell(&self, segment: Segment) -> &ArcSwapOption<File> {
+        &self.segments[segment.class.index() * SEGMENTS_PER_CLASS + segment.number as usize]
+    }
+
+    fn adopt(&self, segment: Segment, file: File) -> Arc<File> {
+        system::turn_off_read_ahead(&file);
+        let file = Arc::new(file);
+        self.cell(segment).store(Some(file.clone()));
+        file
+    }
+
+    pub fn close_segments(&self) {
+        self.segments.iter().for_each(|cell| cell.store(None));
+    }
+
+    /// Opens the segments that exist, afresh, and gives their lengths.
+    pub fn open_segments(&self) -> io::Result<Vec<(Segment, u64)>> {
+        self.close_segments();
+        self.run(Operation::Read, 0, || {
+            let mut lengths = Vec::new();
+            for (name, found) in self.directory.files()? {
+                if let FileName::Segment(segment) = name
+                    && let Some(file) = self.directory.open_file(name)?
+                {
+                    self.adopt(segment, file);
+                    lengths.push((segment, found.len()));
+                }
+            }
+            Ok(lengths)
+        })
+    }
+
+    /// Finds out what the file system offers. It needs no free space.
+    pub fn survey(&self) -> io::Result<Geometry> {
+        let block_bytes = self.run(Operation::Read, 0, || Ok(rustix::fs::statvfs(self.path())?.f_frsize))?;
+        let punched = self.run(Operation::Punch, 0, || {
+            let file = self.directory.create_file(FileName::Scratch)?;
+            self.in_memory.store(system::is_in_memory(&file), Relaxed);
+            let punched = system::punch(&file, 0, PAGE_BYTES);
+            self.directory.remove_file(FileName::Scratch).and(punched)
+        });
+        let punches_holes = match punched {
+            Ok(()) => block_bytes <= PAGE_BYTES,
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => false,
+            Err(error) => return Err(error),
+        };
+        Ok(Geometry { block_bytes: block_bytes.max(PAGE_BYTES), punches_holes })
+    }
+
+    /// Fills `buffer` if that needs no waiting.
+    pub fn read_cached(&self, slot: Slot, offset: u32, buffer: &mut [u8]) -> bool {
+        if self.refuses_nowait.load(Relaxed)
+            || self.fault.as_ref().is_some_and(|it| !it.has_page_cache(self.path()))
+        {
+            return false;
+        }
+        let (segment, start) = slot.position();
+        let Some(file) = &*self.cell(segment).load() else { return false };
+        if self.in_memory.load(Relaxed) {
+            return file.read_exact_at(buffer, start + u64::from(offset)).is_ok();
+        }
+        let read = system::read_without_waiting(file, buffer, start + u64::from(offset));
+        if read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
+            self.refuses_nowait.store(true, Relaxed);
+        }
+        read.is_ok_and(|read| read == buffer.len())
+    }
+
+    /// Fills `buffer`, on a thread of the pool. `UnexpectedEof` means that the slot is not there.
+    pub fn read(&self, slot: Slot, offset: u32, buffer: &mut [u8]) -> io::Result<()> {
+        self.before(Operation::Read, buffer.len())?;
+        self.read_exact(slot, offset, buffer)
+    }
+
+    pub fn read_exact(&self, slot: Slot, offset: u32, buffer: &mut [u8]) -> io::Result<()> {
+        let (segment, start) = slot.position();
+        let file = self.cell(segment).load_full().ok_or(io::ErrorKind::UnexpectedEof)?;
+        file.read_exact_at(buffer, start + u64::from(offset))
+    }
+
+    /// Starts a block towards the page cache. Even that can block, so it is for the pool.
+    pub fn prefetch(&self, slot: Slot, length: u32) {
+        let (segment, start) = slot.position();
+        if let Some(file) = self.cell(segment).load_full() {
+            system::will_need(&file, start, stored_bytes(length).into());
+        }
+    }
+
+    pub fn write(&self, slot: Slot, grows: bool, stored: &[u8]) -> io::Result<()> {
+        let (segment, start) = slot.position();
+        self.run(Operation::Write, stored.len(), || {
+            let file = match self.cell(segment).load_full() {
+                Some(file) => file,
+                None => self.adopt(segment, self.directory.create_file(FileName::Segment(segment))?),
+            };
+            if grows {
+                // XFS answers a write past the end by allocating far more, which would pass the quota.
+                file.set_len(start + slot.class.slot_bytes())?;
+            }
+            file.write_all_at(stored, start)
+        })
+    }
+
+    /// Gives back `range`, which is counted from the start of `slot` and stays in its segment.
+    pub fn punch(&self, slot: Slot, range: Range<u64>) -> io::Result<()> {
+        let (segment, start) = slot.position();
+        let Some(file) = self.cell(segment).load_full() else { return Ok(()) };
+        self.run(Operation::Punch, 0, || system::punch(&file, start + range.start, range.end - range.start))
+    }
+
+    /// Cuts a class down to its first `slots`, and removes the segments that this empties.
+    pub fn truncate(&self, class: Class, slots: u32) -> io::Result<()> {
+        let (last, length) = Slot { class, number: slots }.position();
+        for number in last.number..SEGMENTS_PER_CLASS as u32 {
+            let segment = Segment { class, number };
+            let Some(file) = self.cell(segment).load_full() else { continue };
+            self.run(Operation::Write, 0, || {
+                if segment == last && length > 0 {
+                    return file.set_len(length);
+                }
+                self.directory.remove_file(FileName::Segment(segment))?;
+                self.cell(segment).store(None);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::fs::File;
+    use std::io::{self, IoSliceMut};
+    use std::num::NonZeroU64;
+
+    use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstatfs};
+    use rustix::io::{ReadWriteFlags, preadv2};
+
+    pub fn read_without_waiting(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        Ok(preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)?)
+    }
+
+    pub fn punch(file: &File, offset: u64, length: u64) -> io::Result<()> {
+        Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
+    }
+
+    /// The next slot has nothing to do with this one.
+    pub fn turn_off_read_ahead(file: &File) {
+        let _ = fadvise(file, 0, None, Advice::Random);
+    }
+
+    pub fn will_need(file: &File, offset: u64, length: u64) {
+        let _ = fadvise(file, offset, NonZeroU64::new(length), Advice::WillNeed);
+    }
+
+    pub fn is_in_memory(file: &File) -> bool {
+        fstatfs(file).is_ok_and(|found| i128::from(found.f_type) == i128::from(libc::TMPFS_MAGIC))
+    }
+}
+
+/// Elsewhere every read goes through the pool, and shrinking moves blocks.
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use std::fs::File;
+    use std::io;
+
+    pub fn read_without_waiting(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn punch(_: &File, _: u64, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn turn_off_read_ahead(_: &File) {}
+
+    pub fn will_need(_: &File, _: u64, _: u64) {}
+
+    pub fn is_in_memory(_: &File) -> bool {
+        false
+    }
+}

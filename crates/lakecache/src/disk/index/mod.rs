@@ -1,0 +1,383 @@
+//! What one drive holds: its blocks in eviction order, their objects and their slots. It does no I/O.
+//!
+//! Every change that must outlast the process is also put in the journal, which the writer appends to
+//! the index file. An access is not: the order is saved by snapshots.
+
+mod journal;
+mod load;
+mod snapshot;
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use self::journal::Journal;
+use self::snapshot::Walk;
+use super::objects::{ObjectId, Objects};
+use super::record::{BLOCK_RECORD_BYTES, BlockRecord, Description, NO_SLOT, Name, Record};
+use super::slot::{Class, Slot, footprint};
+use super::space::{Reclaim, Space};
+use crate::info::ObjectInfo;
+use crate::memory::Ledger;
+use crate::policy::{EntryId, Order, Standing, Weighted};
+use crate::usage::{Access, Pass, Usage};
+use crate::version::{BlockKey, Version, VersionKey};
+
+/// One stored block. There are millions, so it has no padding and names its object by a small id.
+pub(super) struct Entry {
+    object: ObjectId,
+    number: u32,
+    length: NonZeroU32,
+    slot: u32,
+    pass: Pass,
+    pinned_until_ms: [u8; 8],
+}
+
+impl Entry {
+    pub fn length(&self) -> u32 {
+        self.length.get()
+    }
+
+    /// `None` if it is inline.
+    pub fn slot(&self) -> Option<Slot> {
+        (self.slot != NO_SLOT).then(|| Slot { class: Class::of(self.length()), number: self.slot })
+    }
+
+    fn pinned_until_ms(&self) -> u64 {
+        u64::from_le_bytes(self.pinned_until_ms)
+    }
+
+    fn key(&self, objects: &Objects) -> BlockKey {
+        BlockKey { version: objects[self.object].key, number: self.number }
+    }
+}
+
+impl Weighted for Entry {
+    fn weight(&self) -> u64 {
+        footprint(self.length())
+    }
+}
+
+/// A block that has been written, for [`Index::insert`].
+pub(super) struct Stored<'a> {
+    pub version: &'a Version,
+    pub description: Description<'a>,
+    pub number: u32,
+    pub data: &'a [u8],
+    pub slot: Option<Slot>,
+    pub usage: Usage,
+}
+
+pub(super) struct Index {
+    pub space: Space,
+    pub journal: Journal,
+    order: Order<Entry>,
+    table: HashTable<EntryId>,
+    objects: Objects,
+    block_size: u64,
+    inline_count: u64,
+    /// No pin ends before this.
+    next_expiry_ms: u64,
+    walk: Option<Walk>,
+}
+
+impl Index {
+    pub fn new(block_size: u64, ledger: &Arc<Ledger>) -> Self {
+        Self {
+            space: Space::default(),
+            journal: Journal::default(),
+            order: Order::new(),
+            table: HashTable::new(),
+            objects: Objects::new(ledger),
+            block_size,
+            inline_count: 0,
+            next_expiry_ms: 0,
+            walk: None,
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.order.len() as u64
+    }
+
+    pub fn inline_count(&self) -> u64 {
+        self.inline_count
+    }
+
+    pub fn pinned_bytes(&self) -> u64 {
+        self.order.weight(Standing::Pinned)
+    }
+
+    /// What the blocks count for in the order, less what their slots take.
+    pub fn inline_weight(&self) -> u64 {
+        self.inline_count * footprint(1)
+    }
+
+    /// The length of the records in a snapshot taken now.
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.objects.record_bytes() + self.len() * BLOCK_RECORD_BYTES
+    }
+
+    /// The memory of names and inline blocks, which is charged to the budget.
+    pub fn charged_bytes(&self) -> u64 {
+        self.objects.memory_bytes()
+    }
+
+    /// All its other memory.
+    pub fn heap_bytes(&self) -> u64 {
+        (self.order.heap_bytes() + self.table.allocation_size() + self.space.heap_bytes()) as u64
+    }
+
+    pub fn set_protected_limit(&mut self, bytes: u64) {
+        self.order.set_protected_limit(bytes);
+    }
+
+    pub fn find(&self, key: BlockKey) -> Option<EntryId> {
+        self.table.find(key.bits(), |&id| self.key(id) == key).copied()
+    }
+
+    pub fn key(&self, id: EntryId) -> BlockKey {
+        self.order[id].key(&self.objects)
+    }
+
+    pub fn entry(&self, id: EntryId) -> &Entry {
+        &self.order[id]
+    }
+
+    pub fn inline(&self, id: EntryId) -> &[u8] {
+        self.objects[self.order[id].object].inline()
+    }
+
+    /// Every entry, in the order of eviction.
+    pub fn entries(&self) -> impl Iterator<Item = EntryId> + '_ {
+        snapshot::STANDINGS.into_iter().flat_map(|standing| self.order.coldest_first(standing))
+    }
+
+    pub fn victim(&self) -> Option<EntryId> {
+        self.order.victim()
+    }
+
+    /// Records a read of `range`.
+    pub fn access(&mut self, id: EntryId, range: Range<u32>) -> Access {
+        let access = self.order[id].pass.advance(range);
+        self.reorder(id, access == Access::Repeated);
+        access
+    }
+
+    /// Takes over the reads that a block has had elsewhere.
+    pub fn absorb(&mut self, id: EntryId, usage: Usage) {
+        if !usage.pass.is_unread() {
+            self.order[id].pass = usage.pass;
+        }
+        self.reorder(id, usage.repeated);
+    }
+
+    fn reorder(&mut self, id: EntryId, repeated: bool) {
+        self.journal.reordered = true;
+        match &mut self.walk {
+            Some(walk) => walk.defer(self.order[id].key(&self.objects), repeated),
+            None => self.order.touch(id, repeated),
+        }
+    }
+
+    pub fn insert(&mut self, block: Stored<'_>) -> Option<EntryId> {
+        let length = NonZeroU32::new(block.data.len() as u32)?;
+        let object = match self.objects.find(block.version.key) {
+            Some(object) if !block.version.is_current() => object,
+            _ => self.describe(block.version, block.description),
+        };
+        let slot = block.slot.map_or(NO_SLOT, |slot| slot.number);
+        let (number, pass) = (block.number, block.usage.pass);
+        let id = self.link(Entry { object, number, length, slot, pass, pinned_until_ms: [0; 8] }, block.data);
+        if let Some(slot) = block.slot {
+            self.space.assign(slot, id);
+        }
+        self.order.touch(id, block.usage.repeated);
+        self.log_block(id);
+        Some(id)
+    }
+
+    pub fn remove(&mut self, id: EntryId) -> (BlockKey, u32) {
+        let (key, entry) = (self.key(id), self.unlink(id));
+        if let Some(slot) = entry.slot() {
+            self.space.release(slot, entry.length());
+        }
+        self.journal.push_promise(Record::Remove(key));
+        (key, entry.length())
+    }
+
+    /// Records that the writer carried out `step`.
+    pub fn reclaimed(&mut self, step: &Reclaim) {
+        if self.space.reclaimed(step)
+            && let Reclaim::Move { entry, to, .. } = *step
+        {
+            self.order[entry].slot = to.number;
+            self.log_block(entry);
+        }
+    }
+
+    fn link(&mut self, entry: Entry, data: &[u8]) -> EntryId {
+        self.objects[entry.object].blocks += 1;
+        if entry.slot == NO_SLOT {
+            self.inline_count += 1;
+            self.objects.set_inline(entry.object, data);
+        }
+        let id = self.order.insert(entry);
+        let hash = |id: &EntryId| self.order[*id].key(&self.objects).bits();
+        self.table.insert_unique(hash(&id), id, hash);
+        id
+    }
+
+    fn unlink(&mut self, id: EntryId) -> Entry {
+        self.step_aside(id);
+        if let Ok(found) = self.table.find_entry(self.key(id).bits(), |&other| other == id) {
+            found.remove();
+        }
+        let entry = self.order.remove(id);
+        if entry.slot == NO_SLOT {
+            self.inline_count -= 1;
+            self.objects.set_inline(entry.object, &[]);
+        }
+        self.objects[entry.object].blocks -= 1;
+        if self.objects[entry.object].blocks == 0 {
+            self.objects.remove(entry.object);
+        }
+        entry
+    }
+
+    fn log_block(&mut self, id: EntryId) {
+        self.journal.push(block_record(&self.order, &self.objects, id));
+    }
+
+    /// The version that a name leads to, and whether it is marked current.
+    pub fn known_version(&self, name: Name<'_>) -> Option<(VersionKey, ObjectInfo, bool)> {
+        let object = &self.objects[self.objects.named(name)?];
+        Some((object.key, object.description().info()?, object.current))
+    }
+
+    /// Refreshes what is known of a version, if it has blocks here.
+    pub fn confirm(&mut self, version: &Version, description: Description<'_>) {
+        if self.objects.find(version.key).is_some() {
+            self.describe(version, description);
+        }
+    }
+
+    /// `is_current` is read under the drive's lock, so that it cannot overtake a `forget`.
+    fn describe(&mut self, version: &Version, description: Description<'_>) -> ObjectId {
+        let known = self.objects.find(version.key);
+        let current = version.is_current() || known.is_some_and(|id| self.objects[id].current);
+        let record = Record::Object { key: version.key, current, description };
+        known.filter(|&id| self.objects[id].record() == record).unwrap_or_else(|| {
+            if current {
+                self.forget(description.name(), Some(version.key));
+            }
+            self.journal.push(record);
+            self.objects.put(version.key, current, description)
+        })
+    }
+
+    /// Leaves no version of `name` marked current, unless it is `except`.
+    pub fn forget(&mut self, name: Name<'_>, except: Option<VersionKey>) {
+        if let Some(id) = self.objects.named(name).filter(|&id| Some(self.objects[id].key) != except) {
+            self.forget_object(id);
+        }
+    }
+
+    pub fn forget_all(&mut self) {
+        (0..self.objects.id_limit()).for_each(|id| self.forget_object(id));
+    }
+
+    fn forget_object(&mut self, id: ObjectId) {
+        if self.objects.get(id).is_some_and(|object| object.current) {
+            self.objects[id].current = false;
+            self.journal.push_promise(Record::Forget(self.objects[id].key));
+        }
+    }
+
+    /// Removes the objects under `prefix`, a few at a call so that readers get the lock in between.
+    /// Start from 0. Gives where to go on, or `None` at the end.
+    pub fn evict(
+        &mut self,
+        prefix: Name<'_>,
+        from: ObjectId,
+        out: &mut Vec<(BlockKey, u32)>,
+    ) -> Option<ObjectId> {
+        const BATCH: u32 = 4096;
+        let enough = out.len() + BATCH as usize;
+        for id in from..self.objects.id_limit() {
+            if id - from == BATCH || out.len() >= enough {
+                return Some(id);
+            }
+            if self.objects.get(id).is_some_and(|object| object.description().name().is_under(prefix)) {
+                out.extend(self.blocks_of(id).into_iter().map(|entry| self.remove(entry)));
+            }
+        }
+        None
+    }
+
+    /// Entries are not linked to their object, which would cost 8 bytes each. So this tries the
+    /// object's numbers, or goes through the index if that is shorter.
+    fn blocks_of(&self, id: ObjectId) -> Vec<EntryId> {
+        let object = &self.objects[id];
+        let (numbers, count) =
+            (object.description().size().div_ceil(self.block_size), object.blocks as usize);
+        if numbers > self.len() {
+            return self.entries().filter(|&entry| self.order[entry].object == id).take(count).collect();
+        }
+        let find = |number| self.find(BlockKey { version: object.key, number });
+        (0..numbers as u32).filter_map(find).take(count).collect()
+    }
+
+    pub fn is_pinned(&self, id: EntryId) -> bool {
+        self.order.standing(id) == Standing::Pinned
+    }
+
+    /// A pin is never shortened.
+    pub fn pin(&mut self, id: EntryId, until_ms: u64) {
+        if until_ms > self.order[id].pinned_until_ms() {
+            self.next_expiry_ms = self.next_expiry_ms.min(until_ms);
+            self.set_pin(id, until_ms);
+        }
+    }
+
+    /// Ends the pins whose time is over, and the oldest of those that pass `limit_bytes`.
+    pub fn expire_pins(&mut self, now_ms: u64, limit_bytes: u64) {
+        if now_ms >= self.next_expiry_ms {
+            let until = |id: &EntryId| self.order[*id].pinned_until_ms();
+            let pinned = || self.order.coldest_first(Standing::Pinned);
+            let ended: Vec<_> = pinned().filter(|id| until(id) <= now_ms).collect();
+            // The pins of one warm-up end one by one. Look once a second, not once for each.
+            let next = pinned().map(|id| until(&id)).filter(|&until| until > now_ms).min();
+            self.next_expiry_ms = next.map_or(u64::MAX, |next| next.max(now_ms + self.len().min(1000)));
+            ended.into_iter().for_each(|id| self.set_pin(id, 0));
+        }
+        while self.pinned_bytes() > limit_bytes {
+            let Some(oldest) = self.order.coldest_first(Standing::Pinned).next() else { break };
+            self.set_pin(oldest, 0);
+        }
+    }
+
+    fn set_pin(&mut self, id: EntryId, until_ms: u64) {
+        self.order[id].pinned_until_ms = until_ms.to_le_bytes();
+        if self.is_pinned(id) != (until_ms > 0) {
+            self.step_aside(id);
+            self.order.place(id, if until_ms > 0 { Standing::Pinned } else { Standing::Probation });
+        }
+        self.journal.push_promise(block_record(&self.order, &self.objects, id));
+    }
+}
+
+fn block_record<'a>(order: &Order<Entry>, objects: &'a Objects, id: EntryId) -> Record<'a> {
+    let entry = &order[id];
+    Record::Block(BlockRecord {
+        key: entry.key(objects),
+        length: entry.length(),
+        protected: order.standing(id) == Standing::Protected,
+        read: !entry.pass.is_unread(),
+        pinned_until_ms: entry.pinned_until_ms(),
+        slot: entry.slot,
+        inline: if entry.slot == NO_SLOT { objects[entry.object].inline() } else { &[] },
+    })
+}

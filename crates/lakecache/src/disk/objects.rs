@@ -1,0 +1,160 @@
+//! The versions that have blocks on one drive, found by key and by name.
+//!
+//! A name leads to one version: the current one, or else the last that was added. Only that one can be
+//! marked current. Descriptions and inline blocks are charged to the memory budget.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use super::record::{Description, Name, OBJECT_RECORD_BYTES, Record};
+use crate::memory::{Charge, Ledger};
+use crate::version::VersionKey;
+
+/// What an object takes besides its description: its place here and in both tables, and an allocation.
+const OBJECT_OVERHEAD_BYTES: u64 = size_of::<Object>() as u64 + 40;
+
+pub(super) type ObjectId = u32;
+
+pub(super) struct Object {
+    pub key: VersionKey,
+    pub blocks: u32,
+    pub current: bool,
+    name_hash: u64,
+    /// Empty in a vacant place.
+    description: Box<[u8]>,
+    /// Only an object's last block can be short enough.
+    inline: Box<[u8]>,
+}
+
+impl Object {
+    pub fn description(&self) -> Description<'_> {
+        Description(&self.description)
+    }
+
+    pub fn inline(&self) -> &[u8] {
+        &self.inline
+    }
+
+    pub fn record(&self) -> Record<'_> {
+        Record::Object { key: self.key, current: self.current, description: self.description() }
+    }
+}
+
+pub(super) struct Objects {
+    places: Vec<Object>,
+    vacant: Vec<ObjectId>,
+    by_key: HashTable<ObjectId>,
+    by_name: HashTable<ObjectId>,
+    hasher: RandomState,
+    /// Of descriptions and inline blocks.
+    payload_bytes: u64,
+    charge: Charge,
+}
+
+impl Objects {
+    pub fn new(ledger: &Arc<Ledger>) -> Self {
+        Self {
+            places: Vec::new(),
+            vacant: Vec::new(),
+            by_key: HashTable::new(),
+            by_name: HashTable::new(),
+            hasher: RandomState::new(),
+            payload_bytes: 0,
+            charge: ledger.charge(0),
+        }
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.charge.bytes()
+    }
+
+    /// What they add to a snapshot, inline blocks included.
+    pub fn record_bytes(&self) -> u64 {
+        self.payload_bytes + self.by_key.len() as u64 * OBJECT_RECORD_BYTES
+    }
+
+    /// Every id is below this.
+    pub fn id_limit(&self) -> ObjectId {
+        self.places.len() as ObjectId
+    }
+
+    pub fn get(&self, id: ObjectId) -> Option<&Object> {
+        self.places.get(id as usize).filter(|object| !object.description.is_empty())
+    }
+
+    pub fn find(&self, key: VersionKey) -> Option<ObjectId> {
+        self.by_key.find(key.bits(), |&id| self[id].key == key).copied()
+    }
+
+    pub fn named(&self, name: Name<'_>) -> Option<ObjectId> {
+        self.by_name.find(self.hasher.hash_one(name), |&id| self[id].description().name() == name).copied()
+    }
+
+    /// Adds a version, or replaces what is known of it.
+    pub fn put(&mut self, key: VersionKey, current: bool, description: Description<'_>) -> ObjectId {
+        let name = description.name();
+        let name_hash = self.hasher.hash_one(name);
+        let id = self.find(key).unwrap_or_else(|| self.add(key, name_hash));
+        let old = std::mem::replace(&mut self[id].description, description.0.into());
+        self[id].current = current;
+        self.account(description.0.len(), old.len());
+
+        let places = &mut self.places;
+        match self.by_name.find_mut(name_hash, |&other| places[other as usize].description().name() == name) {
+            Some(holder) if *holder == id || (places[*holder as usize].current && !current) => {}
+            Some(holder) => places[std::mem::replace(holder, id) as usize].current = false,
+            None => drop(self.by_name.insert_unique(name_hash, id, |&id| places[id as usize].name_hash)),
+        }
+        id
+    }
+
+    fn add(&mut self, key: VersionKey, name_hash: u64) -> ObjectId {
+        let (description, inline) = Default::default();
+        let object = Object { key, blocks: 0, current: false, name_hash, description, inline };
+        let id = self.vacant.pop().unwrap_or(self.id_limit());
+        match self.places.get_mut(id as usize) {
+            Some(place) => *place = object,
+            None => self.places.push(object),
+        }
+        self.by_key.insert_unique(key.bits(), id, |&id| self.places[id as usize].key.bits());
+        id
+    }
+
+    pub fn set_inline(&mut self, id: ObjectId, block: &[u8]) {
+        let old = std::mem::replace(&mut self[id].inline, block.into());
+        self.account(block.len(), old.len());
+    }
+
+    pub fn remove(&mut self, id: ObjectId) {
+        let object = &mut self.places[id as usize];
+        for (table, hash) in [(&mut self.by_key, object.key.bits()), (&mut self.by_name, object.name_hash)] {
+            if let Ok(entry) = table.find_entry(hash, |&other| other == id) {
+                entry.remove();
+            }
+        }
+        let freed = std::mem::take(&mut object.description).len() + std::mem::take(&mut object.inline).len();
+        self.vacant.push(id);
+        self.account(0, freed);
+    }
+
+    fn account(&mut self, added: usize, freed: usize) {
+        self.payload_bytes = self.payload_bytes + added as u64 - freed as u64;
+        self.charge.resize(self.payload_bytes + self.by_key.len() as u64 * OBJECT_OVERHEAD_BYTES);
+    }
+}
+
+impl std::ops::Index<ObjectId> for Objects {
+    type Output = Object;
+
+    fn index(&self, id: ObjectId) -> &Object {
+        &self.places[id as usize]
+    }
+}
+
+impl std::ops::IndexMut<ObjectId> for Objects {
+    fn index_mut(&mut self, id: ObjectId) -> &mut Object {
+        &mut self.places[id as usize]
+    }
+}

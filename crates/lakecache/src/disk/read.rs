@@ -1,0 +1,189 @@
+//! A hit: find the slot, lease it, read and check the chunks that were asked for.
+//!
+//! The caller's thread reads what the page cache holds. Anything else goes to the pool, whose thread
+//! looks the block up again, so a lease lasts only as long as a read of the device.
+
+use std::cell::RefCell;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+
+use super::drive::{Drive, State};
+use super::slot::{CHUNK_BYTES, Codec, Slot};
+use super::{DiskHit, DiskRead, ReadMode};
+use crate::counters::Counter;
+use crate::usage::Access;
+use crate::version::BlockKey;
+
+/// How much of a block one call reads, which keeps the buffer in the processor's cache.
+const STEP_BYTES: u32 = 256 << 10;
+
+thread_local! {
+    static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+enum Found {
+    Nothing,
+    InMemory(DiskHit),
+    Leased(Slot, u32),
+}
+
+enum Failure {
+    WouldWait,
+    Damaged,
+    Device(io::Error),
+}
+
+impl State {
+    /// Records an access to a block that is stored or waits to be.
+    pub fn access(&mut self, key: BlockKey, range: Range<u32>) -> Option<Access> {
+        match self.index.find(key) {
+            Some(id) => Some(self.index.access(id, range)),
+            None => self.pending.get_mut(&key).map(|pending| pending.fill.usage.record(range)),
+        }
+    }
+
+    fn hit(&mut self, key: BlockKey, range: Range<u32>, touch: bool, bytes: Bytes) -> DiskHit {
+        let access = touch.then(|| self.access(key, range)).flatten();
+        DiskHit { bytes, access: access.unwrap_or(Access::Continued) }
+    }
+}
+
+impl Drive {
+    /// `None` if this drive does not have the block.
+    pub fn read(self: &Arc<Self>, key: BlockKey, range: Range<u32>, mode: ReadMode) -> Option<DiskRead> {
+        let (slot, length) = match self.find(key, &range, mode.touch) {
+            Found::Nothing => return None,
+            Found::InMemory(hit) => return Some(DiskRead::Hit(hit)),
+            Found::Leased(slot, length) => (slot, length),
+        };
+        let read = read_checked(Codec::new(key, length), &range, |offset, buffer| {
+            self.device.read_cached(slot, offset, buffer).then_some(()).ok_or(Failure::WouldWait)
+        });
+        match self.finish(key, slot, range.clone(), mode.touch, read) {
+            Ok(hit) => Some(DiskRead::Hit(hit)),
+            Err(Failure::WouldWait) => Some(self.pool.read(self, key, range, mode)),
+            Err(_) => None,
+        }
+    }
+
+    /// Reads on a thread of the pool.
+    pub fn read_waiting(&self, key: BlockKey, range: Range<u32>, touch: bool) -> Option<DiskHit> {
+        let (slot, length) = match self.find(key, &range, touch) {
+            Found::Nothing => return None,
+            Found::InMemory(hit) => return Some(hit),
+            Found::Leased(slot, length) => (slot, length),
+        };
+        let read = read_checked(Codec::new(key, length), &range, |offset, buffer| {
+            self.device.read(slot, offset, buffer).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => Failure::Damaged,
+                _ => Failure::Device(error),
+            })
+        });
+        let outcome = self.finish(key, slot, range, touch, read);
+        match &outcome {
+            Err(Failure::Device(error)) => self.blame(&self.read_errors, error),
+            _ => self.read_errors.store(0, Relaxed),
+        }
+        outcome.ok()
+    }
+
+    pub fn prefetch(&self, key: BlockKey) {
+        if let Some((slot, length)) = self.locate(key) {
+            self.device.prefetch(slot, length);
+        }
+    }
+
+    /// Whether the start of the block is in neither memory nor the page cache.
+    pub fn would_wait(&self, key: BlockKey) -> bool {
+        self.locate(key).is_some_and(|(slot, _)| !self.device.read_cached(slot, 0, &mut [0]))
+    }
+
+    /// Takes no lease, so it is only for hints.
+    fn locate(&self, key: BlockKey) -> Option<(Slot, u32)> {
+        let state = self.serving()?;
+        let entry = state.index.entry(state.index.find(key)?);
+        Some((entry.slot()?, entry.length()))
+    }
+
+    fn find(&self, key: BlockKey, range: &Range<u32>, touch: bool) -> Found {
+        let Some(mut state) = self.serving() else { return Found::Nothing };
+        let within = range.start as usize..range.end as usize;
+        let bytes = if let Some(id) = state.index.find(key) {
+            let entry = state.index.entry(id);
+            match (entry.slot(), entry.length()) {
+                (_, length) if range.start > range.end || range.end > length => return Found::Nothing,
+                (None, _) => Bytes::copy_from_slice(&state.index.inline(id)[within]),
+                (Some(slot), length) => {
+                    state.leases.push(slot);
+                    return Found::Leased(slot, length);
+                }
+            }
+        } else {
+            match state.pending.get(&key).map(|pending| &pending.fill.data) {
+                Some(data) if data.get(within.clone()).is_some() => data.slice(within),
+                _ => return Found::Nothing,
+            }
+        };
+        let mut hit = state.hit(key, range.clone(), touch, bytes);
+        drop(state);
+        // A slice of a fill would keep the whole block alive, and with it the fill's share of the budget.
+        if !hit.bytes.is_unique() {
+            hit.bytes = Bytes::copy_from_slice(&hit.bytes);
+        }
+        Found::InMemory(hit)
+    }
+
+    /// Ends the lease, and records the access or drops the block.
+    fn finish(
+        &self,
+        key: BlockKey,
+        slot: Slot,
+        range: Range<u32>,
+        touch: bool,
+        read: Result<Bytes, Failure>,
+    ) -> Result<DiskHit, Failure> {
+        let mut state = self.state.lock();
+        if let Some(lease) = state.leases.iter().position(|&leased| leased == slot) {
+            state.leases.swap_remove(lease);
+        }
+        self.released.notify_all();
+        let counter = match &read {
+            Ok(_) | Err(Failure::WouldWait) => return read.map(|bytes| state.hit(key, range, touch, bytes)),
+            Err(Failure::Damaged) => Counter::ChecksumFailures,
+            Err(Failure::Device(_)) => Counter::DiskReadFailures,
+        };
+        self.counters.add(counter, 1);
+        if let Some(id) = state.index.find(key).filter(|&id| state.index.entry(id).slot() == Some(slot)) {
+            state.index.remove(id);
+        }
+        read.map(|bytes| DiskHit { bytes, access: Access::Continued })
+    }
+}
+
+/// Gives `range` of a block, from what `read` puts in a buffer for an offset in its slot.
+fn read_checked(
+    codec: Codec,
+    range: &Range<u32>,
+    read: impl Fn(u32, &mut [u8]) -> Result<(), Failure>,
+) -> Result<Bytes, Failure> {
+    BUFFER.with_borrow_mut(|buffer| {
+        let (mut out, mut start) = (Vec::with_capacity(range.len()), range.start);
+        while start < range.end {
+            let step = start..range.end.min(start / CHUNK_BYTES * CHUNK_BYTES + STEP_BYTES);
+            let span = codec.span(&step);
+            if buffer.len() < span.len() {
+                buffer.resize(span.len(), 0);
+            }
+            read(span.start, &mut buffer[..span.len()])?;
+            if !codec.decode(&step, &buffer[..span.len()], &mut out) {
+                return Err(Failure::Damaged);
+            }
+            start = step.end;
+        }
+        Ok(out.into())
+    })
+}

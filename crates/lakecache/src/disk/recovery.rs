@@ -1,0 +1,207 @@
+//! A writer's life: loading the index, coming back after its drive was taken out, and closing.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use super::FillOutcome;
+use super::device::Operation;
+use super::directory::FileName;
+use super::index::Index;
+use super::log::{FORMAT, Log, Replayed, stored_format};
+use super::slot::{Class, PAGE_BYTES, Slot, footprint, stored_bytes};
+use super::space::Geometry;
+use super::writer::{Writer, is_full};
+
+const FIRST_PROBE: Duration = Duration::from_secs(1);
+const LAST_PROBE: Duration = Duration::from_secs(30);
+/// Packed slots are reclaimed as they go, so no more than this many lie vacant when a writer is killed.
+const MAX_VACANT_SLOTS: u64 = 1 << 20;
+
+impl Writer {
+    pub fn run(mut self) {
+        let drive = self.drive.clone();
+        if let Err(error) = self.load() {
+            drive.take_out(&error);
+        }
+        drive.ready.send_replace(true);
+        let mut pause = FIRST_PROBE;
+        loop {
+            let since = Instant::now();
+            self.serve();
+            if since.elapsed() > LAST_PROBE {
+                pause = FIRST_PROBE;
+            }
+            let (mut state, until) = (drive.state.lock(), Instant::now() + pause);
+            while !state.closing && !drive.work.wait_until(&mut state, until).timed_out() {}
+            if state.closing {
+                break;
+            }
+            drop(state);
+            pause = LAST_PROBE.min(pause * 3 / 2);
+            match self.probe() {
+                Ok(()) => drive.bring_back(),
+                Err(error) => {
+                    tracing::debug!(directory = %drive.device.path().display(), %error, "probe failed")
+                }
+            }
+        }
+        if let Err(error) = self.close() {
+            tracing::warn!(directory = %drive.device.path().display(), %error, "the disk index was not saved");
+        }
+    }
+
+    /// Reads the index file, and puts what it names to use.
+    fn load(&mut self) -> io::Result<()> {
+        let (drive, shared) = (self.drive.clone(), self.shared.clone());
+        let (device, directory) = (&drive.device, drive.device.path().display());
+        let mut index = Index::new(shared.block_size.into(), &shared.ledger);
+        index.set_protected_limit(if shared.segmented { u64::MAX } else { 0 });
+        let (mut records, started) = (0, Instant::now());
+        let replayed = match shared.persistent {
+            true => Log::replay(device, shared.block_size, |record| {
+                records += 1;
+                index.replay(record);
+            })?,
+            false => Log::remove(device).map(|()| Replayed::Missing)?,
+        };
+        match replayed {
+            Replayed::Intact(log) => self.log = Some(log),
+            Replayed::Missing => {}
+            Replayed::Damaged => {
+                tracing::warn!(%directory, "the disk index is damaged; the blocks that it lost will be fetched again");
+                // What was lost may have said that a version is no longer current.
+                index.forget_all();
+            }
+            Replayed::OtherBlockSize(was) => {
+                tracing::warn!(%directory, was, "datacache_block_size has changed, so this directory starts empty");
+            }
+        }
+        let files = device.run(Operation::Read, 0, || device.directory.files())?;
+        let log_bytes =
+            files.iter().find(|(name, _)| *name == FileName::Index).map_or(0, |(_, found)| found.len());
+        let (geometry, exists) = self.survey(records)?;
+        index.reconcile(geometry, exists);
+        let blocks = index.len();
+        let mut state = drive.state.lock();
+        state.install(index);
+        state.log_bytes = log_bytes;
+        drop(state);
+        if blocks > 0 {
+            tracing::info!(%directory, blocks, elapsed = ?started.elapsed(), "disk index loaded");
+        }
+        drive.ready.send_replace(true);
+        self.sweep()
+    }
+
+    /// Opens the segments. Gives a test of whether they can hold a block of some length in a slot, which
+    /// also bounds the slot numbers that tables are sized by.
+    fn survey(&self, records: u64) -> io::Result<(Geometry, impl Fn(Slot, u32) -> bool + use<>)> {
+        let device = &self.drive.device;
+        let (geometry, lengths) = (device.survey()?, device.open_segments()?);
+        let exists = move |slot: Slot, length: u32| {
+            let (segment, offset) = slot.position();
+            let end = offset + u64::from(stored_bytes(length));
+            (slot.class.is_aligned() || u64::from(slot.number) < records + MAX_VACANT_SLOTS)
+                && lengths.iter().any(|&(other, length)| other == segment && end <= length)
+        };
+        Ok((geometry, exists))
+    }
+
+    /// Gives back whatever the files hold that the index does not name.
+    fn sweep(&mut self) -> io::Result<()> {
+        let drive = self.drive.clone();
+        for class in Class::all() {
+            let slots = drive.state.lock().index.space.slots(class);
+            drive.device.truncate(class, slots)?;
+        }
+        self.keep_house(false, true).or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })?;
+
+        // After a kill, a short block's slot may hold a longer one that the index never heard of.
+        let found = drive.device.run(Operation::Read, 0, || drive.device.directory.allocated_bytes())?;
+        let state = drive.state.lock();
+        let index = &state.index;
+        if found <= index.space.allocated_bytes() + state.log_bytes + PAGE_BYTES {
+            return Ok(());
+        }
+        let used = index
+            .entries()
+            .filter_map(|id| Some((index.entry(id).slot()?, footprint(index.entry(id).length()))));
+        let short: Vec<_> = used
+            .filter(|&(slot, used)| index.space.is_sparse(slot.class) && used < slot.class.slot_bytes())
+            .collect();
+        drop(state);
+        short.into_iter().try_for_each(|(slot, used)| drive.device.punch(slot, used..slot.class.slot_bytes()))
+    }
+
+    /// Tries the device, and if it works brings the files back in line with the index.
+    fn probe(&mut self) -> io::Result<()> {
+        let drive = self.drive.clone();
+        let (device, directory) = (&drive.device, &drive.device.directory);
+        if !drive.pool.restart() {
+            return Err(io::Error::other("a read still hangs"));
+        }
+        device.run(Operation::Read, 0, || {
+            directory.lock()?;
+            directory.check_usable()?;
+            match stored_format(directory) {
+                Some(format) if format > FORMAT => Err(io::Error::other("it now has a newer format")),
+                _ => Ok(()),
+            }
+        })?;
+        self.write_and_read_back().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })?;
+        self.log = None;
+        if drive.state.lock().early_forgets.is_some() {
+            return self.load();
+        }
+        let slots = Class::all().map(|class| u64::from(drive.state.lock().index.space.slots(class))).sum();
+        let (geometry, exists) = self.survey(slots)?;
+        drive.state.lock().index.reconcile(geometry, exists);
+        self.sweep()
+    }
+
+    fn write_and_read_back(&self) -> io::Result<()> {
+        let device = &self.drive.device;
+        let mut page = [0x5a; PAGE_BYTES as usize];
+        let file = device.run(Operation::Write, page.len(), || {
+            let file = device.directory.create_file(FileName::Scratch)?;
+            device.directory.remove_file(FileName::Scratch)?;
+            file.write_all_at(&page, 0).map(|()| file)
+        })?;
+        device.run(Operation::Sync, 0, || file.sync_data())?;
+        device.run(Operation::Read, page.len(), || file.read_exact_at(&mut page, 0))
+    }
+
+    /// Saves the order, or without persistence removes the files.
+    fn close(&mut self) -> io::Result<()> {
+        let drive = self.drive.clone();
+        if !drive.is_healthy() {
+            return Err(io::Error::other("the disk is out"));
+        }
+        if !self.shared.persistent {
+            drive.pool.close();
+            drive.state.lock().closed = true;
+            return Class::all().try_for_each(|class| drive.device.truncate(class, 0));
+        }
+        self.shared.apply_touches();
+        let mut state = drive.state.lock();
+        state.index.journal.needs_snapshot |= state.index.journal.reordered;
+        drop(state);
+        self.keep_house(true, true)?;
+        self.commit(true)
+    }
+}
+
+/// Also after a panic, nobody is left waiting and the directory is free.
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let drive = &self.drive;
+        drive.pool.close();
+        let mut state = drive.state.lock();
+        // Under the lock, so that whoever sees `closed` can open the directory.
+        drive.device.directory.unlock();
+        state.closed = true;
+        drop(state);
+        drive.release_all(FillOutcome::Dropped);
+    }
+}

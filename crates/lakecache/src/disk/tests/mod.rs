@@ -1,0 +1,4 @@
+//! The tier on real directories, driven as the cache drives it.
+
+mod basics;
+mod rig;
