@@ -1,4 +1,12 @@
 //! The S3 endpoint, admin API and status page of lakecache.
 
+mod endpoint;
+mod guard;
+mod mount;
 #[doc(hidden)]
 pub mod node;
+mod s3;
+
+pub use endpoint::{Buckets, Endpoint, EndpointOptions};
+pub use mount::Mount;
+pub use s3::S3Service;

@@ -107,6 +107,8 @@ counters! {
     BypassUnversioned,
     /// Reads served without the cache because they carry a customer's encryption key.
     BypassEncrypted,
+    /// Reads served without the cache because they ask for what only the origin knows, such as a part.
+    BypassRequested,
     /// Reads served without the cache because the object changed faster than it could be read.
     BypassChanging,
     /// Reads served without the cache because the origin had refused the last one.

@@ -7,6 +7,7 @@ mod environment;
 mod file;
 mod globs;
 mod machine;
+mod names;
 #[cfg(test)]
 mod reference;
 mod size;

@@ -5,6 +5,7 @@
 //! lakecache settings` rewrites `docs/settings.md`.
 
 use super::globs::Globs;
+use super::names::Names;
 use super::size::{BlockSize, ByteCount, DiskSize, MemorySize};
 use super::value::{
     AutoAdjust, Count, Directories, EvictionPolicy, Interval, Level, PopulateMode, Seconds, Text, Value,
@@ -109,6 +110,10 @@ settings! {
         origin_timeout_seconds: Interval = "30", Live;
         /// How often a failed request is repeated.
         origin_max_retries: Count<0, 100> = "3", Live;
+        /// Public buckets, whose requests go to the origin unsigned.
+        anonymous_buckets: Names = "", Fixed;
+        /// Put the bucket in the origin's host name, not in the path. Amazon S3 is always addressed so.
+        origin_virtual_host_style: bool = "false", Fixed;
         /// The memory for all fetches, prefetches and unwritten fills together. At least one block.
         max_inflight_bytes: MemorySize = "256M", Live;
     }
@@ -131,6 +136,18 @@ settings! {
     "Endpoint and SQL" {
         /// Refuse writes.
         read_only: bool = "false", Live;
+        /// The origin's buckets that clients may use. Unset means all. Mounts are always served.
+        allowed_buckets: Names = "", Live;
+        /// The node's own host names. A request to `BUCKET.NAME` is in the virtual-host style.
+        endpoint_domains: Names = "localhost", Live;
+        /// A PEM certificate chain. With it the endpoint speaks HTTPS. The file is read again when it changes.
+        tls_certificate_path: Text = "", Fixed;
+        /// The PEM private key of that certificate.
+        tls_key_path: Text = "", Fixed;
+        /// How many clients the endpoint serves at a time.
+        max_connections: Count<1, 1_000_000> = "4096", Live;
+        /// How long the endpoint waits for a client that sends nothing or takes nothing.
+        client_timeout_seconds: Interval = "120", Live;
         /// Where SQL keeps native tables and definitions.
         warehouse: Text = "", Fixed;
     }

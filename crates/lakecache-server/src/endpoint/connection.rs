@@ -1,0 +1,103 @@
+//! One client's connection, from its first request to its close, and the limits on it.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+
+use super::error::{Code, S3Error};
+use super::route::Router;
+use super::socket::{Activity, Serving, Socket};
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_HEADERS: usize = 256;
+/// Bounds both what hyper reads ahead and the pieces that it gathers for one write.
+const BUFFER_BYTES: usize = 128 << 10;
+/// How long a closing connection goes on reading.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub(super) async fn serve<S>(
+    mut stream: S,
+    router: &Router,
+    activity: Arc<Activity>,
+    mut stopping: watch::Receiver<bool>,
+) where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let last_word = {
+        let activity = &activity;
+        let service = service_fn(|request| {
+            let serving = Serving::begin(activity);
+            async move {
+                Ok::<_, Infallible>(router.answer(request, activity).await.map(|body| serving.reply(body)))
+            }
+        });
+        let mut http = http1::Builder::new();
+        http.max_buf_size(BUFFER_BYTES).max_header_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
+        let mut connection =
+            pin!(http.serve_connection(TokioIo::new(Socket { stream: &mut stream, activity }), service));
+        let mut timed_out = pin!(timed_out(activity, router));
+        let mut stopped = false;
+        loop {
+            tokio::select! {
+                biased;
+                end = &mut connection => break end.err().filter(hyper::Error::is_parse_too_large).map(|_| {
+                    let why = format!("a request can have {MAX_HEADERS} headers, and {MAX_HEAD_BYTES} bytes with its URL");
+                    Code::RequestHeaderSectionTooLarge.because(why)
+                }),
+                () = &mut timed_out => break activity.has_half_a_head().then(|| {
+                    Code::RequestTimeout.because("the request's headers took too long (client_timeout_seconds)")
+                }),
+                _ = stopping.changed(), if !stopped => {
+                    stopped = true;
+                    connection.as_mut().graceful_shutdown();
+                }
+            }
+        }
+    };
+    let linger = !*stopping.borrow();
+    close(stream, last_word, linger).await;
+}
+
+/// Ends once the connection has waited `client_timeout_seconds` for the client. It samples the state a few
+/// times in that period, so that a request costs no timer.
+async fn timed_out(activity: &Activity, router: &Router) {
+    const SAMPLES: u32 = 4;
+    let (mut last, mut unchanged) = (activity.waiting_for_client(), 0);
+    while unchanged < SAMPLES {
+        tokio::time::sleep(router.buckets.cache().settings().client_timeout_seconds() / SAMPLES).await;
+        let now = activity.waiting_for_client();
+        unchanged = if now.is_some() && now == last { unchanged + 1 } else { 0 };
+        last = now;
+    }
+}
+
+/// Closes a connection, after an error if there is one. Closing it with input unread would reset it, and a
+/// client that is still sending would never see our reply: to `linger` is to read on for a moment.
+pub(super) async fn close<S: AsyncRead + AsyncWrite + Unpin>(
+    mut stream: S,
+    error: Option<S3Error>,
+    linger: bool,
+) {
+    let farewell = async {
+        if let Some(error) = error {
+            let (status, document) = (error.status(), error.document());
+            let headers = format!(
+                "content-type: application/xml\r\ncontent-length: {}\r\nconnection: close",
+                document.len()
+            );
+            stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{document}").as_bytes()).await?;
+        }
+        stream.shutdown().await?;
+        let mut unwanted = vec![0; 16 << 10];
+        while linger && stream.read(&mut unwanted).await? > 0 {}
+        std::io::Result::Ok(())
+    };
+    let _ = tokio::time::timeout(LINGER, farewell).await;
+}

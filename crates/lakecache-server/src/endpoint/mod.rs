@@ -1,0 +1,208 @@
+//! The S3 endpoint: object reads come from the cache, and every other call goes to the origin.
+//!
+//! A connection is accepted here and watched in `connection`. `route` authenticates each request and hands
+//! it to `read` (the cache), `forward` and `write` (the origin) or `mounted`.
+
+mod auth;
+mod buckets;
+mod conditions;
+mod connection;
+mod error;
+mod forward;
+mod headers;
+mod listing;
+mod mounted;
+mod read;
+mod request;
+mod route;
+mod socket;
+mod tls;
+mod upload;
+mod write;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lakecache::{Error, ErrorKind, Result};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use auth::ClientKeys;
+pub use buckets::Buckets;
+use error::Code;
+use route::Router;
+use socket::Activity;
+use tls::Tls;
+
+const BACKLOG: u32 = 4096;
+/// How many connections past `max_connections` are told so at one time. Further ones are just closed.
+const MAX_REFUSALS: usize = 256;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long requests under way get to finish when the endpoint stops.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// What an [`Endpoint`] needs beyond the cache's settings: its secrets.
+#[derive(Debug, Clone, Default)]
+pub struct EndpointOptions {
+    keys: Option<ClientKeys>,
+}
+
+impl EndpointOptions {
+    /// Takes the client keys from `LAKECACHE_ACCESS_KEY_ID` and `LAKECACHE_SECRET_ACCESS_KEY`, or from the
+    /// files that the same names with `_FILE` give.
+    pub fn from_env() -> Result<Self> {
+        let [id, secret] = ["LAKECACHE_ACCESS_KEY_ID", "LAKECACHE_SECRET_ACCESS_KEY"];
+        match (crate::node::secret(id)?, crate::node::secret(secret)?) {
+            (Some(id), Some(secret)) => Ok(Self::default().with_keys(id, secret)),
+            (None, None) => Ok(Self::default()),
+            _ => {
+                Err(Error::new(ErrorKind::InvalidSetting, format!("{id} and {secret} must be set together")))
+            }
+        }
+    }
+
+    /// Accepts only requests that are signed with these keys.
+    #[must_use]
+    pub fn with_keys(
+        mut self,
+        access_key_id: impl Into<String>,
+        secret_access_key: impl Into<String>,
+    ) -> Self {
+        self.keys =
+            Some(ClientKeys { access_key_id: access_key_id.into(), secret: secret_access_key.into() });
+        self
+    }
+}
+
+/// A listener that speaks S3.
+pub struct Endpoint {
+    listener: TcpListener,
+    address: SocketAddr,
+    router: Arc<Router>,
+    tls: Option<Tls>,
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.url()).finish()
+    }
+}
+
+impl Endpoint {
+    /// Opens the port. Without client keys, `address` must be on loopback.
+    pub async fn bind(address: SocketAddr, buckets: Buckets, options: EndpointOptions) -> Result<Self> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            Error::new(
+                ErrorKind::InvalidSetting,
+                format!("the S3 endpoint cannot listen on {address}: {why}"),
+            )
+        };
+        match &options.keys {
+            None if !address.ip().to_canonical().is_loopback() => {
+                return Err(refuse(
+                    &"anyone could use the node's credentials. Listen on loopback, or set \
+                      LAKECACHE_ACCESS_KEY_ID and LAKECACHE_SECRET_ACCESS_KEY",
+                ));
+            }
+            Some(keys) if keys.access_key_id.is_empty() || keys.secret.is_empty() => {
+                return Err(refuse(&"a client key is empty"));
+            }
+            _ => {}
+        }
+        if buckets.service().is_some_and(|service| service.is_at_local_port(address.port())) {
+            return Err(refuse(
+                &"that is the origin's address too (is AWS_ENDPOINT_URL meant for clients?). Give --origin",
+            ));
+        }
+        let tls = Tls::from_settings(&buckets.cache().settings())?;
+        let listener = listen(address).map_err(|error| refuse(&error))?;
+        let address = listener.local_addr().map_err(|error| refuse(&error))?;
+        Ok(Self { listener, address, router: Arc::new(Router::new(buckets, options.keys)), tls })
+    }
+
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The endpoint URL for clients.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// Serves until `shutdown` completes, and then gives the requests under way five seconds to finish.
+    pub async fn serve(mut self, shutdown: impl Future<Output = ()>) {
+        let (stop, stopping) = watch::channel(false);
+        let (mut connections, mut shutdown) = (JoinSet::new(), std::pin::pin!(shutdown));
+        let slots = Arc::new(());
+        loop {
+            let accepted = tokio::select! {
+                () = &mut shutdown => break,
+                Some(_) = connections.join_next() => continue,
+                accepted = self.listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, _)) => {
+                    let limit = self.router.buckets.cache().settings().max_connections() as usize;
+                    let activity = (Arc::strong_count(&slots) <= limit).then(|| Activity::new(slots.clone()));
+                    if activity.is_some() || connections.len() < limit + MAX_REFUSALS {
+                        let client =
+                            Client { router: self.router.clone(), activity, stopping: stopping.clone() };
+                        connections.spawn(client.greet(stream, self.tls.as_mut().map(Tls::acceptor)));
+                    }
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    // Most likely we are out of descriptors, and trying again at once would spin.
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(self.listener);
+        stop.send_replace(true);
+        let _ = tokio::time::timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
+        connections.shutdown().await;
+    }
+}
+
+/// With a longer backlog than the standard library's, since an engine opens its connections in a burst.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+struct Client {
+    router: Arc<Router>,
+    /// `None` past `max_connections`.
+    activity: Option<Arc<Activity>>,
+    stopping: watch::Receiver<bool>,
+}
+
+impl Client {
+    async fn greet(self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = tls else { return Box::pin(self.serve(stream)).await };
+        match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+            Ok(Ok(stream)) => Box::pin(self.serve(stream)).await,
+            Ok(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),
+            Err(_) => tracing::debug!("a TLS handshake timed out"),
+        }
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        match self.activity {
+            Some(activity) => connection::serve(stream, &self.router, activity, self.stopping).await,
+            None => {
+                let busy =
+                    Code::SlowDown.because("this node has as many connections as max_connections allows");
+                connection::close(stream, Some(busy), true).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Calls on a mounted bucket, other than reads of its objects.
+
+use http::{HeaderMap, Method, Response};
+use lakecache::Store;
+
+use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
+use super::listing::Observer;
+use super::request::{CUSTOMER_KEY, S3Request};
+use crate::mount::Mounted;
+use crate::s3::Payload;
+
+pub(super) async fn answer(
+    mount: &Mounted,
+    store: &Store,
+    request: &S3Request,
+) -> S3Result<Response<Payload>> {
+    let (bucket, of_bucket) = (&request.bucket, request.key.is_empty());
+    if request.is_listing() {
+        let document = mount.listing(&request.query).await?;
+        Observer::new(store.clone(), request).feed(document.as_bytes());
+        return Ok(xml_reply(HeaderMap::new(), document));
+    }
+    if of_bucket && request.method == Method::HEAD {
+        return Ok(Response::new(Payload::EMPTY));
+    }
+    if of_bucket && request.method == Method::GET && request.has_only(&["location"]) {
+        return Ok(xml_reply(
+            HeaderMap::new(),
+            format!("{XML_DECLARATION}<LocationConstraint></LocationConstraint>"),
+        ));
+    }
+    // Clients retry a 501 as they do any 5xx, and a write would fail only after minutes of that.
+    let (code, what) = if request.is_write() {
+        (Code::MethodNotAllowed, "writes".to_owned())
+    } else if request.headers.contains_key(CUSTOMER_KEY) {
+        (Code::NotImplemented, "customers' encryption keys".to_owned())
+    } else {
+        let names: Vec<_> = request.query.iter().map(|(name, _)| name).collect();
+        (Code::NotImplemented, format!("{} ?{}", request.method, names.join("&")))
+    };
+    Err(code
+        .because(format!("the bucket {bucket:?} is a mount, which serves reads and listings but not {what}")))
+}

@@ -1,0 +1,164 @@
+//! Watches a client's connection from below hyper: whether it moves, and whether the client keeps up.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::s3::Payload;
+
+/// The state of one connection. Only its own task touches the fields: they are atomic to make it `Send`.
+#[derive(Default)]
+pub(super) struct Activity {
+    /// From a request's head until the last piece of its reply has been handed to hyper.
+    serving: AtomicBool,
+    /// Some of the next request's head has arrived.
+    receiving_head: AtomicBool,
+    /// The socket is full, and hyper holds bytes that it could not write.
+    blocked: AtomicBool,
+    /// Moves with each write, and each start and end of a request. A trickling head does not move it.
+    steps: AtomicU64,
+    /// The listener counts connections by the clones of this.
+    _slot: Arc<()>,
+}
+
+impl Activity {
+    pub fn new(slot: Arc<()>) -> Arc<Self> {
+        Arc::new(Self { _slot: slot, ..Self::default() })
+    }
+
+    /// While the next move is the client's, a number that changes when it makes one.
+    pub fn waiting_for_client(&self) -> Option<u64> {
+        (!self.serving.load(Relaxed) || self.blocked.load(Relaxed)).then(|| self.steps.load(Relaxed))
+    }
+
+    pub fn has_half_a_head(&self) -> bool {
+        self.receiving_head.load(Relaxed) && !self.blocked.load(Relaxed)
+    }
+
+    fn step(&self) {
+        self.steps.store(self.steps.load(Relaxed) + 1, Relaxed);
+    }
+}
+
+/// Marks a request as being served, until it is dropped.
+pub(super) struct Serving(Arc<Activity>);
+
+impl Serving {
+    pub fn begin(activity: &Arc<Activity>) -> Self {
+        activity.serving.store(true, Relaxed);
+        activity.receiving_head.store(false, Relaxed);
+        Self(activity.clone())
+    }
+
+    pub fn reply(self, payload: Payload) -> ReplyBody {
+        ReplyBody { payload, serving: self }
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.serving.store(false, Relaxed);
+        self.0.step();
+    }
+}
+
+/// Gives hyper no further piece while the client has yet to take the last. Left alone, hyper would ask
+/// for the next one early, and a stalled client would hold two.
+pub(super) struct ReplyBody {
+    payload: Payload,
+    serving: Serving,
+}
+
+impl Body for ReplyBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if self.serving.0.blocked.load(Relaxed) {
+            // The socket wakes this task, when it has room and again when it has been flushed.
+            return Poll::Pending;
+        }
+        Pin::new(&mut self.payload).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.payload.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        Body::size_hint(&self.payload)
+    }
+}
+
+/// The stream as hyper sees it. Its owner closes it, since it may have a last word for the client.
+pub(super) struct Socket<'a, S> {
+    pub stream: &'a mut S,
+    pub activity: &'a Activity,
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut *self.stream).poll_read(context, buffer))?;
+        if buffer.filled().len() > before && !self.activity.serving.load(Relaxed) {
+            self.activity.receiving_head.store(true, Relaxed);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        // hyper answers an oversized head by itself, with no body. An S3 error takes that answer's place.
+        if self.activity.has_half_a_head()
+            && let [only] = slices
+            && (only.starts_with(b"HTTP/1.1 431 ") || only.starts_with(b"HTTP/1.1 414 "))
+        {
+            return Poll::Ready(Ok(only.len()));
+        }
+        let written = Pin::new(&mut *self.stream).poll_write_vectored(context, slices);
+        match written {
+            Poll::Pending => self.activity.blocked.store(true, Relaxed),
+            Poll::Ready(_) => self.activity.step(),
+        }
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut *self.stream).poll_flush(context);
+        if flushed.is_ready() && self.activity.blocked.load(Relaxed) {
+            context.waker().wake_by_ref();
+        }
+        self.activity.blocked.store(flushed.is_pending(), Relaxed);
+        flushed
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(context)
+    }
+}

@@ -1,0 +1,192 @@
+//! Writes: passed to the origin, with the cache kept right around them.
+//!
+//! Each key that a call can change is guarded before the origin hears of it. The guards finish before the
+//! client can learn the outcome. If the outcome is unknown they are dropped, and the cache distrusts the keys.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use futures::channel::mpsc;
+use futures::{SinkExt, StreamExt};
+use http::header::CONTENT_LENGTH;
+use http::{Method, Response, StatusCode};
+use lakecache::{Store, WriteGuard};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::error::{Code, S3Result};
+use super::headers::{for_origin, strip_connection_headers};
+use super::request::{S3Request, parse_source};
+use super::socket::Activity;
+use super::upload::{Progress, Upload};
+use crate::s3::{Call, MAX_XML_BYTES, Payload, S3Service, SILENCE, xml};
+
+/// Ten times what S3 allows in one batch delete.
+const MAX_BATCH_KEYS: usize = 10_000;
+
+/// A PUT, POST or DELETE.
+pub(super) struct Write {
+    pub service: S3Service,
+    pub store: Store,
+    pub request: S3Request,
+    /// Keeps the connection counted against `max_connections` while the write outlives it.
+    pub connection: Arc<Activity>,
+}
+
+impl Write {
+    pub async fn run(self, upload: Upload, document_budget: &Arc<Semaphore>) -> S3Result<Response<Payload>> {
+        let (mut headers, progress) = (for_origin(&self.request.headers), Progress::new());
+        let (body, keys, permit) = if self.request.method == Method::POST && self.request.query.has("delete")
+        {
+            let (document, permit) = upload.into_document(&mut headers, document_budget).await?;
+            (Payload::Whole(document.clone()), keys_to_delete(&document)?, Some(permit))
+        } else {
+            let keys = self.changed_keys()?;
+            (upload.into_payload(&mut headers, progress.clone()).await?, keys, None)
+        };
+        let (reply, replied) = oneshot::channel();
+        // A task of its own learns the outcome even if the client leaves.
+        tokio::spawn(async move {
+            let Self { service, store, request, connection: _connection } = self;
+            let (_permit, method) = (permit, request.method.clone());
+            let guards = keys.iter().map(|key| store.begin_write(key)).collect();
+            let call =
+                Call { method, bucket: &request.bucket, key: &request.key, query: &request.query, headers };
+            match send(&service, &call, body, &progress).await {
+                Ok(response) => settle(response, guards, reply).await,
+                Err(error) => {
+                    let clients_fault = progress.failure.lock().take();
+                    conclude(guards, clients_fault.is_some()).await;
+                    let _ = reply.send(Err(clients_fault.unwrap_or(error)));
+                }
+            }
+        });
+        replied.await.unwrap_or_else(|_| Err(Code::InternalError.because("the write was interrupted")))
+    }
+
+    /// The objects whose bytes or headers the call can change.
+    fn changed_keys(&self) -> S3Result<Vec<String>> {
+        let request = &self.request;
+        let starts_upload =
+            request.method == Method::POST && request.query.has("uploads") && request.has_only(&["uploads"]);
+        let has = |name| request.query.get(name).is_some_and(|value| !value.is_empty());
+        let within_upload = has("uploadId")
+            && request.has_only(&["uploadId", "partNumber"])
+            && (request.method == Method::DELETE || (request.method == Method::PUT && has("partNumber")));
+        if request.key.is_empty() || !request.is_write() || starts_upload || within_upload {
+            return Ok(Vec::new());
+        }
+        let mut keys = vec![request.key.clone()];
+        if let Some(source) = request.headers.get("x-amz-rename-source") {
+            // Clients name the source both with and without its bucket.
+            keys.extend(parse_source(source).ok().map(|(_, key)| key));
+            let whole = source.to_str().ok().and_then(crate::s3::uri::decode_path);
+            keys.extend(whole.map(|key| key.trim_start_matches('/').to_owned()));
+        }
+        Ok(keys)
+    }
+}
+
+fn keys_to_delete(document: &[u8]) -> S3Result<Vec<String>> {
+    let mut keys = Vec::new();
+    let parsed = xml::walk(document, |path, text| {
+        if path.ends_with("/Key") && keys.len() <= MAX_BATCH_KEYS {
+            keys.push(text.to_owned());
+        }
+    });
+    match parsed {
+        None => Err(Code::MalformedXML.because("the list of objects to delete is not well-formed XML")),
+        Some(()) if keys.len() > MAX_BATCH_KEYS => {
+            Err(Code::MalformedXML.because(format!("one call can delete at most {MAX_BATCH_KEYS} objects")))
+        }
+        Some(()) => Ok(keys),
+    }
+}
+
+/// Waits for as long as the body moves, and then for as long as the origin may be silent.
+async fn send(
+    service: &S3Service,
+    call: &Call<'_>,
+    body: Payload,
+    progress: &Progress,
+) -> S3Result<Response<Payload>> {
+    let mut response = std::pin::pin!(service.send(call, body));
+    loop {
+        let moved_at = *progress.moved_at.lock();
+        match tokio::time::timeout_at(moved_at + SILENCE, &mut response).await {
+            Ok(response) => return Ok(response?),
+            Err(_) if *progress.moved_at.lock() > moved_at => {}
+            Err(_) => {
+                return Err(Code::ServiceUnavailable
+                    .because("the origin did not answer, and may have made the write"));
+            }
+        }
+    }
+}
+
+/// Passes the origin's answer on, in step with the guards.
+async fn settle(
+    mut response: Response<Payload>,
+    guards: Vec<WriteGuard>,
+    reply: oneshot::Sender<S3Result<Response<Payload>>>,
+) {
+    strip_connection_headers(response.headers_mut());
+    if guards.is_empty() || response.status() != StatusCode::OK {
+        // After a 5xx, from a gateway above all, the write may yet happen.
+        conclude(guards, !response.status().is_server_error()).await;
+        let _ = reply.send(Ok(response));
+        return;
+    }
+    // A copy or the end of a multipart upload answers 200 at once. Its outcome is in the body.
+    let (head, mut body) = response.into_parts();
+    if head.headers.contains_key(CONTENT_LENGTH) {
+        let document = body.into_bytes(2 * MAX_XML_BYTES).await;
+        conclude(guards, document.as_ref().is_ok_and(|document| !is_error(document))).await;
+        let lost = |error| {
+            Code::ServiceUnavailable.because(format!("the origin's answer to a write was lost: {error}"))
+        };
+        let _ = reply.send(
+            document.map(|document| Response::from_parts(head, Payload::Whole(document))).map_err(lost),
+        );
+        return;
+    }
+    // That can take minutes, in which the origin sends spaces. They go on, so that the client stays.
+    let (mut client, pieces) = mpsc::channel(1);
+    let _ = reply.send(Ok(Response::from_parts(head, Payload::Stream(pieces.boxed()))));
+    let mut held = BytesMut::new();
+    let document = loop {
+        match body.next().await {
+            Some(Ok(piece)) if held.len() + piece.len() <= 2 * MAX_XML_BYTES => {
+                held.extend_from_slice(&piece)
+            }
+            Some(Ok(_)) => break Err(io::Error::other("the origin's answer is too long")),
+            Some(Err(error)) => break Err(error),
+            None => break Ok(held.freeze()),
+        }
+        if is_preamble(&held) && client.try_send(Ok(Bytes::copy_from_slice(&held))).is_ok() {
+            held.clear();
+        }
+    };
+    conclude(guards, document.as_ref().is_ok_and(|document| !is_preamble(document) && !is_error(document)))
+        .await;
+    let _ = client.send(document).await;
+}
+
+async fn conclude(guards: Vec<WriteGuard>, outcome_is_known: bool) {
+    if outcome_is_known {
+        futures::future::join_all(guards.into_iter().map(WriteGuard::finish)).await;
+    }
+}
+
+/// Whether this is nothing but spaces, and perhaps the XML declaration.
+fn is_preamble(bytes: &[u8]) -> bool {
+    match bytes.trim_ascii() {
+        [] => true,
+        [b'<', b'?', inside @ .., b'?', b'>'] => !inside.contains(&b'<'),
+        _ => false,
+    }
+}
+
+fn is_error(document: &[u8]) -> bool {
+    xml::text_at(document, "Error").is_some()
+}

@@ -1,0 +1,240 @@
+//! The node's client for an S3-compatible origin. Keys stay raw from end to end, which is why this is
+//! hyper and not a client that parses them as paths.
+
+mod address;
+mod credentials;
+mod origin;
+pub(crate) mod sigv4;
+mod transport;
+pub(crate) mod uri;
+pub(crate) mod xml;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::ProfileFileRegionProvider;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_smithy_http_client::tls;
+use aws_types::service_config::ServiceConfigKey;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use lakecache::{Error, ErrorKind, Origin, Result, Settings};
+use parking_lot::RwLock;
+
+use address::Address;
+use credentials::CredentialCache;
+pub(crate) use origin::{OriginRefusal, describe_reply};
+pub(crate) use transport::{Payload, SILENCE, crypto};
+use uri::Query;
+
+const DEFAULT_REGION: &str = "us-east-1";
+/// How many buckets' regions are remembered.
+const MAX_REGIONS: usize = 10_000;
+const MAX_ERROR_BYTES: usize = 256 << 10;
+/// The most XML that the node reads into memory as one document.
+pub(crate) const MAX_XML_BYTES: usize = 8 << 20;
+
+/// An S3-compatible service, and the node's credentials for it. Clones share their connections.
+#[derive(Debug, Clone)]
+pub struct S3Service {
+    shared: Arc<Shared>,
+    anonymous_buckets: Arc<[String]>,
+    virtual_host: bool,
+}
+
+#[derive(Debug)]
+struct Shared {
+    address: Address,
+    default_region: Arc<str>,
+    /// The buckets that have answered, and from where.
+    regions: RwLock<HashMap<String, Arc<str>>>,
+    credentials: Option<Arc<CredentialCache>>,
+    client: transport::Client,
+}
+
+/// A request to the origin, before it is addressed and signed. The bucket and the key may be empty.
+pub(crate) struct Call<'a> {
+    pub method: Method,
+    pub bucket: &'a str,
+    pub key: &'a str,
+    pub query: &'a Query,
+    /// With `x-amz-content-sha256`, unless the body is empty.
+    pub headers: HeaderMap,
+}
+
+impl S3Service {
+    /// The service at `endpoint`, or else the one that the AWS configuration names, with credentials from
+    /// the usual AWS chain. `AWS_SKIP_SIGNATURE=true` makes every request anonymous.
+    pub async fn from_env(endpoint: Option<&str>) -> Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let https = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::Ring);
+        let https = aws_smithy_http_client::Builder::new().tls_provider(https).build_https();
+        let mut loader = aws_config::from_env().http_client(https);
+        if endpoint.is_some() || variable("AWS_ENDPOINT_URL").or(variable("AWS_ENDPOINT_URL_S3")).is_some() {
+            // The default chain ends at EC2's metadata service, whose region says nothing of another store.
+            let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
+            loader = loader.region(region.or_else(ProfileFileRegionProvider::new()).or_else(DEFAULT_REGION));
+        }
+        let config = loader.load().await;
+        let key =
+            ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url");
+        let for_s3 = key.build().ok().and_then(|key| config.service_config()?.load_config(key));
+        let endpoint = endpoint.or(for_s3.as_deref()).or(config.endpoint_url());
+        let region = config.region().map_or(DEFAULT_REGION, |region| region.as_ref());
+        let anonymous = variable("AWS_SKIP_SIGNATURE").is_some_and(|value| {
+            ["1", "true", "on", "yes"].iter().any(|yes| value.eq_ignore_ascii_case(yes))
+        });
+        let provider = config.credentials_provider().filter(|_| !anonymous);
+        Self::new(endpoint, region, provider, variable("AWS_CA_BUNDLE").map(PathBuf::from).as_deref())
+    }
+
+    /// The service at `endpoint`, with fixed keys. It reads no AWS configuration.
+    pub fn with_keys(
+        endpoint: &str,
+        region: &str,
+        access_key_id: &str,
+        secret_access_key: &str,
+    ) -> Result<Self> {
+        let credentials = Credentials::new(access_key_id, secret_access_key, None, None, "lakecache");
+        Self::new(Some(endpoint), region, Some(SharedCredentialsProvider::new(credentials)), None)
+    }
+
+    fn new(
+        endpoint: Option<&str>,
+        region: &str,
+        provider: Option<SharedCredentialsProvider>,
+        ca_bundle: Option<&Path>,
+    ) -> Result<Self> {
+        let (address, region) = Address::new(endpoint, region)?;
+        let shared = Shared {
+            client: transport::client(address.uses_tls(), ca_bundle)?,
+            address,
+            default_region: region.into(),
+            regions: RwLock::default(),
+            credentials: provider.map(CredentialCache::new),
+        };
+        Ok(Self { shared: Arc::new(shared), anonymous_buckets: Arc::default(), virtual_host: false })
+    }
+
+    pub(crate) fn with_settings(self, settings: &Settings) -> Self {
+        let anonymous_buckets = settings.anonymous_buckets().into();
+        Self { anonymous_buckets, virtual_host: settings.origin_virtual_host_style(), ..self }
+    }
+
+    /// The name under which a bucket's objects are cached: the service's address, then the bucket.
+    pub fn name(&self, bucket: &str) -> String {
+        format!("{}/{bucket}", self.shared.address.name())
+    }
+
+    /// One bucket, as an origin for the cache.
+    #[doc(hidden)]
+    pub fn origin(&self, bucket: &str) -> Arc<dyn Origin> {
+        Arc::new(origin::BucketOrigin { service: self.clone(), bucket: bucket.to_owned() })
+    }
+
+    /// Whether the service's address is this port of this machine.
+    pub(crate) fn is_at_local_port(&self, port: u16) -> bool {
+        matches!(&self.shared.address, Address::Fixed { authority, .. }
+            if authority.ends_with(&format!(":{port}")) && crate::guard::is_local(crate::guard::host_name(authority), &[]))
+    }
+
+    /// Makes a call and returns whatever the origin answers. It is repeated only when the origin turned
+    /// it away unread, for being in the wrong region or for expired credentials.
+    pub(crate) async fn send(&self, call: &Call<'_>, body: Payload) -> Result<Response<Payload>> {
+        let Payload::Whole(body) = body else {
+            // A stream cannot be sent twice, so find the bucket first.
+            if !self.shared.regions.read().contains_key(call.bucket) {
+                let (query, headers) = (&Query::default(), HeaderMap::new());
+                let probe = Call { method: Method::HEAD, bucket: call.bucket, key: "", query, headers };
+                Box::pin(self.send(&probe, Payload::EMPTY)).await?;
+            }
+            return self.send_once(call, body, &self.region(call.bucket)).await;
+        };
+        let mut region = self.region(call.bucket);
+        let mut repeats = 0;
+        loop {
+            let response = self.send_once(call, Payload::Whole(body.clone()), &region).await?;
+            let turned_away =
+                [StatusCode::MOVED_PERMANENTLY, StatusCode::TEMPORARY_REDIRECT, StatusCode::BAD_REQUEST];
+            if !turned_away.contains(&response.status()) || repeats == 2 {
+                self.remember_region(call.bucket, region);
+                return Ok(response);
+            }
+            let (head, error) = response.into_parts();
+            let error = error.into_bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
+            let named = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
+            let named = named.map(str::to_owned).or_else(|| xml::text_at(&error, "Error/Region"));
+            if let Some(named) = named.filter(|named| address::is_region(named) && **named != *region) {
+                region = named.into();
+            } else if let Some(credentials) = &self.shared.credentials
+                && repeats == 0
+                // The answer to a HEAD has no body to say why.
+                && (call.method == Method::HEAD || xml::text_at(&error, "Error/Code").is_some_and(|code| code == "ExpiredToken"))
+            {
+                credentials.renew().await;
+            } else {
+                return Ok(Response::from_parts(head, Payload::Whole(error)));
+            }
+            repeats += 1;
+        }
+    }
+
+    fn region(&self, bucket: &str) -> Arc<str> {
+        self.shared.regions.read().get(bucket).unwrap_or(&self.shared.default_region).clone()
+    }
+
+    fn remember_region(&self, bucket: &str, region: Arc<str>) {
+        if self.shared.regions.read().get(bucket) != Some(&region) {
+            let mut regions = self.shared.regions.write();
+            if regions.len() >= MAX_REGIONS {
+                regions.clear();
+            }
+            regions.insert(bucket.to_owned(), region);
+        }
+    }
+
+    async fn send_once(&self, call: &Call<'_>, body: Payload, region: &str) -> Result<Response<Payload>> {
+        let failed = |kind, cause: &dyn std::error::Error| {
+            let (method, key) = (&call.method, call.key.escape_debug());
+            Error::new(kind, format!("{method} {}/{key} failed: {}", self.name(call.bucket), causes(cause)))
+        };
+        let mut url = self.shared.address.url(region, call.bucket, call.key, self.virtual_host);
+        if !call.query.0.is_empty() {
+            url = format!("{url}?{}", call.query.canonical());
+        }
+        let request = Request::builder().method(&call.method).uri(url).body(body);
+        let mut request = request.map_err(|error| failed(ErrorKind::Origin, &error))?;
+        let mut headers = call.headers.clone();
+        if let Some(host) = request.uri().authority().and_then(|host| host.as_str().parse().ok()) {
+            headers.insert(HOST, host);
+        }
+        const AGENT: HeaderValue = HeaderValue::from_static(concat!("lakecache/", env!("CARGO_PKG_VERSION")));
+        headers.entry(USER_AGENT).or_insert(AGENT);
+        headers.entry(sigv4::CONTENT_SHA256).or_insert(HeaderValue::from_static(sigv4::EMPTY_SHA256));
+        *request.headers_mut() = headers;
+        if let Some(credentials) = &self.shared.credentials
+            && !self.anonymous_buckets.iter().any(|bucket| bucket == call.bucket)
+            && let Some(credentials) = credentials.get().await?
+        {
+            sigv4::sign(&mut request, &credentials, region, SystemTime::now()).map_err(|_| {
+                Error::new(
+                    ErrorKind::Origin,
+                    "the origin's access key or session token has a control character",
+                )
+            })?;
+        }
+        let response = self.shared.client.request(request).await;
+        Ok(response.map_err(|error| failed(ErrorKind::Unavailable, &error))?.map(Payload::from_origin))
+    }
+}
+
+/// An error and its causes, on one line: hyper's and the SDK's errors name the real fault only at the end.
+fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source().map(|source| source as _));
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,251 @@
+//! One bucket as the cache's origin: what to ask, and what the replies mean.
+
+use std::fmt;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderName, IF_MATCH, LAST_MODIFIED, RANGE};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use lakecache::{ByteRange, Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest, Result};
+
+use super::uri::{Query, decode_component};
+use super::{Call, MAX_ERROR_BYTES, MAX_XML_BYTES, Payload, S3Service, xml};
+
+#[derive(Debug, Clone)]
+pub(super) struct BucketOrigin {
+    pub service: S3Service,
+    pub bucket: String,
+}
+
+/// The origin's own error reply. It travels as an [`Error`]'s source, so that a client gets it unchanged.
+#[derive(Debug)]
+pub(crate) struct OriginRefusal {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl fmt::Display for OriginRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the origin answered {}", self.status)?;
+        let mut details =
+            ["Error/Code", "Error/Message"].into_iter().filter_map(|at| xml::text_at(&self.body, at));
+        details.try_for_each(|detail| write!(f, ": {}", detail.escape_debug()))
+    }
+}
+
+impl std::error::Error for OriginRefusal {}
+
+impl BucketOrigin {
+    fn error(&self, kind: ErrorKind, key: &str, what: impl fmt::Display) -> Error {
+        Error::new(
+            kind,
+            format!("cannot read {}/{}: {what}", self.service.name(&self.bucket), key.escape_debug()),
+        )
+    }
+
+    /// A successful reply, or the error that any other stands for.
+    async fn call(
+        &self,
+        method: Method,
+        key: &str,
+        query: Query,
+        headers: HeaderMap,
+    ) -> Result<Response<Payload>> {
+        let call = Call { method, bucket: &self.bucket, key, query: &query, headers };
+        let response = self.service.send(&call, Payload::EMPTY).await?;
+        let kind = match response.status().as_u16() {
+            200 | 206 => return Ok(response),
+            401 | 403 => ErrorKind::PermissionDenied,
+            404 => ErrorKind::NotFound,
+            412 => ErrorKind::VersionChanged,
+            416 => ErrorKind::InvalidRange,
+            408 | 429 | 500 | 502.. => ErrorKind::Unavailable,
+            _ => ErrorKind::Origin,
+        };
+        let (head, body) = response.into_parts();
+        let body = body.into_bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
+        let refusal = OriginRefusal { status: head.status, headers: head.headers, body };
+        Err(self.error(kind, key, &refusal).with_source(refusal))
+    }
+
+    /// An empty key would name the bucket, and read its listing as an object.
+    fn check_key(&self, key: &str) -> Result<()> {
+        if key.is_empty() { Err(self.error(ErrorKind::NotFound, key, "the key is empty")) } else { Ok(()) }
+    }
+
+    /// One page of a listing, and the token for the next.
+    async fn list_page(
+        &self,
+        prefix: &str,
+        token: Option<&str>,
+    ) -> Result<(Vec<(String, ObjectInfo)>, Option<String>)> {
+        let query = Query::of([
+            ("list-type", Some("2")),
+            ("encoding-type", Some("url")),
+            ("prefix", Some(prefix)),
+            ("continuation-token", token),
+        ]);
+        let page = self.call(Method::GET, "", query, HeaderMap::new()).await?.into_body();
+        let page = page.into_bytes(MAX_XML_BYTES).await;
+        let page = page.map_err(|error| self.error(ErrorKind::Unavailable, prefix, error))?;
+        let (mut is_listing, mut encoded, mut truncated, mut next) = (false, false, false, None);
+        xml::walk(&page, |path, text| match path {
+            "ListBucketResult" => is_listing = true,
+            "ListBucketResult/EncodingType" => encoded = text == "url",
+            "ListBucketResult/IsTruncated" => truncated = text == "true",
+            "ListBucketResult/NextContinuationToken" => next = Some(text.to_owned()),
+            _ => {}
+        });
+        let next = next.filter(|next| truncated && !next.is_empty() && Some(next.as_str()) != token);
+        let mut objects = Vec::new();
+        let parsed = xml::listed_objects(&page, |key, info| {
+            objects.push((if encoded { decode_component(&key).unwrap_or(key) } else { key }, info));
+        });
+        if !is_listing || parsed.is_none() || truncated != next.is_some() {
+            return Err(self.error(ErrorKind::Origin, prefix, "the reply is not a valid ListObjectsV2 page"));
+        }
+        Ok((objects, next))
+    }
+}
+
+#[async_trait]
+impl Origin for BucketOrigin {
+    async fn get(&self, request: OriginRequest<'_>) -> Result<OriginReply> {
+        let key = request.key;
+        self.check_key(key)?;
+        let range = match request.range {
+            None => None,
+            Some(ByteRange::Bounded(range)) if !range.is_empty() => {
+                // Servers read offsets as signed numbers.
+                Some(format!(
+                    "bytes={}-{}",
+                    range.start,
+                    (range.end - 1).min(i64::MAX as u64 - 1).max(range.start)
+                ))
+            }
+            Some(ByteRange::From(start)) => Some(format!("bytes={start}-")),
+            Some(ByteRange::Suffix(length)) => Some(format!("bytes=-{}", length.min(i64::MAX as u64))),
+            Some(_) => return Err(self.error(ErrorKind::InvalidRange, key, "the range is empty")),
+        };
+        let headers = [(RANGE, range.as_deref()), (IF_MATCH, request.if_match)];
+        let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?.parse().ok()?)));
+        let query = Query::of([("versionId", request.version_id)]);
+        let (head, body) = self.call(Method::GET, key, query, headers.collect()).await?.into_parts();
+
+        let length = text(&head.headers, CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        let (range, size) = match (head.status, length) {
+            (StatusCode::OK, length) => (None, length),
+            // Some servers answer a suffix range on an empty object with "bytes 0--1/0".
+            (_, Some(0)) if text(&head.headers, CONTENT_RANGE).is_none_or(|range| range.ends_with("/0")) => {
+                (None, Some(0))
+            }
+            _ => match text(&head.headers, CONTENT_RANGE).and_then(parse_content_range) {
+                Some((range, size)) if length.is_none_or(|length| length == range.end - range.start) => {
+                    (Some(range), size)
+                }
+                _ => return Err(self.error(ErrorKind::Origin, key, "the reply has no valid Content-Range")),
+            },
+        };
+        let mut info = describe(&head.headers, size.unwrap_or_default());
+        if size.is_none() {
+            let whole = self.head(key, request.version_id).await?;
+            if whole.etag != info.etag {
+                return Err(self.error(ErrorKind::VersionChanged, key, "it was overwritten during the read"));
+            }
+            info.size = whole.size;
+        }
+        let (origin, key) = (self.clone(), key.to_owned());
+        let body = body.map_err(move |error| origin.error(ErrorKind::Unavailable, &key, error)).boxed();
+        Ok(OriginReply { range: range.unwrap_or(0..info.size), info, body })
+    }
+
+    async fn head(&self, key: &str, version_id: Option<&str>) -> Result<ObjectInfo> {
+        self.check_key(key)?;
+        let response =
+            self.call(Method::HEAD, key, Query::of([("versionId", version_id)]), HeaderMap::new()).await?;
+        describe_reply(&response)
+            .ok_or_else(|| self.error(ErrorKind::Origin, key, "the reply has no Content-Length"))
+    }
+
+    fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
+        let first = Some((self.clone(), prefix.to_owned(), None::<String>));
+        let pages = stream::try_unfold(first, async |state| {
+            let Some((origin, prefix, token)) = state else { return Ok::<_, Error>(None) };
+            let (objects, next) = origin.list_page(&prefix, token.as_deref()).await?;
+            Ok(Some((stream::iter(objects).map(Ok), next.map(|next| (origin, prefix, Some(next))))))
+        });
+        pages.try_flatten().boxed()
+    }
+}
+
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// Reads `bytes 0-9/100`, or `bytes 0-9/*`.
+fn parse_content_range(text: &str) -> Option<(Range<u64>, Option<u64>)> {
+    let (range, size) = text.strip_prefix("bytes ")?.split_once('/')?;
+    let (first, last) = range.split_once('-')?;
+    let range = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
+    let size = if size == "*" { None } else { Some(size.parse().ok()?) };
+    (!range.is_empty() && size.is_none_or(|size| range.end <= size)).then_some((range, size))
+}
+
+/// The whole object that a successful reply is of, or is a part of.
+pub(crate) fn describe_reply<B>(response: &Response<B>) -> Option<ObjectInfo> {
+    let size = match response.status() {
+        StatusCode::OK => text(response.headers(), CONTENT_LENGTH)?.parse().ok()?,
+        StatusCode::PARTIAL_CONTENT => parse_content_range(text(response.headers(), CONTENT_RANGE)?)?.1?,
+        _ => return None,
+    };
+    Some(describe(response.headers(), size))
+}
+
+fn describe(headers: &HeaderMap, size: u64) -> ObjectInfo {
+    let mut info = ObjectInfo::new(size);
+    info.etag = text(headers, ETAG).map(str::to_owned);
+    info.version_id = text(headers, HeaderName::from_static("x-amz-version-id")).map(str::to_owned);
+    info.last_modified = text(headers, LAST_MODIFIED).and_then(|time| httpdate::parse_http_date(time).ok());
+    let own = |(name, value): (&HeaderName, &HeaderValue)| {
+        belongs_to_object(name.as_str()).then(|| (name.as_str().to_owned(), value.as_bytes().to_vec()))
+    };
+    info.headers = headers.iter().filter_map(own).collect();
+    info
+}
+
+/// Whether a header describes the object, and not one reply. Checksums are left out: they cover the
+/// whole object, and a client that finds one on a range rejects the range.
+fn belongs_to_object(name: &str) -> bool {
+    match name.strip_prefix("x-amz-") {
+        Some("request-id" | "id-2" | "version-id" | "bucket-region" | "request-charged" | "date") => false,
+        Some(rest) => !rest.starts_with("checksum-"),
+        None => matches!(
+            name,
+            "content-type"
+                | "content-encoding"
+                | "content-language"
+                | "content-disposition"
+                | "cache-control"
+                | "expires"
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_content_range_must_lie_inside_the_object() {
+        assert_eq!(parse_content_range("bytes 2-9/10"), Some((2..10, Some(10))));
+        assert_eq!(parse_content_range("bytes 2-9/*"), Some((2..10, None)));
+        for text in
+            ["bytes 2-10/10", "bytes 3-2/10", "bytes 0--1/0", "bytes */10", "bytes 0-18446744073709551615/*"]
+        {
+            assert_eq!(parse_content_range(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Connections to the origin, and the bodies that travel over them.
+
+use std::io;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures::stream::{BoxStream, Stream, StreamExt};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use lakecache::{Error, ErrorKind, Result};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// S3 closes a connection that has idled for 20 seconds.
+const POOL_IDLE: Duration = Duration::from_secs(15);
+const POOL_SIZE: usize = 256;
+/// What a connection reads ahead of its consumer, and so part of what a stalled client can hold.
+const BUFFER_BYTES: usize = 128 << 10;
+/// How long the origin may say nothing. Some servers copy a large object before they send a byte.
+pub(crate) const SILENCE: Duration = Duration::from_secs(300);
+
+pub(super) type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Payload>;
+
+/// The TLS back end that the program installed, or else ring.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly and without CMake")]
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
+    CryptoProvider::get_default()
+        .cloned()
+        .unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
+}
+
+/// A pooling client. If `tls`, it trusts the certificates in `ca_bundle`, or else the system's.
+pub(super) fn client(tls: bool, ca_bundle: Option<&Path>) -> Result<Client> {
+    let invalid = |message: String| Error::new(ErrorKind::InvalidSetting, message);
+    let mut roots = rustls::RootCertStore::empty();
+    if tls {
+        let certificates = match ca_bundle {
+            None => rustls_native_certs::load_native_certs().certs,
+            Some(path) => CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect)
+                .map_err(|error| invalid(format!("cannot read AWS_CA_BUNDLE {}: {error}", path.display())))?,
+        };
+        if roots.add_parsable_certificates(certificates).0 == 0 {
+            let advice = "install the system's CA certificates, or name a PEM file in AWS_CA_BUNDLE";
+            return Err(invalid(format!("found no certificate to check the origin's against: {advice}")));
+        }
+    }
+    let config = rustls::ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| invalid(format!("cannot set up TLS: {error}")))?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let connector = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1();
+    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(POOL_IDLE)
+        .pool_max_idle_per_host(POOL_SIZE)
+        .http1_max_buf_size(BUFFER_BYTES)
+        .build(connector.wrap_connector(tcp)))
+}
+
+/// The body of a request or of a reply. An error in a stream cuts the connection, so that the other
+/// side cannot take what it got for the whole.
+pub(crate) enum Payload {
+    /// All of it, in memory. It can be sent again.
+    Whole(Bytes),
+    Stream(BoxStream<'static, io::Result<Bytes>>),
+}
+
+impl Payload {
+    pub const EMPTY: Self = Self::Whole(Bytes::new());
+
+    /// A reply's body, which fails if the origin falls silent.
+    pub fn from_origin(body: Incoming) -> Self {
+        if body.is_end_stream() {
+            return Self::EMPTY;
+        }
+        let pieces = futures::stream::try_unfold(body.into_data_stream(), async |mut body| {
+            let piece = tokio::time::timeout(SILENCE, body.next()).await?.transpose();
+            Ok(piece.map_err(|error| io::Error::other(super::causes(&error)))?.map(|piece| (piece, body)))
+        });
+        Self::Stream(pieces.boxed())
+    }
+
+    pub async fn into_bytes(mut self, limit: usize) -> io::Result<Bytes> {
+        let mut bytes = BytesMut::new();
+        while let Some(piece) = self.next().await.transpose()? {
+            if bytes.len() + piece.len() > limit {
+                return Err(io::Error::other(format!("the reply is longer than {limit} bytes")));
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes.freeze())
+    }
+}
+
+impl Stream for Payload {
+    type Item = io::Result<Bytes>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        match self.get_mut() {
+            Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(std::mem::take(bytes)))),
+            Self::Stream(pieces) => pieces.poll_next_unpin(context),
+        }
+    }
+}
+
+impl Body for Payload {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        Poll::Ready(ready!(self.poll_next(context)).map(|piece| piece.map(Frame::data)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self, Self::Whole(bytes) if bytes.is_empty())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(_) => SizeHint::default(),
+        }
+    }
+}
