@@ -11,7 +11,10 @@ use tracing_subscriber::EnvFilter;
 /// Chooses the TLS back end, and allows as many open files as the system will.
 pub fn prepare_process() {
     // Either fails only where there is nothing to gain: one is installed, or the limit cannot rise.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is the back end that all our crates share")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but it is the back end that all our crates share"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

@@ -1,6 +1,7 @@
 //! One shard of the memory tier: an index, an LRU order, and the hits that the disk tier has yet to hear of.
 
 use std::any::{Any, TypeId};
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,6 +14,11 @@ use crate::version::{BlockKey, Version, VersionKey, mix};
 
 /// Past this many unreported hits in a shard, further ones only count in memory.
 const MAX_TOUCHES: usize = 1 << 14;
+
+thread_local! {
+    /// The last stamp that this thread gave. It carries the order of hits from shard to shard.
+    static THREAD_TICK: Cell<u64> = const { Cell::new(0) };
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Key {
@@ -106,7 +112,8 @@ impl Shard {
 
     /// Makes an entry the most recently used.
     pub fn refresh(&mut self, id: EntryId, now: u64) {
-        self.tick = self.tick.max(now) + 1;
+        self.tick = self.tick.max(now).max(THREAD_TICK.get()) + 1;
+        THREAD_TICK.set(self.tick);
         self.order[id].stamp = self.tick;
         self.order.touch(id, false);
     }

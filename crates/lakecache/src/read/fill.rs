@@ -10,15 +10,8 @@ use crate::disk::{Fill, FillOutcome};
 use crate::usage::Usage;
 use crate::{Counter, Store};
 
-/// Offers a block to the tiers, and settles its flight once they are done with it. Returns the bytes
-/// for the flight's readers, and whether they are charged to the memory budget.
-pub(super) fn store_block(
-    store: &Store,
-    flight: &Arc<Flight>,
-    data: Bytes,
-    usage: Usage,
-    keep: Keep,
-) -> (Bytes, bool) {
+/// Offers a block to the tiers, and settles its flight once they are done with it.
+pub(super) fn store_block(store: &Store, flight: &Arc<Flight>, data: Bytes, usage: Usage, keep: Keep) {
     let (shared, tally) = (store.shared(), store.0.tally.clone());
     let (length, arrived) = (data.len() as u64, Instant::now());
     let count = move |outcome| {
@@ -36,9 +29,8 @@ pub(super) fn store_block(
     };
 
     let for_memory = keep.in_memory && shared.memory.is_enabled();
-    let kept =
-        for_memory.then(|| shared.memory.insert(&flight.version, flight.number, data.clone(), usage.pass));
-    let (data, in_memory) = kept.flatten().map_or((data, false), |charged| (charged, true));
+    let in_memory = for_memory
+        && shared.memory.insert(&flight.version, flight.number, data.clone(), usage.pass).is_some();
     if in_memory {
         count(FillOutcome::Stored);
     }
@@ -47,14 +39,12 @@ pub(super) fn store_block(
         if for_memory && !in_memory {
             count(FillOutcome::Dropped);
         }
-        flight.settle();
-        return (data, in_memory);
+        return flight.settle();
     };
     let share = shared.budget.try_reserve(length, Need::Fill);
     if share.is_none() && !keep.awaited {
         count(FillOutcome::Dropped);
-        flight.settle();
-        return (data, in_memory);
+        return flight.settle();
     }
     let (version, number, flight) = (flight.version.clone(), flight.number, flight.clone());
     let done = Box::new(move |outcome| {
@@ -64,6 +54,5 @@ pub(super) fn store_block(
         drop(share);
         flight.settle();
     });
-    disk.fill(Fill { version, number, data: data.clone(), usage, done });
-    (data, in_memory)
+    disk.fill(Fill { version, number, data, usage, done });
 }

@@ -34,10 +34,10 @@ impl Keep {
 
 enum Phase {
     Arriving(Vec<u8>),
-    /// `charged` says whether slices of `data` count against the memory budget.
+    /// `data` is under the flight's reservation and not the memory budget, so that the memory tier
+    /// can make room however long a window holds the flight.
     Arrived {
         data: Bytes,
-        charged: bool,
         at: Instant,
     },
     /// Without an error, the task was dropped, as when its runtime shuts down.
@@ -115,8 +115,8 @@ impl Flight {
             // Under the lock, so that no read's usage and no eviction falls between flight and tiers.
             let data = Bytes::from(std::mem::take(buffer));
             let keep = if state.evicted { Keep::default() } else { state.keep };
-            let (data, charged) = fill::store_block(store, self, data, state.usage, keep);
-            state.phase = Phase::Arrived { data, charged, at: Instant::now() };
+            fill::store_block(store, self, data.clone(), state.usage, keep);
+            state.phase = Phase::Arrived { data, at: Instant::now() };
         }
         drop(state);
         self.changed.notify_waiters();
@@ -174,25 +174,24 @@ impl Flight {
         let copy = |data: &[u8]| {
             Bytes::copy_from_slice(&data[start..end.min(data.len()).min(start + MAX_PIECE as usize)])
         };
-        self.wait(|state| {
-            let bytes = match &state.phase {
-                Phase::Arrived { data, charged: true, .. } => data.slice(start..end),
-                Phase::Arrived { data, .. } if end - start == data.len() && range.end <= MAX_PIECE => {
-                    data.clone()
-                }
-                // A slice would keep the whole block alive, outside every budget.
-                Phase::Arrived { data, .. } => copy(data),
-                Phase::Arriving(buffer) if buffer.len() > start => copy(buffer),
-                _ => return None,
-            };
-            let range = range.start..range.start + bytes.len() as u32;
-            let access = match state.phase {
-                _ if !touch => None,
-                Phase::Arriving(_) => Some(state.usage.record(range)),
-                _ => (shared.memory.read(self.key(), range.clone(), true).map(|(_, access)| access))
-                    .or_else(|| shared.disk.as_ref()?.touch(self.key(), range)),
-            };
-            Some((bytes, access.unwrap_or(Access::Continued)))
+        let piece = |bytes: &Bytes| range.start..range.start + bytes.len() as u32;
+        self.wait(|state| match &state.phase {
+            Phase::Arriving(buffer) if buffer.len() > start => {
+                let bytes = copy(buffer);
+                let access = if touch { state.usage.record(piece(&bytes)) } else { Access::Continued };
+                Some((bytes, access))
+            }
+            Phase::Arrived { data, .. } => {
+                shared.memory.read(self.key(), range.clone(), touch).or_else(|| {
+                    // A slice would keep the whole block alive, outside every budget.
+                    let whole = end - start == data.len() && range.end <= MAX_PIECE;
+                    let bytes = if whole { data.clone() } else { copy(data) };
+                    let disk = shared.disk.as_ref().filter(|_| touch);
+                    let access = disk.and_then(|disk| disk.touch(self.key(), piece(&bytes)));
+                    Some((bytes, access.unwrap_or(Access::Continued)))
+                })
+            }
+            _ => None,
         })
         .await
     }

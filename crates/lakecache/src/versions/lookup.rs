@@ -82,7 +82,7 @@ impl Question<'_> {
         // Whether the origin's word at `began` is new enough for this reader.
         let is_recent = |began: Moment, trust: Trust| {
             began.sequence > arrival.sequence
-                || matches!(trust.judge(began.time.elapsed()), Verdict::Fresh | Verdict::Ageing)
+                || matches!(trust.judge(arrival.time - began.time), Verdict::Fresh | Verdict::Ageing)
         };
         let (mut for_body, mut held) = (for_body, Vec::new());
         for round in 0..MAX_ROUNDS {

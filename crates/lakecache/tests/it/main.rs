@@ -1,3 +1,4 @@
 //! The cache, through its public interface.
 
+mod cache;
 mod cached_store;

@@ -1,0 +1,86 @@
+//! An origin that fails, stalls or answers wrongly.
+
+use lakecache::ErrorKind;
+
+use super::origin::Fault;
+use super::*;
+
+const UNAVAILABLE: Fault = Fault::Fail(ErrorKind::Unavailable);
+
+#[tokio::test(start_paused = true)]
+async fn passing_faults_cost_a_retry_whether_or_not_the_version_is_known() {
+    for fault in [UNAVAILABLE, Fault::Hang, Fault::Cut, Fault::Stall, Fault::IgnoreRange, Fault::WrongRange] {
+        for (known, scan) in [(false, "true"), (true, "true"), (false, "false")] {
+            let rig = Rig::new(&[LONG_TTL, ("enable_scan_datacache", scan)]);
+            let data = rig.origin.put("a", 2 * MIB);
+            if known {
+                rig.read("a", 0..1).await;
+            }
+            rig.origin.inject([fault, fault]);
+            for _ in 0..2 {
+                assert!(
+                    rig.read("a", MIB + 5..2 * MIB - 5).await == part(&data, MIB + 5..2 * MIB - 5),
+                    "{fault:?}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_cut_short_is_resumed_where_it_ended() {
+    let rig = Rig::new(&[]);
+    let data = rig.origin.put("a", 4 * BLOCK);
+    rig.origin.inject([Fault::Cut]);
+    assert!(rig.read("a", 0..4 * BLOCK).await == data);
+    assert_eq!(rig.requests().await, [blocks(0..4), blocks(2..4)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_body_without_a_version_is_an_error_and_never_a_mixture() {
+    let rig = Rig::new(&[]);
+    rig.origin.state().omits_etags = true;
+    rig.origin.put("a", MIB);
+    rig.origin.inject([Fault::Cut]);
+    assert_eq!(rig.get("a", None).await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_are_bounded_and_a_failure_is_not_remembered() {
+    let rig = Rig::new(&[LONG_TTL]);
+    let data = rig.origin.put("a", MIB);
+    for (fault, range) in [(UNAVAILABLE, 0..10), (Fault::Hang, BLOCK..BLOCK + 10)] {
+        rig.origin.state().standing_fault = Some(fault);
+        assert_eq!(
+            rig.get("a", Some(range.clone().into())).await.unwrap_err().kind(),
+            ErrorKind::Unavailable
+        );
+        assert_eq!(rig.requests().await.len(), 4);
+        assert_eq!(rig.counter(Counter::InflightBytes), 0);
+        rig.origin.state().standing_fault = None;
+        assert_eq!(rig.read("a", range.clone()).await, part(&data, range));
+        rig.requests().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_once_seen_is_not_covered_by_cached_blocks() {
+    for kind in [ErrorKind::PermissionDenied, ErrorKind::NotFound] {
+        let rig = Rig::new(&[LONG_TTL]);
+        let data = rig.origin.put("a", MIB);
+        rig.read("a", 0..10).await;
+        rig.origin.state().standing_fault = Some(Fault::Fail(kind));
+        for range in [BLOCK..BLOCK + 10, 0..10] {
+            assert_eq!(rig.get("a", Some(range.into())).await.unwrap_err().kind(), kind);
+        }
+        let from_listing = async || rig.store.open_listed("a", rig.origin.info("a")).read(0..10).await;
+        if kind == ErrorKind::PermissionDenied {
+            assert_eq!(from_listing().await.unwrap_err().kind(), kind);
+        }
+        rig.origin.state().standing_fault = None;
+        assert_eq!(from_listing().await.unwrap(), part(&data, 0..10));
+        rig.requests().await;
+        assert_eq!(from_listing().await.unwrap(), part(&data, 0..10));
+        assert_eq!(rig.requests().await, [""; 0]);
+    }
+}
