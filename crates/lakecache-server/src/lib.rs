@@ -1,5 +1,7 @@
 //! The S3 endpoint, admin API and status page of lakecache.
 
+#[doc(hidden)]
+pub mod admin;
 mod endpoint;
 mod guard;
 mod mount;

@@ -36,3 +36,11 @@ impl Mounted {
         match *self {}
     }
 }
+
+impl std::str::FromStr for Mount {
+    type Err = lakecache::Error;
+
+    fn from_str(_: &str) -> Result<Self> {
+        Err(lakecache::Error::new(lakecache::ErrorKind::Unsupported, "--mount BUCKET=URL is not supported"))
+    }
+}

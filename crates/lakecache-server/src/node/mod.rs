@@ -1,7 +1,120 @@
-//! What both programs do to become a node: secrets, logging and signals.
+//! What both programs do to become a node: their shared flags, the layers of settings, the default
+//! cache directory, secrets, logging and signals.
 
 mod process;
 mod secret;
 
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use lakecache::{Cache, Error, ErrorKind, Result, Settings};
 pub use process::{StopSignal, init_logging, prepare_process};
 pub use secret::secret;
+use tracing::{info, warn};
+
+use crate::{Buckets, Mount, S3Service};
+
+/// The flags that say what a node reads and how it caches it.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct NodeArgs {
+    /// An S3-compatible endpoint, all of whose buckets are served [default: from the AWS configuration,
+    /// unless there is a mount]
+    #[arg(long, value_name = "URL")]
+    pub origin: Option<String>,
+
+    /// Serve a gs://, az://, hdfs://, s3:// or http(s):// location, or a directory, as a bucket. May be
+    /// repeated
+    #[arg(long, value_name = "BUCKET=URL")]
+    pub mount: Vec<String>,
+
+    /// A directory for the disk tier. May be repeated [default: in the user's cache directory]
+    #[arg(long, value_name = "DIR")]
+    pub cache_dir: Vec<PathBuf>,
+
+    /// A file of `name = value` settings
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// One setting, which beats LAKECACHE_<NAME> variables and the file. May be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub set: Vec<String>,
+}
+
+impl NodeArgs {
+    /// The file, then variables, then flags.
+    pub fn settings(&self) -> Result<Settings> {
+        let refusal = |message: String| Error::new(ErrorKind::InvalidSetting, message);
+        let from_file = self.config.iter().try_fold(Settings::default(), Settings::with_file)?;
+        let mut settings = from_file.with_env()?;
+        for assignment in &self.set {
+            let (name, value) = (assignment.split_once('='))
+                .ok_or_else(|| refusal(format!("--set {assignment:?} has no value: write NAME=VALUE")))?;
+            settings.set(name, value)?;
+            if !self.cache_dir.is_empty() && settings.describe(name)?.name == "datacache_disk_path" {
+                return Err(refusal(format!("--cache-dir and --set {name} say the same thing: give one")));
+            }
+        }
+        if !self.cache_dir.is_empty() {
+            settings = settings.with_directories(&self.cache_dir);
+        }
+        settings.validate()?;
+        Ok(settings)
+    }
+
+    /// Opens the cache. Given no directory it uses `program`'s default one, or
+    /// runs from memory if that cannot be had.
+    pub fn open_cache(&self, program: &str) -> Result<Cache> {
+        let open = |settings| Cache::builder(settings).build();
+        let settings = self.settings()?;
+        let wants_disk = settings.datacache_enable() && settings.block_cache_enable();
+        if !wants_disk || settings.is_given("datacache_disk_path") {
+            return open(settings);
+        }
+        let Some(directory) = user_cache_directory().map(|root| root.join("lakecache").join(program)) else {
+            warn!(
+                "running from memory only, as there is no home directory: give --cache-dir for a disk tier"
+            );
+            return open(settings);
+        };
+        match open(settings.clone().with_directories([&directory])) {
+            Err(error) if error.kind() == ErrorKind::Directory => {
+                warn!(%error, "running from memory only: give --cache-dir for a disk tier");
+                open(settings)
+            }
+            opened => opened.inspect(|_| {
+                info!(
+                    ?directory,
+                    "using the default cache directory: --cache-dir moves it, datacache_disk_size bounds it"
+                );
+            }),
+        }
+    }
+
+    /// The parsed `--mount` flags.
+    pub fn mounts(&self) -> Result<Vec<Mount>> {
+        self.mount.iter().map(|mount| mount.parse()).collect()
+    }
+
+    /// The buckets of the origin and the mounts. Mounts alone imply no origin.
+    pub async fn buckets(&self, cache: &Cache) -> Result<Buckets> {
+        let mounts = self.mounts()?;
+        let origin = match self.origin.is_some() || mounts.is_empty() {
+            true => Some(S3Service::from_env(self.origin.as_deref()).await?),
+            false => None,
+        };
+        Buckets::new(cache.clone(), origin, mounts)
+    }
+}
+
+fn user_cache_directory() -> Option<PathBuf> {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let usual = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+    chosen.or_else(|| Some(std::env::home_dir().filter(|home| home.is_absolute())?.join(usual)))
+}
+
+/// Parses the value of a `--listen` flag, which may name its host.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let expected = |cause: String| format!("{cause}: expected HOST:PORT, such as 127.0.0.1:9400");
+    let addresses = text.to_socket_addrs().map_err(|error| expected(error.to_string()))?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| expected("the host has no address".to_owned()))
+}

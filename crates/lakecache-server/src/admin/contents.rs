@@ -1,0 +1,122 @@
+//! Warming and evicting a prefix.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, stream};
+use http::StatusCode;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use lakecache::WarmOptions;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::messages::{EvictRequest, Evicted, WarmProgress, WarmRequest};
+use super::reply::{self, Refusal, Reply};
+use super::{MAX_WARMS, Node};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+const MAX_PIN_SECONDS: f64 = 10.0 * 366.0 * 86_400.0;
+
+/// Answers with a line of progress at intervals. The warm ends if its client goes away.
+pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, Refusal> {
+    let store = (node.resolver)(&request.location.bucket)?;
+    let permit = node.warms.clone().try_acquire_owned().map_err(|_| {
+        Refusal(
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("{MAX_WARMS} warms are running already: wait for one to end"),
+        )
+    })?;
+    let latest = Arc::new(Mutex::new(WarmProgress::default()));
+    let options = warm_options(&request)?.with_progress({
+        let latest = latest.clone();
+        move |warmed| *latest.lock() = warmed.into()
+    });
+    // A task of its own, so that a client that reads slowly does not hold up fetches. The set aborts it.
+    let mut task = JoinSet::new();
+    task.spawn(async move {
+        let (location, _permit) = (request.location.to_string(), permit);
+        let warmed = store.warm(&request.location.prefix, options).await;
+        match &warmed {
+            Ok(warmed) => tracing::info!(
+                location,
+                objects = warmed.objects,
+                fetched_bytes = warmed.fetched_bytes,
+                pinned_bytes = warmed.pinned_bytes,
+                unstored_bytes = warmed.unstored_bytes,
+                "warmed"
+            ),
+            Err(error) => tracing::warn!(location, error = error.to_string(), "a warm failed"),
+        }
+        warmed
+    });
+    let mut running = Running { task, latest };
+    // An early failure, such as a missing bucket, still gets its own status.
+    let first = running.next().await?;
+    let rest = stream::unfold((!first.done).then_some(running), async |running| {
+        let mut running = running?;
+        let line = running.next().await.unwrap_or_else(|Refusal(_, message)| WarmProgress {
+            error: Some(message),
+            ..running.latest.lock().clone()
+        });
+        let ended = line.done || line.error.is_some();
+        Some((line, (!ended).then_some(running)))
+    });
+    let lines = stream::iter([first]).chain(rest).map(|line| Ok(Frame::data(reply::json_line(&line))));
+    Ok(reply::streamed("application/x-ndjson", StreamBody::new(lines).boxed_unsync()))
+}
+
+fn warm_options(request: &WarmRequest) -> Result<WarmOptions, Refusal> {
+    let refusal = |message: &str| Err(Refusal(StatusCode::BAD_REQUEST, message.to_owned()));
+    let mut options = WarmOptions::default();
+    match request.pin_seconds {
+        None => {}
+        Some(seconds) if seconds > 0.0 && seconds <= MAX_PIN_SECONDS => {
+            options = options.with_pin(Duration::from_secs_f64(seconds));
+        }
+        Some(_) => return refusal("a pin lasts longer than 0 seconds and at most 10 years"),
+    }
+    if request.columns.iter().any(String::is_empty) {
+        return refusal("a column's name is empty");
+    }
+    if !request.columns.is_empty() {
+        return refusal("this node cannot select columns");
+    }
+    Ok(options)
+}
+
+struct Running {
+    task: JoinSet<lakecache::Result<lakecache::Warmed>>,
+    latest: Arc<Mutex<WarmProgress>>,
+}
+
+impl Running {
+    async fn next(&mut self) -> Result<WarmProgress, Refusal> {
+        match timeout(PROGRESS_EVERY, self.task.join_next()).await {
+            Err(_) => Ok(self.latest.lock().clone()),
+            Ok(Some(Ok(warmed))) => Ok(WarmProgress { done: true, ..(&warmed?).into() }),
+            Ok(_) => Err(interrupted("warm")),
+        }
+    }
+}
+
+pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) -> Result<Reply, Refusal> {
+    let store = (node.resolver)(&location.bucket)?;
+    // It runs to its end even if the client goes away, so that no tier is left out.
+    let evicting = tokio::spawn(async move {
+        let evicted = store.evict(&location.prefix).await?;
+        tracing::info!(
+            location = location.to_string(),
+            objects = evicted.objects,
+            bytes = evicted.bytes,
+            "evicted"
+        );
+        Ok(reply::json(&Evicted { objects: evicted.objects, bytes: evicted.bytes }))
+    });
+    evicting.map(|joined| joined.unwrap_or_else(|_| Err(interrupted("eviction")))).await
+}
+
+fn interrupted(what: &str) -> Refusal {
+    Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("the {what} was interrupted: see the node's log"))
+}
