@@ -17,6 +17,7 @@ mod policy;
 mod prefetch;
 mod range;
 mod read;
+mod scatter;
 mod settings;
 mod store;
 mod tasks;

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How often a read starts again because the object changed before its first byte was sent.
-const MAX_RESTARTS: u32 = 4;
+pub(crate) const MAX_RESTARTS: u32 = 4;
 
 /// A named origin behind the cache. Clones share options and counters.
 #[doc(hidden)]
@@ -183,21 +183,21 @@ impl Store {
     }
 
     /// Why reads of `key` leave the cache out, if they do.
-    fn bypass(&self, key: &str, settings: &Settings) -> Option<Counter> {
+    pub(crate) fn bypass(&self, key: &str, settings: &Settings) -> Option<Counter> {
         if !self.0.options.resolve(settings).scan {
             return Some(Counter::BypassDisabled);
         }
         self.excludes(key, settings).then_some(Counter::BypassExcluded)
     }
 
-    /// Answers from a single reply of the origin: `begun`, if that has all the bytes, or a new one.
-    async fn pass_through(
+    /// Leaves the cache out, for a single reply of the origin: `begun`, if that has all the bytes, or a new one.
+    pub(crate) async fn open_direct(
         &self,
         key: &str,
         get: &Get<'_>,
         reason: Counter,
         begun: Option<Box<Download>>,
-    ) -> Result<Reply> {
+    ) -> Result<(Object, Range<u64>, Download)> {
         self.count(reason, 1);
         let covers =
             |download: &Download| get.select(download.version()).is_ok_and(|range| download.covers(&range));
@@ -208,6 +208,17 @@ impl Store {
         let range = get.select(download.version())?;
         download.aim(range.clone());
         let object = Object::new(self.clone(), download.version().clone(), get.version_id);
+        Ok((object, range, download))
+    }
+
+    async fn pass_through(
+        &self,
+        key: &str,
+        get: &Get<'_>,
+        reason: Counter,
+        begun: Option<Box<Download>>,
+    ) -> Result<Reply> {
+        let (object, range, download) = self.open_direct(key, get, reason, begun).await?;
         Ok(Reply { object, range, body: Body::direct(download, true) })
     }
 }

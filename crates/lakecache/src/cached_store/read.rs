@@ -3,20 +3,13 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use futures::future::{join, try_join_all};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, GetResult, GetResultPayload, ObjectStoreExt};
 
 use super::CachedStore;
 use super::convert::byte_range;
-use crate::{ByteRange, Counter, Error, ErrorKind, Get, Object, Reply, Result};
-
-/// How often `get_ranges` starts again because the object changed under it.
-const MAX_RESTARTS: u32 = 4;
-const CONCURRENT_SPANS: usize = 16;
-/// Ranges stop being gathered into one fetch at this length.
-const MAX_SPAN_BYTES: u64 = 8 << 20;
+use crate::{ErrorKind, Get, Object, Reply};
 
 impl CachedStore {
     pub(super) async fn read(&self, location: &Path, options: GetOptions) -> object_store::Result<GetResult> {
@@ -72,79 +65,7 @@ impl CachedStore {
             }
             _ => {}
         }
-        let mut restarts = 0;
-        loop {
-            match async { read_all(&self.open(location).await?, ranges).await }.await {
-                Err(error) if error.kind() == ErrorKind::VersionChanged && restarts < MAX_RESTARTS => {
-                    restarts += 1
-                }
-                result => return result.map_err(|error| error.into_store(location)),
-            }
-        }
+        let ranges = self.store.get_ranges(location.as_ref(), ranges).await;
+        ranges.map_err(|error| error.into_store(location))
     }
-}
-
-/// Ranges that no whole block separates, each with its place in the caller's list.
-struct Span {
-    whole: Range<u64>,
-    members: Vec<(usize, Range<u64>)>,
-}
-
-async fn read_all(object: &Object, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-    let reads: Vec<_> = spans(object, ranges)?.into_iter().map(|span| read_span(object, span)).collect();
-    let mut reads = stream::iter(reads).buffer_unordered(CONCURRENT_SPANS);
-    let mut results = vec![Bytes::new(); ranges.len()];
-    while let Some(pieces) = reads.try_next().await? {
-        pieces.into_iter().for_each(|(place, bytes)| results[place] = bytes);
-    }
-    Ok(results)
-}
-
-fn spans(object: &Object, ranges: &[Range<u64>]) -> Result<Vec<Span>> {
-    let mut sorted: Vec<_> =
-        ranges.iter().enumerate().filter(|(_, range)| range.start != range.end).collect();
-    sorted.sort_unstable_by_key(|(_, range)| range.start);
-    let mut spans = Vec::<Span>::new();
-    for (place, range) in sorted {
-        let range = ByteRange::Bounded(range.clone()).resolve(object.size()).ok_or_else(|| {
-            let (size, key) = (object.size(), object.key());
-            Error::new(
-                ErrorKind::InvalidRange,
-                format!("the range {range:?} selects nothing of the {size} bytes of {key}"),
-            )
-        })?;
-        let joins = |span: &&mut Span| {
-            range.start / object.block_size() <= span.whole.end.div_ceil(object.block_size())
-                && range.end - span.whole.start <= MAX_SPAN_BYTES
-        };
-        match spans.last_mut().filter(joins) {
-            Some(span) => {
-                span.whole.end = span.whole.end.max(range.end);
-                span.members.push((place, range));
-            }
-            None => spans.push(Span { whole: range.clone(), members: vec![(place, range)] }),
-        }
-    }
-    Ok(spans)
-}
-
-/// A cold span takes one request, and only its members count as read.
-async fn read_span(object: &Object, Span { whole, members }: Span) -> Result<Vec<(usize, Bytes)>> {
-    let read = async |(place, range): &(usize, Range<u64>)| Ok((*place, object.read(range.clone()).await?));
-    if members.len() == 1 || object.is_cached(whole.clone()) {
-        return try_join_all(members.iter().map(read)).await;
-    }
-    if object.is_cacheable() {
-        // The peek starts the fetch, and the reads wait for the same one. They report any failure.
-        return join(object.peek(whole), try_join_all(members.iter().map(read))).await.1;
-    }
-    let bytes = object.peek(whole.clone()).await?;
-    let served = members.iter().map(|(_, range)| range.end - range.start).sum();
-    object.store().count(Counter::BytesRead, served);
-    object.store().count(Counter::RemoteReadBytes, served);
-    let within = |offset| (offset - whole.start) as usize;
-    Ok(members
-        .into_iter()
-        .map(|(place, range)| (place, bytes.slice(within(range.start)..within(range.end))))
-        .collect())
 }

@@ -74,6 +74,14 @@ impl Body {
         Ok(Self { state: State::Ready(reader, Some(first)), remaining })
     }
 
+    /// Takes its blocks from `flights` where they have them.
+    pub(crate) fn holding(mut self, flights: &[Arc<Flight>]) -> Self {
+        if let State::Ready(reader, _) = &mut self.state {
+            reader.hold(flights.iter().cloned());
+        }
+        self
+    }
+
     /// Straight from the origin, at the caller's pace.
     pub(crate) fn direct(download: Download, counted: bool) -> Self {
         let remaining = download.remaining();

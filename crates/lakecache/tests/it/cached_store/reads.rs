@@ -87,7 +87,8 @@ async fn neighbouring_ranges_share_a_request_and_only_they_count_as_read() {
         let (store, inner) = cached();
         let (store, data) = (store.scoped(options), write(&inner, "a", 1, 20 * BLOCK).await);
         assert_eq!(store.get_ranges(&"a".into(), &ranges).await.unwrap(), slices(&data, &ranges));
-        assert_eq!(inner.take_reads().iter().filter(|read| read.starts_with("GET")).count(), 2);
+        assert_eq!(inner.take_reads().len(), 2, "one request for each span, and no HEAD");
+        assert_eq!(store.stats()[Counter::DataCacheReadBytes], 0);
         assert_eq!(store.stats()[Counter::BytesRead], 100 + 10 + 4985 + 3);
         assert!(store.get_ranges(&"a".into(), &[0..1, 20 * BLOCK..21 * BLOCK]).await.is_err());
     }
