@@ -4,7 +4,7 @@
 pub mod admin;
 mod endpoint;
 mod guard;
-mod mount;
+pub mod mount;
 #[doc(hidden)]
 pub mod node;
 mod s3;
