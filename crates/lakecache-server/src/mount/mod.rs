@@ -186,11 +186,3 @@ impl Origin for Mounted {
         walk::objects(self.entries(prefix, "", true))
     }
 }
-
-impl std::str::FromStr for Mount {
-    type Err = lakecache::Error;
-
-    fn from_str(_: &str) -> Result<Self> {
-        Err(lakecache::Error::new(lakecache::ErrorKind::Unsupported, "--mount BUCKET=URL is not supported"))
-    }
-}
