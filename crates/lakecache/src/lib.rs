@@ -17,6 +17,7 @@ mod policy;
 mod prefetch;
 mod range;
 mod read;
+mod read_ahead;
 mod scatter;
 mod settings;
 mod store;
@@ -42,6 +43,9 @@ pub use origin::{Origin, OriginReply, OriginRequest};
 pub use prefetch::Prefetcher;
 pub use range::ByteRange;
 pub use read::{Body, Reservation};
+pub use read_ahead::{
+    ObjectStoreSource, RangeSource, ReadAheadCache, ReadAheadMetrics, ReadAheadOptions, join_ranges,
+};
 pub use settings::{EvictionPolicy, Globs, PopulateMode, SettingInfo, Settings, Size};
 pub use store::{Get, Reply, Store};
 pub use version::VersionKey;

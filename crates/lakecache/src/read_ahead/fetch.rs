@@ -72,7 +72,9 @@ async fn receive(source: &dyn RangeSource, range: Range<u64>, sender: &watch::Se
     while let Some(piece) = body.next().await {
         let piece = match piece {
             Ok(piece) if piece.len() as u64 <= range.end - offset => piece,
-            Ok(_) => return tracing::debug!(?range, "the source sent more than the range: declining its reads"),
+            Ok(_) => {
+                return tracing::debug!(?range, "the source sent more than the range: declining its reads");
+            }
             Err(error) => return tracing::debug!(?range, %error, "read-ahead failed: declining its reads"),
         };
         let end = offset + piece.len() as u64;

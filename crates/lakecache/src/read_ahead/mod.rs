@@ -96,7 +96,8 @@ impl ReadAheadCache {
         let round = Round::new(ranges, &self.options)?;
         let mut state = self.state.lock();
         if state.round.is_some() {
-            let message = "the read-ahead cache already has a round of ranges: call reset before the next init";
+            let message =
+                "the read-ahead cache already has a round of ranges: call reset before the next init";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         state.round = Some(round);
@@ -109,7 +110,10 @@ impl ReadAheadCache {
             return Ok(bytes);
         }
         if range.start > range.end {
-            return Err(Error::new(ErrorKind::InvalidRange, format!("the range {range:?} ends before it starts")));
+            return Err(Error::new(
+                ErrorKind::InvalidRange,
+                format!("the range {range:?} ends before it starts"),
+            ));
         }
         let bytes = concat(self.source.read(range.clone()).try_collect().await?);
         if bytes.len() as u64 != range.end - range.start {

@@ -1,0 +1,8 @@
+//! Each rule, checked by results against an uncached read and by the requests that reach the origin.
+
+mod files;
+mod lake;
+mod pages;
+mod reader;
+mod scan;
+mod warm;
