@@ -1,0 +1,3 @@
+//! The server crate through its sockets.
+
+mod endpoint;
