@@ -51,11 +51,6 @@ impl Warm {
         let started = Instant::now();
         let warmed = self.follow().await?;
         ensure!(warmed.objects > 0, "there is no object under {}", self.location);
-        ensure!(
-            warmed.total_bytes > 0 || self.columns.is_empty(),
-            "there is no Parquet file under {}",
-            self.location
-        );
         print(format_args!(
             "Warmed {} of {} in {:.1} s: {} fetched, {} cached already.",
             bytes(warmed.total_bytes.saturating_sub(warmed.unstored_bytes)),

@@ -7,7 +7,8 @@ use futures::{FutureExt, StreamExt, stream};
 use http::StatusCode;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use lakecache::WarmOptions;
+use lakecache::{Error, ErrorKind, Store, WarmOptions, Warmed};
+use lakecache_parquet::ColumnSelector;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -37,7 +38,7 @@ pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, Ref
     let mut task = JoinSet::new();
     task.spawn(async move {
         let (location, _permit) = (request.location.to_string(), permit);
-        let warmed = store.warm(&request.location.prefix, options).await;
+        let warmed = load(&store, request, options).await;
         match &warmed {
             Ok(warmed) => tracing::info!(
                 location,
@@ -80,14 +81,27 @@ fn warm_options(request: &WarmRequest) -> Result<WarmOptions, Refusal> {
     if request.columns.iter().any(String::is_empty) {
         return refusal("a column's name is empty");
     }
-    if !request.columns.is_empty() {
-        return refusal("this node cannot select columns");
-    }
     Ok(options)
 }
 
+async fn load(store: &Store, request: WarmRequest, options: WarmOptions) -> lakecache::Result<Warmed> {
+    let WarmRequest { location, columns, .. } = request;
+    if columns.is_empty() {
+        return store.warm(&location.prefix, options).await;
+    }
+    let selector = Arc::new(ColumnSelector::new(columns));
+    let warmed = store.warm(&location.prefix, options.with_selector(selector.clone())).await?;
+    match selector.unmatched() {
+        names if names.is_empty() || warmed.objects == 0 => Ok(warmed),
+        names => {
+            let message = format!("no Parquet file under {location} has these columns: {}", names.join(", "));
+            Err(Error::new(ErrorKind::NotFound, message))
+        }
+    }
+}
+
 struct Running {
-    task: JoinSet<lakecache::Result<lakecache::Warmed>>,
+    task: JoinSet<lakecache::Result<Warmed>>,
     latest: Arc<Mutex<WarmProgress>>,
 }
 

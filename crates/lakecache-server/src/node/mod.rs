@@ -8,6 +8,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use lakecache::{Cache, Error, ErrorKind, Result, Settings};
+use lakecache_parquet::ParquetPrefetcher;
 pub use process::{StopSignal, init_logging, prepare_process};
 pub use secret::secret;
 use tracing::{info, warn};
@@ -61,10 +62,10 @@ impl NodeArgs {
         Ok(settings)
     }
 
-    /// Opens the cache. Given no directory it uses `program`'s default one, or
+    /// Opens the cache, with Parquet prefetch. Given no directory it uses `program`'s default one, or
     /// runs from memory if that cannot be had.
     pub fn open_cache(&self, program: &str) -> Result<Cache> {
-        let open = |settings| Cache::builder(settings).build();
+        let open = |settings| Cache::builder(settings).prefetcher(ParquetPrefetcher::new()).build();
         let settings = self.settings()?;
         let wants_disk = settings.datacache_enable() && settings.block_cache_enable();
         if !wants_disk || settings.is_given("datacache_disk_path") {
