@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 const FAST_ENOUGH: Duration = Duration::from_millis(20);
 /// An idle disk whose reads are all diverted is measured this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
-/// The weight of a new sample in the averages.
+/// A measurement older than this says little about the disk now.
+const MEMORY: Duration = Duration::from_secs(2);
+/// The least weight of a new sample in the averages. One that comes after a pause has more.
 const SMOOTHING: f64 = 0.25;
 
 /// The reads that wait for a disk now.
@@ -32,9 +34,23 @@ pub(super) struct Adaptor {
 impl Adaptor {
     /// Records that a read took `latency`, having found `ahead` others in the queue.
     pub fn record(&mut self, now: Instant, latency: Duration, ahead: usize) {
-        let weight = if self.last_sample.replace(now).is_some() { SMOOTHING } else { 1.0 };
+        let gap = self.last_sample.replace(now).map_or(MEMORY, |last| now.duration_since(last));
+        let weight = gap.div_duration_f64(2 * PROBE_INTERVAL).clamp(SMOOTHING, 1.0);
         self.latency_seconds += weight * (latency.as_secs_f64() - self.latency_seconds);
         self.depth += weight * ((ahead + 1) as f64 - self.depth);
+    }
+
+    fn is_fresh(&self, now: Instant) -> bool {
+        self.last_sample.is_some_and(|last| now.duration_since(last) < MEMORY)
+    }
+
+    fn is_slow(&self, queue: Queue) -> bool {
+        self.latency().max(queue.oldest) > FAST_ENOUGH
+    }
+
+    /// Whether the disk is slow, and not merely was when it was last needed.
+    pub fn is_slow_now(&self, now: Instant, queue: Queue) -> bool {
+        self.is_slow(queue) && (queue.reads > 0 || self.is_fresh(now))
     }
 
     pub fn latency(&self) -> Duration {
@@ -47,8 +63,7 @@ impl Adaptor {
     }
 
     pub fn diverts(&self, queue: Queue, origin_latency: Duration) -> bool {
-        self.latency().max(queue.oldest) > FAST_ENOUGH
-            && self.expected(queue) > origin_latency.max(FAST_ENOUGH)
+        self.is_slow(queue) && self.expected(queue) > origin_latency.max(FAST_ENOUGH)
     }
 
     /// Whether a diverted read should also go to the disk, with nobody waiting for it.

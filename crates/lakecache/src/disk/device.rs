@@ -1,4 +1,4 @@
-//! The system calls on one directory's files, and the seam through which tests slow or fail them.
+//! The calls on one directory's files, and the seam through which tests slow or fail them.
 
 use std::fs::File;
 use std::io;
@@ -14,6 +14,7 @@ use arc_swap::ArcSwapOption;
 use super::directory::{Directory, FileName};
 use super::slot::{CLASSES, Class, PAGE_BYTES, SEGMENTS_PER_CLASS, Segment, Slot, stored_bytes};
 use super::space::Geometry;
+use super::system;
 
 /// A kind of call to a device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -125,7 +126,8 @@ impl Device {
 
     /// Finds out what the file system offers. It needs no free space.
     pub fn survey(&self) -> io::Result<Geometry> {
-        let block_bytes = self.run(Operation::Read, 0, || Ok(rustix::fs::statvfs(self.path())?.f_frsize))?;
+        let found = self.run(Operation::Read, 0, || Ok(rustix::fs::statvfs(self.path())?))?;
+        let (block_bytes, total_bytes) = (found.f_frsize, found.f_blocks.saturating_mul(found.f_frsize));
         let punched = self.run(Operation::Punch, 0, || {
             let file = self.directory.create_file(FileName::Scratch)?;
             self.in_memory.store(system::is_in_memory(&file), Relaxed);
@@ -137,14 +139,24 @@ impl Device {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => false,
             Err(error) => return Err(error),
         };
-        Ok(Geometry { block_bytes: block_bytes.max(PAGE_BYTES), punches_holes })
+        Ok(Geometry { total_bytes, block_bytes: block_bytes.max(PAGE_BYTES), punches_holes })
+    }
+
+    fn has_page_cache(&self) -> bool {
+        self.fault.as_ref().is_none_or(|fault| fault.has_page_cache(self.path()))
+    }
+
+    /// Whether the page cache has `span` of a slot. Unlike a read, asking costs the device nothing.
+    pub fn is_cached(&self, slot: Slot, span: Range<u32>) -> bool {
+        let (segment, start) = slot.position();
+        let Some(file) = &*self.cell(segment).load() else { return false };
+        self.has_page_cache()
+            && system::is_resident(file, start + u64::from(span.start), span.len()).unwrap_or(false)
     }
 
     /// Fills `buffer` if that needs no waiting.
     pub fn read_cached(&self, slot: Slot, offset: u32, buffer: &mut [u8]) -> bool {
-        if self.refuses_nowait.load(Relaxed)
-            || self.fault.as_ref().is_some_and(|it| !it.has_page_cache(self.path()))
-        {
+        if self.refuses_nowait.load(Relaxed) || !self.has_page_cache() {
             return false;
         }
         let (segment, start) = slot.position();
@@ -217,59 +229,5 @@ impl Device {
             })?;
         }
         Ok(())
-    }
-}
-
-#[cfg(target_os = "linux")]
-mod system {
-    use std::fs::File;
-    use std::io::{self, IoSliceMut};
-    use std::num::NonZeroU64;
-
-    use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, fstatfs};
-    use rustix::io::{ReadWriteFlags, preadv2};
-
-    pub fn read_without_waiting(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        Ok(preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)?)
-    }
-
-    pub fn punch(file: &File, offset: u64, length: u64) -> io::Result<()> {
-        Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
-    }
-
-    /// The next slot has nothing to do with this one.
-    pub fn turn_off_read_ahead(file: &File) {
-        let _ = fadvise(file, 0, None, Advice::Random);
-    }
-
-    pub fn will_need(file: &File, offset: u64, length: u64) {
-        let _ = fadvise(file, offset, NonZeroU64::new(length), Advice::WillNeed);
-    }
-
-    pub fn is_in_memory(file: &File) -> bool {
-        fstatfs(file).is_ok_and(|found| i128::from(found.f_type) == i128::from(libc::TMPFS_MAGIC))
-    }
-}
-
-/// Elsewhere every read goes through the pool, and shrinking moves blocks.
-#[cfg(not(target_os = "linux"))]
-mod system {
-    use std::fs::File;
-    use std::io;
-
-    pub fn read_without_waiting(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn punch(_: &File, _: u64, _: u64) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn turn_off_read_ahead(_: &File) {}
-
-    pub fn will_need(_: &File, _: u64, _: u64) {}
-
-    pub fn is_in_memory(_: &File) -> bool {
-        false
     }
 }

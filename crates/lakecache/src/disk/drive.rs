@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::channel::oneshot;
 use hashbrown::HashMap;
@@ -57,6 +57,8 @@ pub(super) struct State {
     pub limits: Limits,
     /// The names forgotten while the index loads. `None` once it is loaded.
     pub early_forgets: Option<HashSet<ObjectName>>,
+    /// Whether an eviction found the drive out before it had loaded. It then comes back empty.
+    missed_eviction: bool,
     pub pending: HashMap<BlockKey, Pending>,
     pub queue: VecDeque<BlockKey>,
     /// The slots that are being read, which the writer leaves alone.
@@ -122,10 +124,16 @@ impl State {
     }
 
     /// Takes the fills that `doomed` picks. The caller ends them, outside the lock.
-    pub fn take_fills(&mut self, doomed: impl Fn(&Fill) -> bool) -> Vec<Fill> {
+    fn take_fills(&mut self, doomed: impl Fn(&Fill) -> bool) -> Vec<Fill> {
         let keys: Vec<_> =
             self.pending.iter().filter(|(_, it)| doomed(&it.fill)).map(|(&key, _)| key).collect();
         keys.into_iter().filter_map(|key| Some(self.take_pending(key)?.fill)).collect()
+    }
+
+    /// Takes the fills of the objects under `prefix`, as the first step of evicting them.
+    pub fn begin_eviction(&mut self, prefix: Name<'_>) -> Vec<Fill> {
+        self.missed_eviction |= self.early_forgets.is_some();
+        self.take_fills(|fill| Name::from(&fill.version.name).is_under(prefix))
     }
 
     pub fn forget(&mut self, name: &ObjectName, except: Option<VersionKey>) {
@@ -139,6 +147,9 @@ impl State {
     /// Puts the loaded index to use.
     pub fn install(&mut self, index: Index) {
         self.index = index;
+        if self.missed_eviction {
+            self.index.clear();
+        }
         let names = self.early_forgets.take().unwrap_or_default();
         if names.len() > MAX_EARLY_FORGETS {
             self.index.forget_all();
@@ -146,8 +157,13 @@ impl State {
         names.iter().for_each(|name| self.index.forget(Name::from(name), None));
     }
 
+    pub fn expire_pins(&mut self) {
+        self.index.expire_pins(unix_ms(SystemTime::now()), self.limits.pinned_bytes());
+    }
+
     /// False if the block is not here, or pinning it would pass the limit.
-    pub fn pin(&mut self, key: BlockKey, until_ms: u64) -> bool {
+    pub fn pin(&mut self, key: BlockKey, until: SystemTime) -> bool {
+        let until_ms = unix_ms(until).max(1);
         let room =
             self.limits.pinned_bytes().saturating_sub(self.index.pinned_bytes() + self.pending_pinned_bytes);
         if let Some(id) = self.index.find(key) {
@@ -174,6 +190,7 @@ impl Drive {
             index,
             limits: Limits::default(),
             early_forgets: Some(HashSet::new()),
+            missed_eviction: false,
             pending: HashMap::new(),
             queue: VecDeque::new(),
             leases: Vec::new(),
@@ -329,4 +346,8 @@ impl Drive {
             latency,
         }
     }
+}
+
+fn unix_ms(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
 }

@@ -5,6 +5,7 @@
 //! across I/O, so no call but `open` waits for a device. `docs/disk.md` gives the stored format.
 
 mod adaptor;
+mod contents;
 mod device;
 mod directory;
 mod drive;
@@ -16,10 +17,11 @@ mod placement;
 mod pool;
 mod read;
 mod record;
-mod recovery;
+
 mod scaling;
 mod slot;
 mod space;
+mod system;
 mod tier;
 mod volume;
 mod writer;

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -26,6 +27,8 @@ const IDLE_THREAD_LIFE: Duration = Duration::from_secs(30);
 pub(super) struct Pool {
     state: Mutex<State>,
     work: Condvar,
+    /// Whether reads may be diverted now, for the hit path to see without the lock.
+    slow: AtomicBool,
 }
 
 #[derive(Default)]
@@ -65,6 +68,7 @@ impl Pool {
     pub fn read(&self, drive: &Arc<Drive>, key: BlockKey, range: Range<u32>, mode: ReadMode) -> DiskRead {
         let (now, mut state) = (Instant::now(), self.state.lock());
         let queue = state.queue(now);
+        self.note_speed(&state, now);
         // Checked under the lock, so that `abandon` cannot miss this read.
         if state.closed || !drive.is_healthy() {
             return DiskRead::Miss;
@@ -89,6 +93,14 @@ impl Pool {
             .insert(ticket, Read { key, range, touch, reply, since: now, ahead: queue.reads, ticks: 0 });
         self.wake(drive, state);
         outcome
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.slow.load(Relaxed)
+    }
+
+    fn note_speed(&self, state: &State, now: Instant) {
+        self.slow.store(state.adaptor.is_slow_now(now, state.queue(now)), Relaxed);
     }
 
     /// A hint is dropped while the disk is behind, since the read may then be diverted.
@@ -134,6 +146,7 @@ impl Pool {
                 if let (Some(read), Some(hit)) = (state.reads.remove(&ticket), hit.flatten()) {
                     let now = Instant::now();
                     state.adaptor.record(now, now.duration_since(read.since), read.ahead);
+                    self.note_speed(&state, now);
                     MutexGuard::unlocked(&mut state, || drop(read.reply.map(|reply| reply.send(hit))));
                 }
             } else if let Some(key) = state.hints.pop_front() {
@@ -153,6 +166,7 @@ impl Pool {
     /// Counts a tick against each read that a thread works on, and gives the most that one has lasted.
     pub fn tick(&self) -> u32 {
         let state = &mut *self.state.lock();
+        self.note_speed(state, Instant::now());
         let started = state.reads.range_mut(..state.next_to_start).map(|(_, read)| {
             read.ticks = read.ticks.saturating_add(1);
             read.ticks

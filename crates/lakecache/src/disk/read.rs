@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 use super::drive::{Drive, State};
-use super::slot::{CHUNK_BYTES, Codec, Slot};
+use super::slot::{CHUNK_BYTES, Codec, Slot, stored_bytes};
 use super::{DiskHit, DiskRead, ReadMode};
 use crate::counters::Counter;
 use crate::usage::Access;
@@ -60,9 +60,15 @@ impl Drive {
             Found::InMemory(hit) => return Some(DiskRead::Hit(hit)),
             Found::Leased(slot, length) => (slot, length),
         };
-        let read = read_checked(Codec::new(key, length), &range, |offset, buffer| {
-            self.device.read_cached(slot, offset, buffer).then_some(()).ok_or(Failure::WouldWait)
+        let codec = Codec::new(key, length);
+        // Trying to read starts the device on what is missing, which a diverted read must not do.
+        let at_risk = mode.origin_latency.is_some() && self.pool.is_slow();
+        let cached = at_risk.then(|| self.device.is_cached(slot, codec.span(&range)));
+        let read = read_checked(codec, &range, |offset, buffer| {
+            let done = cached != Some(false) && self.device.read_cached(slot, offset, buffer);
+            done.then_some(()).ok_or(Failure::WouldWait)
         });
+        let mode = ReadMode { origin_latency: mode.origin_latency.filter(|_| cached != Some(true)), ..mode };
         match self.finish(key, slot, range.clone(), mode.touch, read) {
             Ok(hit) => Some(DiskRead::Hit(hit)),
             Err(Failure::WouldWait) => Some(self.pool.read(self, key, range, mode)),
@@ -83,12 +89,11 @@ impl Drive {
                 _ => Failure::Device(error),
             })
         });
-        let outcome = self.finish(key, slot, range, touch, read);
-        match &outcome {
+        match &read {
             Err(Failure::Device(error)) => self.blame(&self.read_errors, error),
             _ => self.read_errors.store(0, Relaxed),
         }
-        outcome.ok()
+        self.finish(key, slot, range, touch, read).ok()
     }
 
     pub fn prefetch(&self, key: BlockKey) {
@@ -97,9 +102,9 @@ impl Drive {
         }
     }
 
-    /// Whether the start of the block is in neither memory nor the page cache.
+    /// Whether the block is in neither memory nor the page cache.
     pub fn would_wait(&self, key: BlockKey) -> bool {
-        self.locate(key).is_some_and(|(slot, _)| !self.device.read_cached(slot, 0, &mut [0]))
+        self.locate(key).is_some_and(|(slot, length)| !self.device.is_cached(slot, 0..stored_bytes(length)))
     }
 
     /// Takes no lease, so it is only for hints.
@@ -156,7 +161,8 @@ impl Drive {
             Err(Failure::Damaged) => Counter::ChecksumFailures,
             Err(Failure::Device(_)) => Counter::DiskReadFailures,
         };
-        self.counters.add(counter, 1);
+        // Taking a drive out counts the reads that it abandons.
+        self.counters.add(counter, self.is_healthy().into());
         if let Some(id) = state.index.find(key).filter(|&id| state.index.entry(id).slot() == Some(slot)) {
             state.index.remove(id);
         }

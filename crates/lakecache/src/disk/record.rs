@@ -199,6 +199,13 @@ impl<'a> From<&'a ObjectName> for Name<'a> {
 }
 
 impl Name<'_> {
+    pub fn to_object_name(self) -> Option<ObjectName> {
+        Some(ObjectName {
+            store: str::from_utf8(self.store).ok()?.into(),
+            key: str::from_utf8(self.key).ok()?.into(),
+        })
+    }
+
     pub fn is_under(self, prefix: Name<'_>) -> bool {
         self.store == prefix.store && self.key.starts_with(prefix.key)
     }

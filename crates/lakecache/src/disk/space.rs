@@ -20,13 +20,14 @@ const BATCH_SLOTS: usize = 256;
 /// What a file system offers.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Geometry {
+    pub total_bytes: u64,
     pub block_bytes: u64,
     pub punches_holes: bool,
 }
 
 impl Default for Geometry {
     fn default() -> Self {
-        Self { block_bytes: PAGE_BYTES, punches_holes: true }
+        Self { total_bytes: 0, block_bytes: PAGE_BYTES, punches_holes: true }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The tier as the cache sees it: every call goes to the drive that holds the block, or to all of them.
+//! The tier as the cache sees it: its life cycle, reads and fills, over all of its drives.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,26 +8,24 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::device::Device;
 use super::directory::Directory;
-use super::drive::{Drive, Goal, TICK};
+use super::drive::{Drive, TICK};
 use super::index::Index;
 use super::log::{FORMAT, stored_format};
-use super::record::{Description, MAX_DESCRIPTION_BYTES, Name};
 use super::volume::Volume;
 use super::writer::Writer;
 use super::{DiskContext, DiskRead, DiskStatus, Fill, FillOutcome, ReadMode, Touches, placement};
 use crate::error::{Error, ErrorKind, Result};
-use crate::info::ObjectInfo;
 use crate::memory::Ledger;
 use crate::settings::{EvictionPolicy, Settings};
 use crate::usage::Access;
-use crate::version::{BlockKey, ObjectName, Version};
+use crate::version::BlockKey;
 
 /// Names and inline blocks may take half of the memory budget, or this if that is less.
 const MIN_NAME_BYTES: u64 = 8 << 20;
@@ -39,7 +37,7 @@ thread_local! {
 }
 
 pub(crate) struct DiskTier {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     volumes: Vec<Arc<Volume>>,
     /// Held while a fill is given a drive, so that two fills of one block meet.
     placing: Mutex<()>,
@@ -137,7 +135,7 @@ impl DiskTier {
         spawn("lakecache-watch", move || shared.watch())
     }
 
-    fn drives(&self) -> impl Iterator<Item = &Arc<Drive>> {
+    pub(super) fn drives(&self) -> impl Iterator<Item = &Arc<Drive>> {
         self.shared.drives.iter()
     }
 
@@ -210,79 +208,6 @@ impl DiskTier {
             Some(chosen) => self.shared.drives[chosen].submit(fill),
             None => Some((fill, FillOutcome::Dropped)),
         }
-    }
-
-    /// If `version` is current, no other version of its object is, on any drive.
-    fn supersede(&self, version: &Version) {
-        for drive in self.drives().filter(|_| version.is_current()) {
-            drive.state.lock().forget(&version.name, Some(version.key));
-        }
-    }
-
-    /// A version of the object that has blocks here, and whether it is recorded as the current one.
-    pub fn known_version(&self, name: &ObjectName) -> Option<(ObjectInfo, bool)> {
-        let known = self.drives().filter_map(|drive| drive.serving()?.index.known_version(name.into()));
-        let mut known: Vec<_> = known.collect();
-        known.sort_by_key(|(_, info, current)| (*current, info.last_modified));
-        let (key, info, current) = known.pop()?;
-        // Drives disagree when one was left out of a run in which the object changed.
-        Some((info, current && known.iter().all(|(other, _, current)| !current || *other == key)))
-    }
-
-    /// Refreshes the headers of a revalidated version, and marks it current if it is.
-    pub fn confirm(&self, version: &Arc<Version>) {
-        self.supersede(version);
-        let description = Description::encode(&version.name, &version.info);
-        for drive in self.drives().filter(|_| description.len() <= MAX_DESCRIPTION_BYTES) {
-            drive.state.lock().index.confirm(version, Description(&description));
-        }
-    }
-
-    /// From now on no version of the object is current. Its blocks stay.
-    pub fn forget(&self, name: &ObjectName) {
-        self.drives().for_each(|drive| drive.state.lock().forget(name, None));
-    }
-
-    /// Makes the forgets, pins and removals so far durable.
-    pub async fn sync(&self) -> Result<()> {
-        let requests: Vec<_> = self.drives().map(|drive| drive.request(|_| Goal::Durable)).collect();
-        let kept = join_all(requests).await;
-        match self.drives().zip(kept).find(|(_, kept)| !kept) {
-            Some((drive, _)) if self.shared.persistent => Err(Error::new(
-                ErrorKind::Directory,
-                format!(
-                    "the change is in effect, but a restart may undo it: the cache directory {} cannot be written",
-                    drive.device.path().display()
-                ),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// Durably removes the blocks of the objects under a prefix, and gives their keys and lengths.
-    pub async fn evict(&self, store: &str, prefix: &str) -> Result<Vec<(BlockKey, u32)>> {
-        self.ready().await;
-        let (prefix, mut removed) = (Name { store: store.as_bytes(), key: prefix.as_bytes() }, Vec::new());
-        for drive in &self.shared.drives {
-            let fills = drive.state.lock().take_fills(|fill| Name::from(&fill.version.name).is_under(prefix));
-            for fill in fills {
-                removed.push((fill.version.block_key(fill.number), fill.data.len() as u32));
-                (fill.done)(FillOutcome::Dropped);
-            }
-            let mut next = Some(0);
-            while let Some(from) = next {
-                next = drive.state.lock().index.evict(prefix, from, &mut removed);
-            }
-        }
-        removed.sort_unstable_by_key(|(key, _)| (key.version, key.number));
-        removed.dedup();
-        self.sync().await.map(|()| removed)
-    }
-
-    /// False if the block is absent, or half of its drive's quota is pinned already.
-    pub fn pin(&self, key: BlockKey, until: SystemTime) -> bool {
-        self.drives()
-            .any(|drive| drive.serving().is_some_and(|mut state| state.pin(key, unix_ms(until).max(1))))
     }
 
     /// Takes over live settings. Shrinking goes on behind.
@@ -365,8 +290,4 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         work();
     });
     thread.map(drop)
-}
-
-pub(super) fn unix_ms(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
 }

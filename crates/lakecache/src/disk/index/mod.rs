@@ -25,6 +25,9 @@ use crate::policy::{EntryId, Order, Standing, Weighted};
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version, VersionKey};
 
+/// The pins of one warm-up end one by one. They are looked through this often, and not once for each.
+const EXPIRY_STEP_MS: u64 = 500;
+
 /// One stored block. There are millions, so it has no padding and names its object by a small id.
 pub(super) struct Entry {
     object: ObjectId,
@@ -45,7 +48,7 @@ impl Entry {
         (self.slot != NO_SLOT).then(|| Slot { class: Class::of(self.length()), number: self.slot })
     }
 
-    fn pinned_until_ms(&self) -> u64 {
+    pub fn pinned_until_ms(&self) -> u64 {
         u64::from_le_bytes(self.pinned_until_ms)
     }
 
@@ -150,6 +153,10 @@ impl Index {
         self.objects[self.order[id].object].inline()
     }
 
+    pub fn description(&self, id: EntryId) -> Description<'_> {
+        self.objects[self.order[id].object].description()
+    }
+
     /// Every entry, in the order of eviction.
     pub fn entries(&self) -> impl Iterator<Item = EntryId> + '_ {
         snapshot::STANDINGS.into_iter().flat_map(|standing| self.order.coldest_first(standing))
@@ -206,6 +213,12 @@ impl Index {
         }
         self.journal.push_promise(Record::Remove(key));
         (key, entry.length())
+    }
+
+    pub fn clear(&mut self) {
+        for id in self.entries().collect::<Vec<_>>() {
+            self.remove(id);
+        }
     }
 
     /// Records that the writer carried out `step`.
@@ -348,9 +361,9 @@ impl Index {
             let until = |id: &EntryId| self.order[*id].pinned_until_ms();
             let pinned = || self.order.coldest_first(Standing::Pinned);
             let ended: Vec<_> = pinned().filter(|id| until(id) <= now_ms).collect();
-            // The pins of one warm-up end one by one. Look once a second, not once for each.
+
             let next = pinned().map(|id| until(&id)).filter(|&until| until > now_ms).min();
-            self.next_expiry_ms = next.map_or(u64::MAX, |next| next.max(now_ms + self.len().min(1000)));
+            self.next_expiry_ms = next.map_or(u64::MAX, |next| next.max(now_ms + EXPIRY_STEP_MS));
             ended.into_iter().for_each(|id| self.set_pin(id, 0));
         }
         while self.pinned_bytes() > limit_bytes {

@@ -1,4 +1,12 @@
-//! The tier on real directories, driven as the cache drives it.
+//! The tier on real directories, driven as the cache drives it, and its plain logic on its own.
 
+mod adaptor;
 mod basics;
+mod contents;
+mod damage;
+mod format;
+mod health;
+mod order;
 mod rig;
+mod scaling;
+mod space;

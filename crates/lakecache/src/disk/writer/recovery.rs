@@ -4,14 +4,14 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use super::FillOutcome;
-use super::device::Operation;
-use super::directory::FileName;
-use super::index::Index;
-use super::log::{FORMAT, Log, Replayed, stored_format};
-use super::slot::{Class, PAGE_BYTES, Slot, footprint, stored_bytes};
-use super::space::Geometry;
-use super::writer::{Writer, is_full};
+use super::{Writer, is_full};
+use crate::disk::FillOutcome;
+use crate::disk::device::Operation;
+use crate::disk::directory::FileName;
+use crate::disk::index::Index;
+use crate::disk::log::{FORMAT, Log, Replayed, stored_format};
+use crate::disk::slot::{Class, PAGE_BYTES, Slot, footprint, stored_bytes};
+use crate::disk::space::Geometry;
 
 const FIRST_PROBE: Duration = Duration::from_secs(1);
 const LAST_PROBE: Duration = Duration::from_secs(30);
@@ -99,10 +99,13 @@ impl Writer {
     fn survey(&self, records: u64) -> io::Result<(Geometry, impl Fn(Slot, u32) -> bool + use<>)> {
         let device = &self.drive.device;
         let (geometry, lengths) = (device.survey()?, device.open_segments()?);
+
         let exists = move |slot: Slot, length: u32| {
             let (segment, offset) = slot.position();
             let end = offset + u64::from(stored_bytes(length));
-            (slot.class.is_aligned() || u64::from(slot.number) < records + MAX_VACANT_SLOTS)
+            let (number, class) = (u64::from(slot.number), slot.class);
+            (number < records + MAX_VACANT_SLOTS
+                || (class.is_aligned() && number * class.slot_bytes() < geometry.total_bytes))
                 && lengths.iter().any(|&(other, length)| other == segment && end <= length)
         };
         Ok((geometry, exists))

@@ -3,59 +3,41 @@
 //! Before each write, what the segments take plus [`Limits::reserve_bytes`] is within the quota, and the
 //! index file is within [`Limits::log_bytes`]. That is why the files never pass the quota.
 
+mod commit;
+mod recovery;
+mod room;
+
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use parking_lot::MutexGuard;
-
+use self::room::Need;
 use super::FillOutcome;
-use super::device::Operation;
-use super::drive::{Drive, Goal, State, TICK};
-use super::index::{Index, Stored};
+use super::drive::{Drive, Goal, State};
+use super::index::Stored;
 use super::limits::Limits;
-use super::log::{FRAME_HEADER_BYTES, Log};
+use super::log::Log;
 use super::record::{BLOCK_RECORD_BYTES, Description, MAX_DESCRIPTION_BYTES, OBJECT_RECORD_BYTES};
-use super::slot::{Codec, INLINE_BYTES, Slot, stored_bytes};
-use super::space::Reclaim;
-use super::tier::{Shared, unix_ms};
+use super::slot::{Codec, INLINE_BYTES, PAGE_BYTES, Slot};
+use super::tier::Shared;
 use crate::version::BlockKey;
 
 /// How long a change stays out of the index file. It bounds what a kill loses.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(250);
-/// How often the eviction order is saved, so that a kill does not lose it all.
-const ORDER_INTERVAL: Duration = Duration::from_secs(600);
 /// How long a full file system holds the quota down before more space is tried.
 const FULL_PAUSE: Duration = Duration::from_secs(2);
-/// How many blocks are evicted under one hold of the lock.
-const EVICTION_BATCH: usize = 1024;
 
 pub(super) struct Writer {
-    pub drive: Arc<Drive>,
-    pub shared: Arc<Shared>,
+    drive: Arc<Drive>,
+    shared: Arc<Shared>,
     /// `None` while the index file cannot be appended to, or there is none.
-    pub log: Option<Log>,
+    log: Option<Log>,
     /// What the files took when the file system was found full, and when.
     full: Option<(u64, Instant)>,
     last_commit: Instant,
     last_snapshot: Instant,
     buffer: Vec<u8>,
-}
-
-/// What a fill adds.
-#[derive(Clone, Copy, Default)]
-struct Need {
-    slot_bytes: u64,
-    record_bytes: u64,
-}
-
-impl Need {
-    fn fits(self, index: &Index, limits: Limits) -> bool {
-        let reserve = limits.reserve_bytes(index.snapshot_bytes() + self.record_bytes);
-        index.space.needed_bytes() + self.slot_bytes + reserve <= limits.quota_bytes
-            && index.charged_bytes() <= limits.memory_bytes
-    }
 }
 
 impl Writer {
@@ -73,7 +55,7 @@ impl Writer {
     }
 
     /// Works until the drive closes or is taken out.
-    pub fn serve(&mut self) {
+    fn serve(&mut self) {
         let drive = self.drive.clone();
         while drive.is_healthy() {
             let mut state = drive.state.lock();
@@ -112,7 +94,7 @@ impl Writer {
     }
 
     /// Applies what has changed around the drive, and brings the index file up to date.
-    pub fn keep_house(&mut self, durable: bool, tidy: bool) -> io::Result<()> {
+    fn keep_house(&mut self, durable: bool, tidy: bool) -> io::Result<()> {
         self.last_commit = Instant::now();
         self.full.take_if(|(_, since)| since.elapsed() > FULL_PAUSE);
         self.shared.apply_touches();
@@ -134,7 +116,7 @@ impl Writer {
         committed
     }
 
-    pub fn failed(&mut self, error: &io::Error) {
+    fn failed(&mut self, error: &io::Error) {
         if !is_full(error) {
             return self.drive.blame(&self.drive.write_errors, error);
         }
@@ -201,7 +183,8 @@ impl Writer {
         described: usize,
     ) -> io::Result<Result<Option<Slot>, FillOutcome>> {
         let (drive, length) = (self.drive.clone(), data.len() as u32);
-        let state = drive.state.lock();
+        let mut state = drive.state.lock();
+        state.expire_pins();
         let (index, limits) = (&state.index, self.limits(&state));
         if index.find(key).is_some() {
             return Ok(Err(FillOutcome::AlreadyStored));
@@ -248,7 +231,7 @@ impl Writer {
         let sparse = self.await_readers(|leased| leased == slot)?.index.space.is_sparse(slot.class);
         // Whole pages spare the kernel a read. A whole slot lets any block move in without free space.
         let padded = match sparse {
-            true => self.buffer.len().next_multiple_of(super::slot::PAGE_BYTES as usize),
+            true => self.buffer.len().next_multiple_of(PAGE_BYTES as usize),
             false => slot.class.slot_bytes() as usize,
         };
         self.buffer.resize(padded, 0);
@@ -256,175 +239,9 @@ impl Writer {
         self.drive.write_errors.store(0, Relaxed);
         Ok(())
     }
-
-    /// Waits until none of these slots is being read. They have no block, so no new read can start.
-    fn await_readers(&self, wanted: impl Fn(Slot) -> bool) -> io::Result<MutexGuard<'_, State>> {
-        let mut state = self.drive.state.lock();
-        while state.leases.iter().any(|&leased| wanted(leased)) {
-            if !self.drive.is_healthy() {
-                return Err(io::Error::other("a read hangs"));
-            }
-            self.drive.released.wait_for(&mut state, TICK);
-        }
-        Ok(state)
-    }
-
-    /// Evicts until `need` fits. Says whether it does, and whether anything was evicted.
-    fn evict_for(&self, need: Need) -> (bool, bool) {
-        let mut state = self.drive.state.lock();
-        let limits = self.limits(&state);
-        let pin_limit = state.limits.pinned_bytes();
-        state.index.expire_pins(unix_ms(SystemTime::now()), pin_limit);
-        let index = &mut state.index;
-        let protected =
-            limits.protected_bytes(index.snapshot_bytes(), index.inline_weight(), index.pinned_bytes());
-        index.set_protected_limit(if self.shared.segmented { protected } else { 0 });
-        let mut evicted = 0;
-        while !need.fits(&state.index, limits) {
-            let Some(victim) = state.index.victim() else { return (false, evicted > 0) };
-            state.index.remove(victim);
-            evicted += 1;
-            if evicted % EVICTION_BATCH == 0 {
-                MutexGuard::bump(&mut state);
-            }
-        }
-        (true, evicted > 0)
-    }
-
-    /// Evicts the coldest inline blocks after their limit was lowered.
-    fn trim_inline(&self) {
-        let mut state = self.drive.state.lock();
-        let (index, limit) = (&state.index, state.limits.inline_count);
-        let inline = index.entries().filter(|&id| index.entry(id).slot().is_none() && !index.is_pinned(id));
-        let excess: Vec<_> = inline.take(index.inline_count().saturating_sub(limit) as usize).collect();
-        for id in excess {
-            state.index.remove(id);
-        }
-    }
-
-    /// Gives vacant slots back until the files leave room for the records of `need`, or else all of them.
-    fn reclaim(&mut self, need: Option<Need>) -> io::Result<()> {
-        let (drive, mut moved) = (self.drive.clone(), false);
-        loop {
-            let state = drive.state.lock();
-            let (index, limits) = (&state.index, self.limits(&state));
-            let taken = |need: Need| {
-                index.space.allocated_bytes()
-                    + limits.reserve_bytes(index.snapshot_bytes() + need.record_bytes)
-            };
-            if need.is_some_and(|need| taken(need) <= limits.quota_bytes) {
-                return Ok(());
-            }
-            let Some(step) = index.space.next_reclaim() else { return Ok(()) };
-            match step {
-                Reclaim::Punch { class, ref slots } => {
-                    drop(state);
-                    drop(self.await_readers(|slot| slot.class == class && slots.contains(&slot.number))?);
-                    let first = Slot { class, number: slots.start };
-                    drive.device.punch(first, 0..slots.len() as u64 * class.slot_bytes())?;
-                }
-                Reclaim::Move { entry, from, to } => {
-                    let (key, length) = (index.key(entry), index.entry(entry).length());
-                    drop(state);
-                    if !self.copy(key, length, from, to)? {
-                        continue;
-                    }
-                    moved = true;
-                }
-                Reclaim::Truncate { class, slots } => {
-                    drop(state);
-                    // The file learns of a move before the old copy goes. If it cannot, space comes first.
-                    if std::mem::take(&mut moved) {
-                        let _ = self.commit(false);
-                    }
-                    drop(self.await_readers(|slot| slot.class == class && slot.number >= slots)?);
-                    drive.device.truncate(class, slots)?;
-                }
-            }
-            drive.state.lock().index.reclaimed(&step);
-        }
-    }
-
-    /// Copies a slot with its checksums, so damage stays visible. A block that cannot be copied is dropped.
-    fn copy(&mut self, key: BlockKey, length: u32, from: Slot, to: Slot) -> io::Result<bool> {
-        let (device, buffer) = (&self.drive.device, &mut self.buffer);
-        buffer.resize(stored_bytes(length) as usize, 0);
-        let read = device.run(Operation::Read, buffer.len(), || device.read_exact(from, 0, buffer));
-        let Err(error) = read.and_then(|()| self.write_buffer(to, false)) else { return Ok(true) };
-        let mut state = self.drive.state.lock();
-        if let Some(id) = state.index.find(key) {
-            state.index.remove(id);
-        }
-        if is_full(&error) || error.kind() == io::ErrorKind::UnexpectedEof { Ok(false) } else { Err(error) }
-    }
-
-    fn log_is_too_long(&self, state: &State) -> bool {
-        let length = state.log_bytes + FRAME_HEADER_BYTES + state.index.journal.bytes();
-        length > self.limits(state).log_bytes(state.index.snapshot_bytes())
-    }
-
-    /// Brings the index file up to date, by appending the journal or with a snapshot.
-    pub fn commit(&mut self, durable: bool) -> io::Result<()> {
-        let drive = self.drive.clone();
-        let mut state = drive.state.lock();
-        if !self.shared.persistent || (state.index.len() == 0 && !self.limits(&state).has_room()) {
-            drop(state);
-            return self.drop_log();
-        }
-        let journal = &state.index.journal;
-        let outdated =
-            journal.needs_snapshot || (journal.reordered && self.last_snapshot.elapsed() > ORDER_INTERVAL);
-        let Some(mut log) = self.log.take().filter(|_| !outdated && !self.log_is_too_long(&state)) else {
-            drop(state);
-            return self.snapshot();
-        };
-        let (promises, records) = (state.index.journal.promises, state.index.journal.take());
-        drop(state);
-        if !records.is_empty() {
-            if !log.is_whole(&drive.device) {
-                return self.snapshot();
-            }
-            log.append(&drive.device, &records)?;
-            drive.state.lock().log_bytes = log.length();
-        }
-        if durable {
-            log.sync(&drive.device)?;
-            drive.state.lock().kept_promises = Some(promises);
-        }
-        self.log = Some(log);
-        Ok(())
-    }
-
-    fn snapshot(&mut self) -> io::Result<()> {
-        let drive = &self.drive;
-        let mut state = drive.state.lock();
-        let (promises, mut cursor) = (state.index.journal.promises, state.index.begin_snapshot());
-        drop(state);
-        let frames = std::iter::repeat_with(|| drive.state.lock().index.next_frame(&mut cursor));
-        let log =
-            Log::create(&drive.device, self.shared.block_size, frames.take_while(|frame| !frame.is_empty()));
-        let mut state = drive.state.lock();
-        state.index.end_snapshot();
-        let log = self.log.insert(log?);
-        (state.log_bytes, state.kept_promises) = (log.length(), Some(promises));
-        self.last_snapshot = Instant::now();
-        Ok(())
-    }
-
-    /// Goes on without an index file, which keeps every removal.
-    pub fn drop_log(&mut self) -> io::Result<()> {
-        self.log = None;
-        if self.drive.state.lock().log_bytes > 0 {
-            Log::remove(&self.drive.device)?;
-        }
-        let mut state = self.drive.state.lock();
-        state.index.journal.reset();
-        (state.log_bytes, state.kept_promises) = (0, Some(state.index.journal.promises));
-        Ok(())
-    }
 }
 
-pub(super) fn is_full(error: &io::Error) -> bool {
+fn is_full(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }
