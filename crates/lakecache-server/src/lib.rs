@@ -9,6 +9,6 @@ pub mod mount;
 pub mod node;
 mod s3;
 
-pub use endpoint::{Buckets, Endpoint, EndpointOptions};
+pub use endpoint::{Buckets, Endpoint, EndpointOptions, Tls};
 pub use mount::Mount;
 pub use s3::S3Service;

@@ -35,7 +35,7 @@ pub use buckets::Buckets;
 use error::Code;
 use route::Router;
 use socket::Activity;
-use tls::Tls;
+pub use tls::Tls;
 
 const BACKLOG: u32 = 4096;
 /// How many connections past `max_connections` are told so at one time. Further ones are just closed.

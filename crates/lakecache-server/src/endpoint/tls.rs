@@ -8,7 +8,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
-pub(super) struct Tls {
+#[doc(hidden)]
+pub struct Tls {
     /// The certificate's file and the key's.
     paths: [String; 2],
     modified: [Option<SystemTime>; 2],

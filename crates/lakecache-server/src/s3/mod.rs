@@ -21,6 +21,7 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_smithy_http_client::tls;
 use aws_types::service_config::ServiceConfigKey;
+use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use lakecache::{Error, ErrorKind, Origin, Result, Settings};
@@ -121,7 +122,10 @@ impl S3Service {
         Ok(Self { shared: Arc::new(shared), anonymous_buckets: Arc::default(), virtual_host: false })
     }
 
-    pub(crate) fn with_settings(self, settings: &Settings) -> Self {
+    /// Applies `anonymous_buckets` and `origin_virtual_host_style`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_settings(self, settings: &Settings) -> Self {
         let anonymous_buckets = settings.anonymous_buckets().into();
         Self { anonymous_buckets, virtual_host: settings.origin_virtual_host_style(), ..self }
     }
@@ -137,6 +141,32 @@ impl S3Service {
         Arc::new(origin::BucketOrigin { service: self.clone(), bucket: bucket.to_owned() })
     }
 
+    /// How a library that opens its own `object_store` client reaches the same bucket. The keys in it are
+    /// today's, and may expire.
+    #[doc(hidden)]
+    pub async fn object_store_options(&self, bucket: &str) -> Result<Vec<(String, String)>> {
+        let region = self.find_region(bucket).await?;
+        let mut options = vec![("aws_region", region.to_string())];
+        if let Address::Fixed { tls, .. } = self.shared.address {
+            let [service, own] =
+                ["", bucket].map(|name| self.shared.address.url(&region, name, "", self.virtual_host));
+            let in_host = !own.starts_with(&service);
+            options
+                .push(("aws_endpoint", if in_host { own } else { service }.trim_end_matches('/').to_owned()));
+            options.push(("aws_virtual_hosted_style_request", in_host.to_string()));
+            options.push(("aws_allow_http", (!tls).to_string()));
+        }
+        match self.credentials(bucket).await? {
+            None => options.push(("aws_skip_signature", true.to_string())),
+            Some(keys) => {
+                options.push(("aws_access_key_id", keys.access_key_id().to_owned()));
+                options.push(("aws_secret_access_key", keys.secret_access_key().to_owned()));
+                options.extend(keys.session_token().map(|token| ("aws_session_token", token.to_owned())));
+            }
+        }
+        Ok(options.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
     /// Whether the service's address is this port of this machine.
     pub(crate) fn is_at_local_port(&self, port: u16) -> bool {
         matches!(&self.shared.address, Address::Fixed { authority, .. }
@@ -148,13 +178,12 @@ impl S3Service {
     pub(crate) async fn send(&self, call: &Call<'_>, body: Payload) -> Result<Response<Payload>> {
         let Payload::Whole(body) = body else {
             // A stream cannot be sent twice, so find the bucket first.
-            if !self.shared.regions.read().contains_key(call.bucket) {
-                let (query, headers) = (&Query::default(), HeaderMap::new());
-                let probe = Call { method: Method::HEAD, bucket: call.bucket, key: "", query, headers };
-                Box::pin(self.send(&probe, Payload::EMPTY)).await?;
-            }
-            return self.send_once(call, body, &self.region(call.bucket)).await;
+            return self.send_once(call, body, &self.find_region(call.bucket).await?).await;
         };
+        self.send_whole(call, body).await
+    }
+
+    async fn send_whole(&self, call: &Call<'_>, body: Bytes) -> Result<Response<Payload>> {
         let mut region = self.region(call.bucket);
         let mut repeats = 0;
         loop {
@@ -181,6 +210,26 @@ impl S3Service {
                 return Ok(Response::from_parts(head, Payload::Whole(error)));
             }
             repeats += 1;
+        }
+    }
+
+    /// Asks the origin, unless the bucket has answered before.
+    async fn find_region(&self, bucket: &str) -> Result<Arc<str>> {
+        if !self.shared.regions.read().contains_key(bucket) {
+            let (query, headers) = (&Query::default(), HeaderMap::new());
+            self.send_whole(&Call { method: Method::HEAD, bucket, key: "", query, headers }, Bytes::new())
+                .await?;
+        }
+        Ok(self.region(bucket))
+    }
+
+    /// `None` if the bucket's requests go unsigned.
+    async fn credentials(&self, bucket: &str) -> Result<Option<Credentials>> {
+        match &self.shared.credentials {
+            Some(credentials) if !self.anonymous_buckets.iter().any(|name| name == bucket) => {
+                credentials.get().await
+            }
+            _ => Ok(None),
         }
     }
 
@@ -217,10 +266,7 @@ impl S3Service {
         headers.entry(USER_AGENT).or_insert(AGENT);
         headers.entry(sigv4::CONTENT_SHA256).or_insert(HeaderValue::from_static(sigv4::EMPTY_SHA256));
         *request.headers_mut() = headers;
-        if let Some(credentials) = &self.shared.credentials
-            && !self.anonymous_buckets.iter().any(|bucket| bucket == call.bucket)
-            && let Some(credentials) = credentials.get().await?
-        {
+        if let Some(credentials) = self.credentials(call.bucket).await? {
             sigv4::sign(&mut request, &credentials, region, SystemTime::now()).map_err(|_| {
                 Error::new(
                     ErrorKind::Origin,
