@@ -87,7 +87,7 @@ impl Prefetcher for ParquetPrefetcher {
             return self.shared.show(&mut file.lock(), object, range);
         }
         // Files are taken up at their first miss, so that warm ones cost nothing.
-        if object.is_cached(range.clone()) || !object.is_cached(size - TAIL_BYTES..size) {
+        if object.is_stored(range.clone()) || !object.is_cached(size - TAIL_BYTES..size) {
             return;
         }
         let (file, is_new) =

@@ -3,6 +3,7 @@
 mod files;
 mod lake;
 mod pages;
+mod prefetch;
 mod reader;
 mod scan;
 mod warm;

@@ -41,6 +41,14 @@ impl RangeSource for Object {
     }
 }
 
+impl Object {
+    /// Whether every block of `range` is in a tier. Unlike [`is_cached`](Self::is_cached), fetches do not count.
+    #[doc(hidden)]
+    pub fn is_stored(&self, range: Range<u64>) -> bool {
+        self.version.blocks(&range).all(|number| self.shared().holds(self.version.block_key(number)))
+    }
+}
+
 /// One version of an object in any [`ObjectStore`], with no cache between.
 #[derive(Debug, Clone)]
 pub struct ObjectStoreSource {

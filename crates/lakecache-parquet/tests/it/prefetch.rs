@@ -1,0 +1,334 @@
+//! Clients that send nothing but range reads, against a distant origin in virtual time.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use bytes::Bytes;
+use futures::future::join_all;
+use lakecache::{Counter, Object};
+use parking_lot::Mutex;
+use parquet::basic::Compression;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::EnabledStatistics;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::time::{Instant, sleep};
+
+use crate::files::*;
+use crate::lake::*;
+
+const ROW_GROUPS: usize = 100;
+
+/// Eight columns, in chunks of four blocks.
+struct Table {
+    bytes: Bytes,
+    footer: ParquetMetaData,
+}
+
+static LONG: LazyLock<Table> = LazyLock::new(|| Table::new("c", ROW_GROUPS));
+static SHORT: LazyLock<Table> = LazyLock::new(|| Table::new("c", 1));
+
+impl Table {
+    fn new(prefix: &str, row_groups: usize) -> Self {
+        let values: ArrayRef = Arc::new(Int64Array::from(vec![7; row_groups * ROWS_IN_GROUP]));
+        let rows =
+            RecordBatch::try_from_iter((0..8).map(|column| (format!("{prefix}{column}"), values.clone())));
+        let plain = properties(Compression::UNCOMPRESSED).set_dictionary_enabled(false);
+        let bytes = write(&rows.unwrap(), plain.set_statistics_enabled(EnabledStatistics::None));
+        Self { footer: footer(&bytes), bytes }
+    }
+
+    /// Puts the file, under a name with no extension, and reads its footer as a client would.
+    async fn open(&self, lake: &Lake, key: &str) -> Object {
+        let object = lake.put(key, &self.bytes);
+        read_footer(&object).await;
+        lake.requests().await;
+        object
+    }
+
+    /// Threads take row groups in turn, and read each one's runs of columns one after another. Gives the
+    /// round trips that it took.
+    async fn scan(
+        &self,
+        object: &Object,
+        row_groups: impl IntoIterator<Item = usize>,
+        reads: &[Range<usize>],
+        threads: usize,
+    ) -> u32 {
+        let (queue, started) = (Mutex::new(VecDeque::from_iter(row_groups)), Instant::now());
+        let next = || queue.lock().pop_front();
+        let thread = |_| async {
+            while let Some(row_group) = next() {
+                for columns in reads {
+                    let range = self.span(row_group, columns);
+                    assert!(
+                        object.read(range.clone()).await.unwrap()
+                            == self.bytes[range.start as usize..range.end as usize]
+                    );
+                }
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        join_all((0..threads).map(thread)).await;
+        started.elapsed().div_duration_f32(ROUND_TRIP).round() as u32
+    }
+
+    fn span(&self, row_group: usize, columns: &Range<usize>) -> Range<u64> {
+        chunk(&self.footer, row_group, columns.start).start
+            ..chunk(&self.footer, row_group, columns.end - 1).end
+    }
+
+    /// The blocks that such a scan needs.
+    fn blocks(&self, row_groups: impl IntoIterator<Item = usize>, reads: &[Range<usize>]) -> Vec<u64> {
+        distinct_blocks(
+            row_groups
+                .into_iter()
+                .flat_map(|row_group| reads.iter().map(move |columns| self.span(row_group, columns))),
+        )
+    }
+}
+
+async fn read_footer(object: &Object) {
+    let tail = object.read(object.size() - 8..object.size()).await.unwrap();
+    let length = u64::from(u32::from_le_bytes(tail[..4].try_into().unwrap())).min(object.size() - 8);
+    object.read(object.size() - 8 - length..object.size() - 8).await.unwrap();
+}
+
+/// Two lone columns, and one read that covers two chunks.
+const QUERY: &[Range<usize>] = &[6..7, 0..1, 2..4];
+const OTHER_QUERY: &[Range<usize>] = &[5..6, 1..2];
+
+#[tokio::test(start_paused = true)]
+async fn a_scan_by_any_number_of_threads_waits_a_few_times_and_fetches_only_its_columns() {
+    for threads in [1, 2, 8, 32] {
+        let lake = Lake::distant(&[]);
+        let object = LONG.open(&lake, "000000_0").await;
+        let round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, threads).await;
+        assert!(round_trips <= 10, "{round_trips} round trips with {threads} threads");
+        assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+        assert!(lake.count(Counter::PrefetchBytes) > lake.count(Counter::OriginBytes) / 2);
+        assert_eq!(lake.count(Counter::PrefetchUsedBytes), lake.count(Counter::PrefetchBytes));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_prefetch_off_or_no_footer_read_each_read_waits() {
+    for enabled in [false, true] {
+        let lake = Lake::distant(&[("enable_prefetch", &enabled.to_string())]);
+        let object = if enabled { lake.put("file", &LONG.bytes) } else { LONG.open(&lake, "file").await };
+        assert!(LONG.scan(&object, 0..10, QUERY, 1).await >= 30);
+        assert_eq!(blocks(lake.requests().await), LONG.blocks(0..10, QUERY));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn splits_of_one_file_are_each_followed() {
+    let lake = Lake::distant(&[]);
+    let object = LONG.open(&lake, "file").await;
+    let splits = (0..4).map(|split| LONG.scan(&object, split * 25..(split + 1) * 25, QUERY, 1));
+    let round_trips = join_all(splits).await;
+    assert!(round_trips.iter().all(|&count| count <= 8), "{round_trips:?}");
+    assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_queries_on_one_file_each_get_their_own_columns() {
+    let lake = Lake::distant(&[]);
+    let object = LONG.open(&lake, "file").await;
+    let round_trips = tokio::join!(
+        LONG.scan(&object, 0..ROW_GROUPS, QUERY, 2),
+        LONG.scan(&object, 60..ROW_GROUPS, OTHER_QUERY, 2)
+    );
+    assert!(round_trips.0 <= 10 && round_trips.1 <= 10, "{round_trips:?}");
+    let mut needed = [LONG.blocks(0..ROW_GROUPS, QUERY), LONG.blocks(60..ROW_GROUPS, OTHER_QUERY)].concat();
+    needed.sort_unstable();
+    needed.dedup();
+    assert_eq!(blocks(lake.requests().await), needed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lookup_in_one_row_group_prefetches_nothing_even_after_a_scan_of_other_columns() {
+    let adjacent = [0..1, 1..2, 2..3, 3..4, 4..5];
+    for row_group in [0, 40] {
+        let lake = Lake::distant(&[]);
+        let object = LONG.open(&lake, "file").await;
+        LONG.scan(&object, [row_group], &adjacent, 1).await;
+        assert_eq!(blocks(lake.requests().await), LONG.blocks([row_group], &adjacent));
+
+        LONG.scan(&object, 0..ROW_GROUPS, std::slice::from_ref(&(7..8)), 2).await;
+        let before = lake.count(Counter::PrefetchBytes);
+        LONG.scan(&object, [70], &adjacent, 1).await;
+        assert_eq!(lake.count(Counter::PrefetchBytes), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_of_single_pages_do_not_bring_whole_chunks() {
+    let lake = Lake::distant(&[]);
+    let object = LONG.open(&lake, "file").await;
+    for row_group in 0..10 {
+        let start = chunk(&LONG.footer, row_group, 3).start;
+        object.read(start + 2000..start + 4000).await.unwrap();
+    }
+    assert_eq!(lake.count(Counter::PrefetchBytes), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_window_grows_while_guesses_are_used() {
+    let lake = Lake::distant(&[]);
+    let object = LONG.open(&lake, "file").await;
+    let mut leads = Vec::new();
+    for row_group in 20..40 {
+        LONG.scan(&object, [row_group], OTHER_QUERY, 1).await;
+        leads.push(
+            (row_group + 1..ROW_GROUPS)
+                .take_while(|&next| object.is_cached(chunk(&LONG.footer, next, 1)))
+                .count(),
+        );
+    }
+    assert_eq!(leads[..5], [0, 2, 4, 6, 8]);
+    assert_eq!(leads[16..], [32; 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn skipped_row_groups_close_the_window_or_leave_it_open_by_how_many_they_are() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut keeping = |share| (0..ROW_GROUPS).filter(|_| rng.random_bool(share)).collect::<Vec<_>>();
+    // Each with the most bytes, against those needed, and the most round trips for each row group.
+    let cases = [
+        ("every other", (0..ROW_GROUPS).step_by(2).collect(), 1.0, 3.1),
+        ("pairs", (0..ROW_GROUPS).filter(|row_group| row_group % 5 < 2).collect(), 1.6, 3.1),
+        ("a tenth", keeping(0.1), 1.5, 3.1),
+        ("half", keeping(0.5), 1.5, 3.1),
+        ("most", keeping(0.9), 1.2, 0.5),
+        ("two stretches", (10..20).chain(60..ROW_GROUPS).collect(), 1.4, 0.5),
+    ];
+    for (case, row_groups, most_bytes, most_round_trips) in cases {
+        let lake = Lake::distant(&[]);
+        let object = LONG.open(&lake, "file").await;
+        let round_trips =
+            f64::from(LONG.scan(&object, row_groups.clone(), QUERY, 1).await) / row_groups.len() as f64;
+        let bytes = blocks(lake.requests().await).len() as f64 / LONG.blocks(row_groups, QUERY).len() as f64;
+        println!("{case}: {bytes:.2} of the bytes, {round_trips:.2} round trips");
+        assert!(bytes <= most_bytes && round_trips <= most_round_trips, "{case}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_column_that_is_no_longer_read_is_no_longer_fetched() {
+    let lake = Lake::distant(&[]);
+    let object = LONG.open(&lake, "file").await;
+    LONG.scan(&object, 0..5, OTHER_QUERY, 1).await;
+    assert!(LONG.scan(&object, 5..ROW_GROUPS, &OTHER_QUERY[..1], 1).await <= 10);
+    assert!((20..ROW_GROUPS).all(|row_group| !object.is_cached(chunk(&LONG.footer, row_group, 1))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_learned_is_carried_to_the_tables_next_file_for_a_while() {
+    let lake = Lake::distant(&[]);
+    let scan = async |table: &Table, key: &str, reads| {
+        let round_trips = table.scan(&table.open(&lake, key).await, [0], reads, 1).await;
+        (round_trips, blocks(lake.requests().await) == table.blocks([0], reads))
+    };
+    assert_eq!(scan(&SHORT, "t/day=1/a", QUERY).await, (3, true));
+    assert_eq!(scan(&SHORT, "t/day=2/a", QUERY).await, (1, true));
+    assert_eq!(scan(&Table::new("other", 1), "u/a", QUERY).await, (3, true));
+    assert_eq!(scan(&SHORT, "t/day=3/a", OTHER_QUERY).await, (2, true));
+    sleep(Duration::from_secs(11)).await;
+    assert_eq!(scan(&SHORT, "t/day=4/a", QUERY).await, (3, true));
+
+    // A narrower query unlearns the wider one.
+    let exact: Vec<_> = {
+        let mut exact = Vec::new();
+        for day in 5..10 {
+            exact.push(scan(&SHORT, &format!("t/day={day}/a"), &QUERY[..2]).await.1);
+        }
+        exact
+    };
+    assert_eq!(exact, [false, false, false, true, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_next_file_starts_with_a_lead_but_lookups_teach_nothing() {
+    let lake = Lake::distant(&[]);
+    for key in ["t/a", "t/b"] {
+        LONG.scan(&LONG.open(&lake, key).await, [0], QUERY, 1).await;
+    }
+    assert_eq!(lake.count(Counter::PrefetchBytes), 0);
+    LONG.scan(&LONG.open(&lake, "t/c").await, 0..ROW_GROUPS, QUERY, 2).await;
+    assert_eq!(LONG.scan(&LONG.open(&lake, "t/d").await, 0..10, QUERY, 1).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_footer_that_is_damaged_encrypted_or_too_large_only_turns_prefetch_off() {
+    let (size, data_end) = (LONG.bytes.len(), LONG.span(ROW_GROUPS - 1, &(0..8)).end as usize);
+    let length = u32::from_le_bytes(LONG.bytes[size - 8..size - 4].try_into().unwrap()) as usize;
+    let edited = |edit: &dyn Fn(&mut Vec<u8>)| {
+        let mut bytes = LONG.bytes.to_vec();
+        edit(&mut bytes);
+        Bytes::from(bytes)
+    };
+    let end_with = |bytes: &mut Vec<u8>, field: &[u8]| {
+        bytes.truncate(size - 9);
+        bytes.extend([field, &[0], &((length + field.len()) as u32).to_le_bytes(), b"PAR1"].concat());
+    };
+    let padding = [&[0x08, 200, 1, 0x80, 0x80, 0x80, 0x08][..], &vec![0; 16 << 20]].concat();
+    let cases = [
+        ("intact", edited(&|bytes| end_with(bytes, &[0x08, 200, 1, 1, 0]))),
+        ("not Parquet", edited(&|bytes| bytes[size - 1] = b'2')),
+        ("damaged", edited(&|bytes| bytes[data_end..size - 8].fill(0xfc))),
+        ("encrypted", edited(&|bytes| bytes[size - 1] = b'E')),
+        ("encrypted columns", edited(&|bytes| end_with(bytes, &[0x0c, 16, 0]))),
+        ("too large", edited(&|bytes| end_with(bytes, &padding))),
+    ];
+    for (case, bytes) in cases {
+        let lake = Lake::distant(&[]);
+        let object = lake.put("file", &bytes);
+        read_footer(&object).await;
+        lake.requests().await;
+        LONG.scan(&object, 0..4, QUERY, 1).await;
+        assert_eq!(blocks(lake.requests().await) == LONG.blocks(0..4, QUERY), case != "intact", "{case}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn prefetch_keeps_to_half_of_the_inflight_budget_and_goes_on_as_room_comes() {
+    let lake = Lake::distant(&[("max_inflight_bytes", "512K")]);
+    let object = LONG.open(&lake, "file").await;
+    let mut most = 0;
+    let watch = async {
+        loop {
+            most = lake.count(Counter::InflightBytes).max(most);
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let round_trips = tokio::select! {
+        round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, 1) => round_trips,
+        () = watch => unreachable!(),
+    };
+    assert!((200 << 10..=(256 + 40) << 10).contains(&most), "{most}");
+    assert!(round_trips < 100, "{round_trips}");
+    assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn random_reads_of_a_randomly_damaged_file_give_its_bytes() {
+    let (table, mut rng) = (Table::new("c", 4), StdRng::seed_from_u64(2));
+    let (lake, size) = (Lake::new(&[]), table.bytes.len() as u64);
+    for _ in 0..200 {
+        let mut bytes = table.bytes.to_vec();
+        bytes[rng.random_range(size - 1500..size) as usize] = rng.random();
+        let object = lake.put("file", &bytes.clone().into());
+        object.read(size - 20_000..size).await.unwrap();
+        for _ in 0..8 {
+            let start = rng.random_range(0..size);
+            let end = size.min(start + rng.random_range(0..100_000));
+            assert!(object.read(start..end).await.unwrap() == bytes[start as usize..end as usize]);
+            sleep(Duration::from_millis(rng.random_range(0..4000))).await;
+        }
+    }
+    assert!(lake.count(Counter::PrefetchBytes) > 0);
+}
