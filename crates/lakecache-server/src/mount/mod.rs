@@ -10,6 +10,8 @@ mod location;
 mod s3_bridge;
 mod s3_lister;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::fmt;

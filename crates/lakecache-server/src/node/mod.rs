@@ -99,11 +99,12 @@ impl NodeArgs {
     /// The buckets of the origin and the mounts. Mounts alone imply no origin.
     pub async fn buckets(&self, cache: &Cache) -> Result<Buckets> {
         let mounts = self.mounts()?;
-        let origin = match self.origin.is_some() || mounts.is_empty() {
-            true => Some(S3Service::from_env(self.origin.as_deref()).await?),
-            false => None,
-        };
-        Buckets::new(cache.clone(), origin, mounts)
+        if self.origin.is_some() || mounts.is_empty() {
+            let origin = S3Service::from_env(self.origin.as_deref()).await?;
+            return Buckets::new(cache.clone(), Some(origin), mounts);
+        }
+        let mounts = futures::future::try_join_all(mounts.into_iter().map(Mount::with_s3_from_env));
+        Buckets::new(cache.clone(), None, mounts.await?)
     }
 }
 
