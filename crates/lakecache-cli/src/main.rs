@@ -3,6 +3,7 @@
 mod advise;
 mod client;
 mod config;
+mod demo;
 mod evict;
 mod output;
 mod serve;
@@ -23,12 +24,15 @@ struct Arguments {
 
 const EXAMPLES: &str = "\
 Examples:
+  lakecache demo                                    see what it does
   lakecache serve --cache-dir /mnt/nvme/lakecache   cache S3 at http://127.0.0.1:9400
   lakecache stats --watch                           watch that node work
   lakecache help warm                               more on one command";
 
 #[derive(Subcommand)]
 enum Command {
+    /// See the cache at work on generated data, with nothing to set up
+    Demo(demo::Demo),
     /// Run a node: an S3 endpoint that reads through the cache, with its admin API and status page
     Serve(serve::Serve),
     /// Show a node's counters
@@ -46,6 +50,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Demo(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Stats(command) => command.run().await,
             Self::Config(command) => command.run().await,
