@@ -12,3 +12,8 @@ mod s3;
 pub use endpoint::{Buckets, Endpoint, EndpointOptions, Tls};
 pub use mount::Mount;
 pub use s3::S3Service;
+
+/// Here, because this crate has every dependency that the page's examples use.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct LibraryPage;
