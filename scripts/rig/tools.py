@@ -102,3 +102,12 @@ def program(name: str) -> Path:
     package = {"lakecache": "lakecache-cli", "lakecache-origin": "lakecache-testkit"}.get(name, name)
     run("cargo", "build", "--quiet", "--release", "--package", package, "--bin", name)
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / name
+
+
+def example(package: str, name: str) -> Path:
+    """An example: from beside the programs, where `cargo test` leaves it, or else from a debug build."""
+    folder = os.environ.get("LAKECACHE_BIN_DIR")
+    if folder and (built := Path(folder).resolve() / "examples" / name).exists():
+        return built
+    run("cargo", "build", "--quiet", "--package", package, "--example", name)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "examples" / name

@@ -5,6 +5,7 @@ mod deployments;
 mod limits;
 mod reads;
 mod scripted;
+mod updates;
 mod uploads;
 mod wire;
 mod writes;
