@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""First queries: DuckDB on a distant origin, directly and through a node that has cached and learned nothing."""
+"""First queries: DuckDB on a distant origin, directly and through a node that knows nothing yet."""
 
 import argparse
 import statistics
@@ -88,9 +88,7 @@ def main() -> None:
     for file in folder.iterdir():
         file.read_bytes()  # So that the origin's disk is not what is measured.
 
-    print(
-        "| Query | Direct, s | Prefetch off, s | Prefetch on, s | MB fetched | Faster than direct | Bytes, on / off |"
-    )
+    print("| Query | Direct, s | Prefetch off, s | On, s | On, MB | Direct / on | Bytes, on / off |")
     print("|---|---|---|---|---|---|---|")
     with servers.DistantOrigin(folder.parent, DELAY_MS, MB_PER_SECOND) as origin:
         rows = []
