@@ -1,7 +1,7 @@
 //! Metadata that is not ours to share: decrypted with the caller's keys, or parsed with its own options.
 //!
-//! The parquet crate reads it, through a cursor. That way keys work whenever the application has turned on
-//! that crate's `encryption` feature, which this one cannot see.
+//! The parquet crate reads it, through a cursor. That way keys work whoever has turned on
+//! that crate's `encryption` feature.
 
 use std::io::{self, SeekFrom};
 use std::pin::Pin;

@@ -33,8 +33,10 @@ const MAX_LEAD: Lead = Lead { row_groups: 32, bytes: 64 << 20 };
 /// How many row groups of a run are looked at. Twice the most threads that share a scan.
 const LONGEST_RUN: usize = 128;
 
-/// The most that is guessed and unread in one file.
+/// The most that is guessed and unread in one file, and as a share of the cache. In an LRU, guesses age
+/// while the blocks before them are read, and must not be evicted before their turn.
 const MAX_PENDING_BYTES: u64 = 128 << 20;
+const MAX_PENDING_SHARE: u64 = 4;
 
 /// A byte of waste is paid for by this many that were, or would have been, guessed right.
 const WASTE_PRICE: i64 = 4;
@@ -82,6 +84,7 @@ pub(super) struct Learner {
     chunks: Vec<Chunk>,
     columns: Vec<Column>,
     pending_bytes: u64,
+    pending_limit: u64,
     /// Bytes of good guesses, less the price of the waste. Below zero nothing is guessed.
     credit: i64,
     /// The chunks guessed for the read at hand.
@@ -89,7 +92,7 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub fn new(outline: Outline, block_size: u64, now: Instant) -> Self {
+    pub fn new(outline: Outline, block_size: u64, cache_bytes: u64, now: Instant) -> Self {
         Self {
             chunks: vec![Chunk::default(); outline.chunks.len()],
             columns: outline.columns.iter().map(|_| Column::default()).collect(),
@@ -100,6 +103,7 @@ impl Learner {
             swept: 0,
             latest: 0,
             pending_bytes: 0,
+            pending_limit: MAX_PENDING_BYTES.min(cache_bytes / MAX_PENDING_SHARE),
             credit: 0,
             guesses: Vec::new(),
         }
@@ -266,7 +270,7 @@ impl Learner {
     fn guess(&mut self, column: usize, row_groups: Range<usize>) {
         for row_group in row_groups.start..row_groups.end.min(self.outline.row_groups()) {
             let chunk = row_group * self.width() + column;
-            if self.credit < 0 || self.pending_bytes + self.length(chunk) > MAX_PENDING_BYTES {
+            if self.credit < 0 || self.pending_bytes + self.length(chunk) > self.pending_limit {
                 return;
             }
             if self.state(row_group, column) == State::Untouched && self.length(chunk) > 0 {
@@ -282,7 +286,7 @@ impl Learner {
     /// How many row groups of these columns a lead holds. At least one.
     fn affordable(&self, lead: &Lead, columns: impl Iterator<Item = usize>) -> usize {
         let bytes: u64 = columns.map(|column| self.length(column)).sum();
-        ((lead.bytes / bytes.max(1)) as usize).clamp(1, lead.row_groups)
+        ((lead.bytes.min(self.pending_limit) / bytes.max(1)) as usize).clamp(1, lead.row_groups)
     }
 
     fn columns_read(&self, row_group: usize) -> impl Iterator<Item = usize> + '_ {

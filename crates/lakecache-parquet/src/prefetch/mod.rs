@@ -11,7 +11,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lakecache::{Object, Prefetcher, join_ranges};
+use lakecache::{Counter, Object, Prefetcher, join_ranges};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -162,10 +162,11 @@ impl Opening {
         Some(match outline {
             Ok(outline) if !outline.encrypted && outline.is_disjoint() => {
                 let table = TableKey::new(object.store().name(), &outline.columns);
-                File::Parquet(
-                    Box::new(Learner::new(outline, object.block_size(), Instant::now().into_std())),
-                    table,
-                )
+                let stats = object.store().cache().stats();
+                let cache_bytes = stats[Counter::MemQuotaBytes].max(stats[Counter::DiskQuotaBytes]);
+                let learner =
+                    Learner::new(outline, object.block_size(), cache_bytes, Instant::now().into_std());
+                File::Parquet(Box::new(learner), table)
             }
             outline => {
                 tracing::debug!(key = ?object.key(), flaw = ?outline.err(), "no column prefetch");

@@ -212,8 +212,8 @@ async fn skipped_row_groups_close_the_window_or_leave_it_open_by_how_many_they_a
         let round_trips =
             f64::from(LONG.scan(&object, row_groups.clone(), QUERY, 1).await) / row_groups.len() as f64;
         let bytes = blocks(lake.requests().await).len() as f64 / LONG.blocks(row_groups, QUERY).len() as f64;
-        println!("{case}: {bytes:.2} of the bytes, {round_trips:.2} round trips");
-        assert!(bytes <= most_bytes && round_trips <= most_round_trips, "{case}");
+
+        assert!(bytes <= most_bytes && round_trips <= most_round_trips, "{case}: {bytes}, {round_trips}");
     }
 }
 
@@ -241,13 +241,10 @@ async fn what_was_learned_is_carried_to_the_tables_next_file_for_a_while() {
     assert_eq!(scan(&SHORT, "t/day=4/a", QUERY).await, (3, true));
 
     // A narrower query unlearns the wider one.
-    let exact: Vec<_> = {
-        let mut exact = Vec::new();
-        for day in 5..10 {
-            exact.push(scan(&SHORT, &format!("t/day={day}/a"), &QUERY[..2]).await.1);
-        }
-        exact
-    };
+    let mut exact = Vec::new();
+    for day in 5..10 {
+        exact.push(scan(&SHORT, &format!("t/day={day}/a"), &QUERY[..2]).await.1);
+    }
     assert_eq!(exact, [false, false, false, true, true]);
 }
 
@@ -311,6 +308,15 @@ async fn prefetch_keeps_to_half_of_the_inflight_budget_and_goes_on_as_room_comes
     };
     assert!((200 << 10..=(256 + 40) << 10).contains(&most), "{most}");
     assert!(round_trips < 100, "{round_trips}");
+    assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_cache_gets_a_short_lead_and_fetches_nothing_twice() {
+    let lake = Lake::distant(&[("datacache_mem_size", "1500K")]);
+    let object = LONG.open(&lake, "file").await;
+    let round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, 2).await;
+    assert!(round_trips <= 40, "{round_trips}");
     assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
 }
 

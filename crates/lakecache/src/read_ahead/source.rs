@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 
-use crate::{Error, ErrorKind, Object, Result};
+use crate::{Error, ErrorKind, Object, ReadOptions, Result};
 
 /// One version of one file, read by ranges.
 pub trait RangeSource: Send + Sync + 'static {
@@ -33,7 +33,8 @@ impl RangeSource for Object {
     }
 
     fn read(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
-        self.stream(range).boxed()
+        // Adjacent ranges would look like a sequential read, and bring bytes that are not in the plan.
+        self.with_options(ReadOptions::default().with_prefetch(false)).stream(range).boxed()
     }
 
     fn reserve(&self, bytes: u64) -> Option<Box<dyn Send + Sync>> {
