@@ -130,7 +130,12 @@ impl S3Request {
         self.query.iter().all(|(name, _)| name == "x-id" || names.contains(&name))
     }
 
-    /// PutObject or UploadPart, whose body is data of any size. Any other call's is a document.
+    /// POST Object.
+    pub fn is_form(&self) -> bool {
+        !self.bucket.is_empty() && crate::s3::is_form(&self.method, &self.key, &self.query)
+    }
+
+    /// PutObject or UploadPart, whose body is data of any size.
     pub fn is_upload(&self) -> bool {
         let document = ["acl", "tagging", "retention", "legal-hold"].iter().any(|name| self.query.has(name));
         self.method == Method::PUT && !self.key.is_empty() && !document

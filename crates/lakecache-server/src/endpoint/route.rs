@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ORIGIN};
 use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
@@ -72,16 +72,8 @@ impl Router {
         let settings = self.buckets.cache().settings();
         let (head, body) = request.into_parts();
         let mut request = S3Request::parse(head, settings.endpoint_domains())?;
-        if request.method == Method::POST
-            && text(&request.headers, CONTENT_TYPE)
-                .is_some_and(|kind| kind.starts_with("multipart/form-data"))
-            && request.key.is_empty()
-        {
-            return Err(
-                Code::NotImplemented.because("uploads from an HTML form are not supported: presign a PUT")
-            );
-        }
         let signer = match &self.authenticator {
+            Some(_) if request.is_form() => None,
             Some(authenticator) => authenticator.verify(&mut request, SystemTime::now())?,
             None => {
                 guard::check_local(&request.headers, settings.endpoint_domains())
@@ -89,7 +81,13 @@ impl Router {
                 None
             }
         };
+        if request.is_form() {
+            return Box::pin(self.upload_form(request, body, connection, &settings)).await;
+        }
         request.normalize_query()?;
+        if request.is_form() {
+            return Err(Code::MethodNotAllowed.because("a form is signed in its fields, not in its URL"));
+        }
         if request.bucket.is_empty() {
             return Box::pin(listing::list_buckets(&self.buckets, &request, &settings)).await;
         }
@@ -111,9 +109,50 @@ impl Router {
             self.check_write(&request, &settings)?;
             let upload = Upload::new(&mut request, body, signer, settings.client_timeout_seconds())?;
             let (service, store, connection) = (service.clone(), bucket.store.clone(), connection.clone());
-            Write { service, store, request, connection }.run(upload, &self.document_budget).await
+            Write { service, store, request, form_key: None, connection }
+                .run(upload, &self.document_budget)
+                .await
         })
         .await
+    }
+
+    /// The one call that is authenticated by its body.
+    async fn upload_form(
+        &self,
+        mut request: S3Request,
+        body: Incoming,
+        connection: &Arc<Activity>,
+        settings: &Settings,
+    ) -> S3Result<Response<Payload>> {
+        // No signature covers its headers.
+        request.headers = [CONTENT_TYPE, ORIGIN]
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), request.headers.remove(name)?)))
+            .collect();
+        let content_type = text(&request.headers, CONTENT_TYPE).unwrap_or_default().to_owned();
+        let mut upload = Upload::new(&mut request, body, None, settings.client_timeout_seconds())?;
+        let mut form = upload.take_form(&content_type).await?;
+        if let Some(authenticator) = &self.authenticator {
+            authenticator.verify_form(&form)?;
+        }
+        let key = form.key()?.to_owned();
+        let bucket = self.buckets.find(&request.bucket, &key, settings)?;
+        let service = match &bucket.source {
+            Source::Mount(mount) => return mounted::answer(mount, &bucket.store, &request).await,
+            Source::Origin(service) => service.clone(),
+        };
+        self.check_write(&request, settings)?;
+        let Some(credentials) = service.credentials(&request.bucket).await? else {
+            return Err(
+                Code::AccessDenied.because("the node has no keys for this bucket to sign the form with")
+            );
+        };
+        form.sign(&credentials, &service.find_region(&request.bucket).await?, SystemTime::now())?;
+        upload.prepend_form(&form);
+        let (store, connection) = (bucket.store.clone(), connection.clone());
+        Write { service, store, request, form_key: Some(key), connection }
+            .run(upload, &self.document_budget)
+            .await
     }
 
     fn check_write(&self, request: &S3Request, settings: &Settings) -> S3Result<()> {

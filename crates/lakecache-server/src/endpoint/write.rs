@@ -29,6 +29,8 @@ pub(super) struct Write {
     pub service: S3Service,
     pub store: Store,
     pub request: S3Request,
+    /// The key that a form names in its body.
+    pub form_key: Option<String>,
     /// Keeps the connection counted against `max_connections` while the write outlives it.
     pub connection: Arc<Activity>,
 }
@@ -47,7 +49,7 @@ impl Write {
         let (reply, replied) = oneshot::channel();
         // A task of its own learns the outcome even if the client leaves.
         tokio::spawn(async move {
-            let Self { service, store, request, connection: _connection } = self;
+            let Self { service, store, request, connection: _connection, .. } = self;
             let (_permit, method) = (permit, request.method.clone());
             let guards = keys.iter().map(|key| store.begin_write(key)).collect();
             let call =
@@ -74,7 +76,7 @@ impl Write {
             && request.has_only(&["uploadId", "partNumber"])
             && (request.method == Method::DELETE || (request.method == Method::PUT && has("partNumber")));
         if request.key.is_empty() || !request.is_write() || starts_upload || within_upload {
-            return Ok(Vec::new());
+            return Ok(self.form_key.iter().cloned().collect());
         }
         let mut keys = vec![request.key.clone()];
         if let Some(source) = request.headers.get("x-amz-rename-source") {

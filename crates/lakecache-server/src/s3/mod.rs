@@ -214,7 +214,7 @@ impl S3Service {
     }
 
     /// Asks the origin, unless the bucket has answered before.
-    async fn find_region(&self, bucket: &str) -> Result<Arc<str>> {
+    pub(crate) async fn find_region(&self, bucket: &str) -> Result<Arc<str>> {
         if !self.shared.regions.read().contains_key(bucket) {
             let (query, headers) = (&Query::default(), HeaderMap::new());
             self.send_whole(&Call { method: Method::HEAD, bucket, key: "", query, headers }, Bytes::new())
@@ -224,7 +224,7 @@ impl S3Service {
     }
 
     /// `None` if the bucket's requests go unsigned.
-    async fn credentials(&self, bucket: &str) -> Result<Option<Credentials>> {
+    pub(crate) async fn credentials(&self, bucket: &str) -> Result<Option<Credentials>> {
         match &self.shared.credentials {
             Some(credentials) if !self.anonymous_buckets.iter().any(|name| name == bucket) => {
                 credentials.get().await
@@ -266,7 +266,9 @@ impl S3Service {
         headers.entry(USER_AGENT).or_insert(AGENT);
         headers.entry(sigv4::CONTENT_SHA256).or_insert(HeaderValue::from_static(sigv4::EMPTY_SHA256));
         *request.headers_mut() = headers;
-        if let Some(credentials) = self.credentials(call.bucket).await? {
+        if is_form(&call.method, call.key, call.query) {
+            request.headers_mut().remove(sigv4::CONTENT_SHA256);
+        } else if let Some(credentials) = self.credentials(call.bucket).await? {
             sigv4::sign(&mut request, &credentials, region, SystemTime::now()).map_err(|_| {
                 Error::new(
                     ErrorKind::Origin,
@@ -277,6 +279,11 @@ impl S3Service {
         let response = self.shared.client.request(request).await;
         Ok(response.map_err(|error| failed(ErrorKind::Unavailable, &error))?.map(Payload::from_origin))
     }
+}
+
+/// Whether a call is POST Object, whose key and signature are in its body.
+pub(crate) fn is_form(method: &Method, key: &str, query: &Query) -> bool {
+    method == Method::POST && key.is_empty() && query.0.is_empty()
 }
 
 /// An error and its causes, on one line: hyper's and the SDK's errors name the real fault only at the end.

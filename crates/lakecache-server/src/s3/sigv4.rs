@@ -68,8 +68,16 @@ impl SigningKey {
             text.push('\n');
             text.push_str(line);
         }
+        self.sign_text(&text)
+    }
+
+    pub fn sign_text(&self, text: &str) -> Hex {
         Hex::new(hmac::sign(&self.key, text.as_bytes()).as_ref())
     }
+}
+
+pub(crate) fn scope(timestamp: &str, region: &str) -> String {
+    format!("{}/{region}/s3/aws4_request", &timestamp[..8])
 }
 
 /// What a signature covers.
@@ -141,7 +149,7 @@ pub(crate) fn sign<B>(
         headers.keys().map(HeaderName::as_str).filter(|name| *name != "user-agent").collect();
     names.sort_unstable();
     let signed_headers = names.join(";");
-    let scope = format!("{}/{region}/s3/aws4_request", &timestamp[..8]);
+    let scope = scope(&timestamp, region);
     let canonical = CanonicalRequest {
         method: request.method(),
         path: request.uri().path(),

@@ -14,6 +14,7 @@ use http::header::{AUTHORIZATION, DATE};
 use super::error::{Code, S3Error, S3Result};
 use super::headers::text;
 use super::request::S3Request;
+use super::upload::Form;
 use crate::s3::sigv4;
 pub(super) use v4::ChunkSigner;
 
@@ -49,6 +50,20 @@ pub(super) struct Authenticator {
 impl Authenticator {
     pub fn new(keys: ClientKeys) -> Self {
         Self { keys, signing_keys: v4::SigningKeys::default() }
+    }
+
+    /// A form is signed through its policy.
+    pub fn verify_form(&self, form: &Form) -> S3Result<()> {
+        let field = |name| {
+            form.field(name).ok_or_else(|| Code::AccessDenied.because(format!("the form has no {name}")))
+        };
+        let policy = field("policy")?;
+        match form.field("awsaccesskeyid") {
+            Some(id) => v2::verify_policy(&self.keys, id, policy, field("signature")?),
+            None => {
+                v4::verify_policy(&self.keys, field("x-amz-credential")?, policy, field("x-amz-signature")?)
+            }
+        }
     }
 
     /// Also gives what checks the body's chunks, if they are signed.

@@ -47,6 +47,19 @@ pub(super) fn verify_query(keys: &ClientKeys, request: &S3Request, now: SystemTi
     verify(keys, request, expires, parameter("Signature")?)
 }
 
+pub(super) fn verify_policy(keys: &ClientKeys, id: &str, policy: &str, signature: &str) -> S3Result<()> {
+    keys.check_id(id)?;
+    signs(keys, policy.as_bytes(), signature).then_some(()).ok_or_else(mismatch)
+}
+
+fn signs(keys: &ClientKeys, text: &[u8], signature: &str) -> bool {
+    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, keys.secret.as_bytes());
+    // A `+` that the client did not escape has been decoded to a space.
+    BASE64_STANDARD
+        .decode(signature.replace(' ', "+"))
+        .is_ok_and(|signature| hmac::verify(&key, text, &signature).is_ok())
+}
+
 fn verify(keys: &ClientKeys, request: &S3Request, date: &str, signature: &str) -> S3Result<()> {
     let is_header =
         |name: &str| name.starts_with("x-amz-") || name == "content-md5" || name == "content-type";
@@ -88,15 +101,10 @@ fn verify(keys: &ClientKeys, request: &S3Request, date: &str, signature: &str) -
     let path = request.uri.path();
     let path = if request.virtual_host { format!("/{}{path}", request.bucket) } else { path.to_owned() };
 
-    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, keys.secret.as_bytes());
-    // A `+` that the client did not escape has been decoded to a space.
-    let signature = BASE64_STANDARD.decode(signature.replace(' ', "+")).map_err(|_| mismatch())?;
-    let signs = |slash| {
-        hmac::verify(&key, &[&head, format!("{path}{slash}{mark}{query}").as_bytes()].concat(), &signature)
-            .is_ok()
-    };
+    let fits =
+        |slash| signs(keys, &[&head, format!("{path}{slash}{mark}{query}").as_bytes()].concat(), signature);
     // Clients disagree on whether a bucket's path ends in a slash.
-    (signs("") || (request.key.is_empty() && !path.ends_with('/') && signs("/")))
+    (fits("") || (request.key.is_empty() && !path.ends_with('/') && fits("/")))
         .then_some(())
         .ok_or_else(mismatch)
 }

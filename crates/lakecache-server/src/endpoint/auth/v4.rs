@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
 
-use super::{Authenticator, MAX_SKEW, expired, mismatch, signing_time};
+use super::{Authenticator, ClientKeys, MAX_SKEW, expired, mismatch, signing_time};
 use crate::endpoint::error::{Code, S3Result};
 use crate::endpoint::headers::text;
 use crate::endpoint::request::S3Request;
@@ -66,7 +66,7 @@ pub(super) fn verify_header(
     let claim = Claim { credential, signed_headers, signature, timestamp: &timestamp, payload, malformed };
     let seed = claim.verify(authenticator, request)?;
     Ok(payload.starts_with("STREAMING-AWS4-HMAC-SHA256-").then(|| ChunkSigner {
-        key: SigningKey::derive(&authenticator.keys.secret, claim.scope()),
+        key: SigningKey::derive(&authenticator.keys.secret, split_credential(credential).1),
         timestamp: timestamp.to_string(),
         previous: seed,
     }))
@@ -109,20 +109,37 @@ pub(super) fn verify_query(
     claim.verify(authenticator, request).map(drop)
 }
 
-impl Claim<'_> {
-    fn scope(&self) -> &str {
-        self.credential.rmatch_indices('/').nth(3).map_or("", |(slash, _)| &self.credential[slash + 1..])
-    }
+pub(super) fn verify_policy(
+    keys: &ClientKeys,
+    credential: &str,
+    policy: &str,
+    signature: &str,
+) -> S3Result<()> {
+    let (id, scope) = split_credential(credential);
+    keys.check_id(id)?;
+    SigningKey::derive(&keys.secret, scope)
+        .sign_text(policy)
+        .matches(signature)
+        .then_some(())
+        .ok_or_else(mismatch)
+}
 
+/// The access key, which may have slashes of its own, and the scope.
+fn split_credential(credential: &str) -> (&str, &str) {
+    let slash = credential.rmatch_indices('/').nth(3);
+    slash.map_or(("", ""), |(at, _)| (&credential[..at], &credential[at + 1..]))
+}
+
+impl Claim<'_> {
     /// Any region will do: a client need not know where the origin keeps the bucket.
     fn verify(&self, authenticator: &Authenticator, request: &S3Request) -> S3Result<Hex> {
-        let scope = self.scope();
+        let (id, scope) = split_credential(self.credential);
         if !scope.ends_with("/s3/aws4_request") || scope.split('/').next() != self.timestamp.get(..8) {
             return Err(self
                 .malformed
                 .because("the credential must be KEY/DATE/REGION/s3/aws4_request, with the request's date"));
         }
-        authenticator.keys.check_id(&self.credential[..self.credential.len() - scope.len() - 1])?;
+        authenticator.keys.check_id(id)?;
         self.check_coverage(request)?;
 
         let known = authenticator.signing_keys.0.load();

@@ -2,6 +2,7 @@
 
 mod checksum;
 pub(super) mod chunks;
+mod form;
 mod relay;
 
 use std::time::Duration;
@@ -21,6 +22,7 @@ use crate::s3::MAX_XML_BYTES;
 use crate::s3::sigv4::{CONTENT_SHA256, Hex, UNSIGNED_PAYLOAD};
 use checksum::Checksum;
 use chunks::Decoder;
+pub(super) use form::Form;
 pub(super) use relay::Progress;
 
 const DECODED_LENGTH: HeaderName = HeaderName::from_static("x-amz-decoded-content-length");
@@ -83,7 +85,10 @@ impl Upload {
             }
             None => body.size_hint().exact().filter(|_| !chunked),
         };
-        if !request.is_upload() && length.is_some_and(|length| length > MAX_XML_BYTES as u64) {
+        if !request.is_upload()
+            && !request.is_form()
+            && length.is_some_and(|length| length > MAX_XML_BYTES as u64)
+        {
             return Err(relay::document_too_large());
         }
         let trailer = text(headers, TRAILER).map(|name| {

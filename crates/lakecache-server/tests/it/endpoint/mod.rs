@@ -2,6 +2,7 @@
 
 mod access;
 mod deployments;
+mod forms;
 mod limits;
 mod reads;
 mod scripted;
