@@ -4,6 +4,7 @@ mod advise;
 mod client;
 mod config;
 mod demo;
+mod drain;
 mod evict;
 mod output;
 mod serve;
@@ -43,6 +44,8 @@ enum Command {
     Warm(warm::Warm),
     /// Remove a prefix from every tier of a node's cache
     Evict(evict::Evict),
+    /// Hand a node's blocks to the rest of its cluster, before it is stopped
+    Drain(drain::Drain),
     /// Show the hit ratio that a node's traffic would have at other cache sizes
     Advise(advise::Advise),
 }
@@ -56,6 +59,7 @@ impl Command {
             Self::Config(command) => command.run().await,
             Self::Warm(command) => command.run().await,
             Self::Evict(command) => command.run().await,
+            Self::Drain(command) => command.run().await,
             Self::Advise(command) => command.run().await,
         }
     }

@@ -21,6 +21,7 @@ Environment:
   LAKECACHE_ACCESS_KEY_ID, LAKECACHE_SECRET_ACCESS_KEY
                             the keys of S3 clients. Without them the endpoint stays on loopback
   LAKECACHE_ADMIN_TOKEN     without it the admin API stays on loopback
+  LAKECACHE_CLUSTER_SECRET  shared by the nodes of a cluster, and needed with cluster_listen
   LAKECACHE_LOG             error, warn, info (the default), debug or trace
   LAKECACHE_LOG_FORMAT      text (the default) or json
 
@@ -56,6 +57,7 @@ impl Serve {
         let buckets = self.node.buckets(cache).await?;
         // The endpoint binds first, so that `/readyz` never answers before it does.
         let endpoint = Endpoint::bind(self.listen, buckets.clone(), options).await?;
+        let cluster = node::join_cluster(cache, buckets.clone()).await?;
         let resolver = Arc::new(move |bucket: &str| buckets.store(bucket));
         let admin = Admin::bind(self.admin_listen, cache.clone(), resolver, token).await?;
         let admin_url = format!("http://{}", admin.local_addr());
@@ -64,6 +66,9 @@ impl Serve {
         // As tasks, they accept connections on the threads that serve them.
         let endpoint = tokio::spawn(endpoint.serve(stop.clone().received()));
         tokio::try_join!(endpoint, tokio::spawn(admin.serve(stop.received())))?;
+        if let Some(cluster) = cluster {
+            cluster.leave().await;
+        }
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -12,11 +12,12 @@ use crate::advice::{Advice, Advisor, PrefixTraffic};
 use crate::counters::Counters;
 use crate::disk::{DiskContext, DiskStatus, DiskTier, Fault};
 use crate::memory::MemoryTier;
+use crate::peers::{Peers, Stores};
 use crate::read::{Budget, Flights, Need, Reservation};
 use crate::tasks::Tasks;
 use crate::version::BlockKey;
 use crate::versions::VersionTable;
-use crate::{Counter, Histogram, Origin, Prefetcher, Result, Settings, Stats, Store, Tier};
+use crate::{Counter, Histogram, Origin, Prefetcher, ReadOptions, Result, Settings, Stats, Store, Tier};
 
 /// How long a clean stop waits for fetches under way, before it writes what it has.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
@@ -39,6 +40,8 @@ pub(crate) struct Shared {
     pub advisor: Advisor,
     pub prefetchers: Vec<Box<dyn Prefetcher>>,
     pub settings: ArcSwap<Settings>,
+    pub peers: ArcSwapOption<Arc<dyn Peers>>,
+    pub stores: Stores,
     pub block_size: u64,
     pub accounting: bool,
     /// Held across a live change, so that the parts see changes in one order.
@@ -46,6 +49,24 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub fn peers(&self) -> Option<Arc<dyn Peers>> {
+        self.peers.load().as_deref().cloned()
+    }
+
+    pub fn has_usable_disk(&self) -> bool {
+        self.disk
+            .as_ref()
+            .is_some_and(|disk| disk.status().iter().any(|disk| disk.healthy && disk.quota_bytes > 0))
+    }
+
+    /// Whether one tier has the block: the disk, or else memory.
+    pub fn keeps(&self, block: BlockKey, on_disk: bool) -> bool {
+        match self.disk.as_ref().filter(|_| on_disk) {
+            Some(disk) => disk.contains(block),
+            None => self.memory.contains(block),
+        }
+    }
+
     /// Whether a tier has the block.
     pub fn holds(&self, block: BlockKey) -> bool {
         self.memory.contains(block) || self.disk.as_ref().is_some_and(|disk| disk.contains(block))
@@ -73,7 +94,8 @@ impl Cache {
     /// A named origin behind this cache. Equal names mean the same data and the same access rights.
     #[doc(hidden)]
     pub fn store(&self, name: &str, origin: Arc<dyn Origin>) -> Store {
-        Store::new(self.clone(), name, origin)
+        self.0.stores.register(name, &origin);
+        Store::new(self.clone(), name, origin, ReadOptions::default())
     }
 
     /// The settings in force.
@@ -106,7 +128,10 @@ impl Cache {
         stats.set(Counter::DiskUsedBytes, disks.iter().map(|disk| disk.used_bytes).sum());
         stats.set(Counter::DiskIndexBytes, disks.iter().map(|disk| disk.index_bytes).sum());
         stats.set(Counter::InflightBytes, shared.budget.used());
-        stats.set(Counter::ClusterNodes, 1);
+        stats.set(
+            Counter::ClusterNodes,
+            self.members().iter().filter(|node| !node.draining).count().max(1) as u64,
+        );
         stats
     }
 
@@ -238,6 +263,8 @@ impl CacheBuilder {
             advisor: Advisor::new(block_size),
             prefetchers: self.prefetchers,
             settings: ArcSwap::new(settings),
+            peers: ArcSwapOption::empty(),
+            stores: Stores::default(),
             block_size,
             accounting: self.accounting,
             changing: Mutex::new(()),

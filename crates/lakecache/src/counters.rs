@@ -57,6 +57,8 @@ counters! {
     DataCacheReadPeerCounter,
     /// Time spent on reads from another node.
     DataCacheReadPeerTimer,
+    /// Bytes sent to other nodes for their reads.
+    PeerServedBytes,
     /// Bytes served by waiting for the origin.
     RemoteReadBytes,
     /// Bytes fetched and stored, counted once however many tiers took them.
@@ -175,10 +177,11 @@ impl std::fmt::Debug for Stats {
 pub enum Tier {
     Memory,
     Disk,
+    Peer,
     Origin,
 }
 
-/// Latencies of one tier. For the origin, the time to a reply's headers.
+/// Latencies of one tier. For peers and the origin, the time to a reply's headers.
 #[doc(hidden)]
 #[derive(Debug, Clone, Default)]
 pub struct Histogram {
@@ -193,7 +196,7 @@ const BUCKETS: usize = 26;
 struct Stripe {
     counters: [AtomicU64; COUNTERS],
     /// For each tier, its buckets and then the sum in nanoseconds.
-    latencies: [[AtomicU64; BUCKETS + 1]; 3],
+    latencies: [[AtomicU64; BUCKETS + 1]; 4],
 }
 
 pub(crate) struct Counters(Box<[Stripe]>);
@@ -209,7 +212,7 @@ impl Counters {
     pub fn new(stripes: usize) -> Self {
         let stripe = |_| Stripe {
             counters: [const { AtomicU64::new(0) }; COUNTERS],
-            latencies: [const { [const { AtomicU64::new(0) }; BUCKETS + 1] }; 3],
+            latencies: [const { [const { AtomicU64::new(0) }; BUCKETS + 1] }; 4],
         };
         Self((0..stripes).map(stripe).collect())
     }

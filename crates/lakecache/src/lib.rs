@@ -13,6 +13,8 @@ mod memory;
 mod object;
 mod options;
 mod origin;
+#[doc(hidden)]
+pub mod peers;
 mod policy;
 mod prefetch;
 mod range;
@@ -40,6 +42,7 @@ pub use object::Object;
 pub use object_store;
 pub use options::{ReadOptions, ResolvedOptions};
 pub use origin::{Origin, OriginReply, OriginRequest};
+pub use peers::Drained;
 pub use prefetch::Prefetcher;
 pub use range::ByteRange;
 pub use read::{Body, Reservation};

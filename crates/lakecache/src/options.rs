@@ -13,6 +13,8 @@ pub struct ReadOptions {
     file_pagecache: Option<bool>,
     prefetch: Option<bool>,
     block_fill: Option<bool>,
+    sharing: Option<bool>,
+    for_peer: bool,
 }
 
 /// [`ReadOptions`] with the settings filled in.
@@ -29,6 +31,9 @@ pub struct ResolvedOptions {
     pub file_metacache: bool,
     pub file_pagecache: bool,
     pub prefetch: bool,
+    pub sharing: bool,
+    /// The read is another node's, so it is not counted here and does not go to an owner.
+    pub(crate) for_peer: bool,
 }
 
 impl ReadOptions {
@@ -74,6 +79,20 @@ impl ReadOptions {
         Self { prefetch: Some(enable), ..self }
     }
 
+    /// Overrides `enable_datacache_sharing`.
+    #[must_use]
+    pub fn with_sharing(self, enable: bool) -> Self {
+        Self { sharing: Some(enable), ..self }
+    }
+
+    pub(crate) fn for_peer(self) -> Self {
+        Self { for_peer: true, ..self }
+    }
+
+    pub(crate) fn is_for_peer(&self) -> bool {
+        self.for_peer
+    }
+
     /// False keeps footers and pages but no blocks, for a store that is as near as our own disks.
     #[doc(hidden)]
     #[must_use]
@@ -92,6 +111,8 @@ impl ReadOptions {
             file_pagecache: self.file_pagecache.or(base.file_pagecache),
             prefetch: self.prefetch.or(base.prefetch),
             block_fill: self.block_fill.or(base.block_fill),
+            sharing: self.sharing.or(base.sharing),
+            for_peer: self.for_peer || base.for_peer,
         }
     }
 
@@ -109,6 +130,9 @@ impl ReadOptions {
             file_metacache: scan && self.file_metacache.unwrap_or(settings.enable_file_metacache()),
             file_pagecache: scan && self.file_pagecache.unwrap_or(settings.enable_file_pagecache()),
             prefetch: scan && self.prefetch.unwrap_or(settings.enable_prefetch()),
+            sharing: self.block_fill.unwrap_or(true)
+                && self.sharing.unwrap_or(settings.enable_datacache_sharing()),
+            for_peer: self.for_peer,
         }
     }
 }

@@ -12,8 +12,8 @@ use crate::read::{Body, Download, OriginLatency};
 use crate::version::{ObjectName, Version};
 use crate::versions::{self, Resolved, WriteGuard};
 use crate::{
-    ByteRange, Cache, Counter, Error, ErrorKind, Object, ObjectInfo, Origin, ReadOptions, Result, Settings,
-    Stats,
+    ByteRange, Cache, Counter, Error, ErrorKind, Object, ObjectInfo, Origin, ReadOptions, ResolvedOptions,
+    Result, Settings, Stats,
 };
 
 /// How often a read starts again because the object changed before its first byte was sent.
@@ -66,9 +66,9 @@ pub struct Reply {
 }
 
 impl Store {
-    pub(crate) fn new(cache: Cache, name: &str, origin: Arc<dyn Origin>) -> Self {
+    pub(crate) fn new(cache: Cache, name: &str, origin: Arc<dyn Origin>, options: ReadOptions) -> Self {
         let tally = Tally { node: cache.0.counters.clone(), scope: None };
-        let options = ReadOptions::default();
+
         Self(Arc::new(Scope { cache, name: name.into(), origin, latency: Arc::default(), options, tally }))
     }
 
@@ -141,8 +141,7 @@ impl Store {
 
     /// Opens the version that a listing showed, without asking the origin.
     pub fn open_listed(&self, key: &str, info: ObjectInfo) -> Object {
-        let listed = Arc::new(Version::new(self.name_of(key), info, self.shared().block_size));
-        let mut object = Object::new(self.clone(), listed, None);
+        let mut object = Object::new(self.clone(), self.version_of(key, info), None);
         if object.bypass.is_none() && self.shared().versions.note_listed(&object.version) {
             // A listing does not show that a refused read would now be allowed. Only the origin can.
             object.bypass = Some(Counter::BypassRefused);
@@ -170,6 +169,14 @@ impl Store {
 
     pub(crate) fn name_of(&self, key: &str) -> ObjectName {
         ObjectName { store: self.0.name.clone(), key: key.into() }
+    }
+
+    pub(crate) fn version_of(&self, key: &str, info: ObjectInfo) -> Arc<Version> {
+        Arc::new(Version::new(self.name_of(key), info, self.shared().block_size))
+    }
+
+    pub(crate) fn options(&self) -> ResolvedOptions {
+        self.0.options.resolve(&self.shared().settings.load())
     }
 
     /// `bucket/key`, which the path settings match. The bucket is the last segment of the store's name.

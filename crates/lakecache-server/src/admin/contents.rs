@@ -1,4 +1,4 @@
-//! Warming and evicting a prefix.
+//! Warming and evicting a prefix, and draining the node.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::messages::{EvictRequest, Evicted, WarmProgress, WarmRequest};
+use super::messages::{Drained, EvictRequest, Evicted, WarmProgress, WarmRequest};
 use super::reply::{self, Refusal, Reply};
 use super::{MAX_WARMS, Node};
 
@@ -126,9 +126,24 @@ pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) 
             bytes = evicted.bytes,
             "evicted"
         );
-        Ok(reply::json(&Evicted { objects: evicted.objects, bytes: evicted.bytes }))
+        Ok(reply::json(&Evicted {
+            objects: evicted.objects,
+            bytes: evicted.bytes,
+            unreached_nodes: evicted.unreached_nodes,
+        }))
     });
     evicting.map(|joined| joined.unwrap_or_else(|_| Err(interrupted("eviction")))).await
+}
+
+/// Answers when every block is handed over, which goes on if the client goes away.
+pub(super) async fn drain(node: &Node) -> Result<Reply, Refusal> {
+    let cache = node.cache.clone();
+    let draining = tokio::spawn(async move {
+        let lakecache::Drained { sent_bytes, present_bytes, lost_bytes, .. } = cache.drain().await?;
+        tracing::info!(sent_bytes, present_bytes, lost_bytes, "drained");
+        Ok(reply::json(&Drained { sent_bytes, present_bytes, lost_bytes }))
+    });
+    draining.map(|joined| joined.unwrap_or_else(|_| Err(interrupted("drain")))).await
 }
 
 fn interrupted(what: &str) -> Refusal {

@@ -155,4 +155,12 @@ pub struct EvictRequest {
 pub struct Evicted {
     pub objects: u64,
     pub bytes: u64,
+    pub unreached_nodes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Drained {
+    pub sent_bytes: u64,
+    pub present_bytes: u64,
+    pub lost_bytes: u64,
 }

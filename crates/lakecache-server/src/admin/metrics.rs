@@ -26,8 +26,14 @@ pub(super) fn render(cache: &Cache) -> String {
     page.family("ready", "gauge", "1 once the disk index is loaded.");
     page.sample("", &[], u8::from(cache.is_ready()));
     page.counters(&cache.stats());
-    page.family("read_latency_seconds", "histogram", "Time to a hit's bytes, or to the origin's headers.");
-    for (name, tier) in [("memory", Tier::Memory), ("disk", Tier::Disk), ("origin", Tier::Origin)] {
+    page.family(
+        "read_latency_seconds",
+        "histogram",
+        "Time to a hit's bytes, or to a peer's or the origin's headers.",
+    );
+    for (name, tier) in
+        [("memory", Tier::Memory), ("disk", Tier::Disk), ("peer", Tier::Peer), ("origin", Tier::Origin)]
+    {
         page.histogram(name, &cache.latencies(tier));
     }
     let disks = cache.disks();

@@ -86,7 +86,8 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, Refusal
         }
         ("POST", "/api/warm") => contents::warm(node, read_json(path, body).await?).await?,
         ("POST", "/api/evict") => contents::evict(node, read_json(path, body).await?).await?,
-        (_, "/api/flush" | "/api/warm" | "/api/evict") => not_allowed(path, "POST"),
+        ("POST", "/api/drain") => contents::drain(node).await?,
+        (_, "/api/drain" | "/api/flush" | "/api/warm" | "/api/evict") => not_allowed(path, "POST"),
         (_, "/" | "/readyz" | "/metrics" | "/api/stats" | "/api/advice" | "/api/status" | "/api/config") => {
             not_allowed(path, "GET, HEAD")
         }

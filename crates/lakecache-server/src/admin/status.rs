@@ -30,6 +30,16 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
             "share": traffic.share,
         })
     });
+    let members = node.cache.members().into_iter().map(|member| {
+        json!({
+            "id": member.id,
+            "address": member.address,
+            "weight": member.weight,
+            "is_self": member.is_self,
+            "draining": member.draining,
+            "avoided": member.avoided,
+        })
+    });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "ready": node.cache.is_ready(),
@@ -37,6 +47,7 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
         "stats": counters(&node.cache.stats()),
         "history": history,
         "disks": disks.collect::<Value>(),
+        "members": members.collect::<Value>(),
         "prefixes": prefixes.collect::<Value>(),
         "advice": Advice::from(node.cache.advice()),
     })

@@ -1,12 +1,14 @@
 //! What both programs do to become a node: their shared flags, the layers of settings, the default
 //! cache directory, secrets, logging and signals.
 
+mod cluster;
 mod process;
 mod secret;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
+pub use cluster::join_cluster;
 use lakecache::{Cache, Error, ErrorKind, Result, Settings};
 use lakecache_parquet::ParquetPrefetcher;
 pub use process::{StopSignal, init_logging, prepare_process};

@@ -86,7 +86,6 @@ impl DiskTier {
     }
 
     /// The stored blocks, from the last that would be evicted. Drives are interleaved by rank.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn hottest_first(&self) -> Vec<BlockKey> {
         let mut orders: Vec<Vec<_>> = (self.drives().filter_map(|drive| drive.serving()))
             .map(|state| state.index.entries().map(|id| state.index.key(id)).collect())
@@ -99,7 +98,6 @@ impl DiskTier {
     }
 
     /// The object that a stored block belongs to, and until when the block is pinned.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn describe(&self, key: BlockKey) -> Option<(ObjectName, ObjectInfo, Option<SystemTime>)> {
         self.drives().find_map(|drive| {
             let index = &drive.serving()?.index;

@@ -148,6 +148,13 @@ impl MemoryTier {
         removed.filter_map(block).collect()
     }
 
+    /// Every block, as its version and number.
+    pub fn hottest_first(&self) -> Vec<(Arc<Version>, u32)> {
+        let mut blocks: Vec<_> = self.shards.iter().flat_map(|shard| shard.0.lock().blocks()).collect();
+        blocks.sort_unstable_by_key(|&(stamp, ..)| std::cmp::Reverse(stamp));
+        blocks.into_iter().map(|(_, version, number)| (version, number)).collect()
+    }
+
     /// The blocks that were hit since the last call, oldest first, for the disk tier's order.
     pub fn take_touches(&self) -> Vec<(BlockKey, Usage)> {
         let mut touches = Vec::new();

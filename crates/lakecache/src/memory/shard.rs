@@ -153,6 +153,15 @@ impl Shard {
         ids.into_iter().map(|id| self.remove(id)).collect()
     }
 
+    /// Each block's stamp, version and number.
+    pub fn blocks(&self) -> Vec<(u64, Arc<Version>, u32)> {
+        let block = |entry: &Entry| match entry.key {
+            Key::Block(block) => Some((entry.stamp, entry.version.clone(), block.number)),
+            Key::Derived(..) => None,
+        };
+        self.order.coldest_first(Standing::Probation).filter_map(|id| block(&self.order[id])).collect()
+    }
+
     pub fn drain_touches(&mut self, touches: &mut Vec<Touch>) {
         touches.append(&mut self.orphans);
         while let Some(key) = self.unreported.pop() {

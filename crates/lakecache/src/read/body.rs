@@ -119,7 +119,7 @@ impl Body {
             let obstacle = match &mut self.state {
                 State::Ready(_, _) if self.remaining == 0 => return Poll::Ready(None),
                 State::Ready(reader, first) => match first.take().map_or_else(|| reader.try_next(), Ok) {
-                    Ok(piece) if reader.purpose == Purpose::Peek => {
+                    Ok(piece) if reader.purpose != Purpose::Read => {
                         return Poll::Ready(Some(Ok(piece.bytes)));
                     }
                     Ok(piece) => return Poll::Ready(Some(Ok(piece.serve(&reader.object)))),

@@ -1,4 +1,4 @@
-//! Every byte from the origin comes through here: exactly the range that was asked, of exactly one
+//! Every byte from the origin or a peer comes through here: exactly the range that was asked, of exactly one
 //! version, whatever the origin does with ranges, preconditions and connections.
 
 use std::ops::Range;
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::MAX_PIECE;
 use super::retry::Retry;
 use crate::info::Validator;
+use crate::peers::{Shared, Sharing};
 use crate::version::{ObjectName, Version};
 use crate::{ByteRange, Counter, Error, ErrorKind, Object, OriginReply, OriginRequest, Result, Store, Tier};
 
@@ -32,18 +33,29 @@ impl OriginLatency {
     }
 }
 
+/// Who sends a reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Origin,
+    /// The stripe's owner, which keeps the blocks too.
+    Owner,
+    EarlierOwner,
+}
+
 /// One reply's body, as far as it has been read.
 struct Connection {
     body: BoxStream<'static, Result<Bytes>>,
     unread: Range<u64>,
+    source: Source,
     /// The time waited so far, and the offset at which that becomes a latency sample.
     sample: Option<(Duration, u64)>,
 }
 
 impl Connection {
-    fn new(reply: OriginReply, waited: Duration) -> Self {
+    fn new(reply: OriginReply, source: Source, waited: Duration) -> Self {
         let sampled_at = reply.range.end.min(reply.range.start + u64::from(MAX_PIECE));
-        Self { body: reply.body, unread: reply.range, sample: Some((waited, sampled_at)) }
+        let sample = (source == Source::Origin).then_some((waited, sampled_at));
+        Self { body: reply.body, unread: reply.range, source, sample }
     }
 }
 
@@ -53,6 +65,10 @@ pub(crate) struct Download {
     version_id: Option<Arc<str>>,
     wanted: Range<u64>,
     connection: Option<Connection>,
+    /// The cluster to ask first, until one of its replies breaks off.
+    sharing: Option<Sharing>,
+    /// Who sent the last bytes, or failed to.
+    source: Source,
     delivered: bool,
     retry: Retry,
 }
@@ -65,7 +81,17 @@ impl Download {
 
     fn new(store: &Store, version: Arc<Version>, version_id: Option<Arc<str>>, wanted: Range<u64>) -> Self {
         let retry = Retry::new(store);
-        Self { store: store.clone(), version, version_id, wanted, connection: None, delivered: false, retry }
+        Self {
+            store: store.clone(),
+            version,
+            version_id,
+            wanted,
+            connection: None,
+            sharing: None,
+            source: Source::Origin,
+            delivered: false,
+            retry,
+        }
     }
 
     /// Asks for a range of whichever version the origin has, and pins that one. [`aim`](Self::aim) follows.
@@ -77,10 +103,40 @@ impl Download {
     ) -> Result<Self> {
         let request = OriginRequest { key: &name.key, range, if_match: None, version_id };
         let (reply, waited) = call(store, &name, version_id, || store.0.origin.get(request.clone())).await?;
+        Ok(Self::answered(store, name, version_id, reply, (Source::Origin, waited)))
+    }
+
+    /// Like [`discover`](Self::discover), from the range's owner. `None` if that is this node, or fails.
+    pub async fn discover_shared(
+        store: &Store,
+        name: ObjectName,
+        version_id: Option<&str>,
+        range: &Range<u64>,
+    ) -> Option<Self> {
+        let started = Instant::now();
+        let reply = Sharing::of(store, store.options())?.discover(&name, version_id, range).await?;
+        Some(Self::answered(store, name, version_id, reply, (Source::Owner, timed_peer(store, started))))
+    }
+
+    fn answered(
+        store: &Store,
+        name: ObjectName,
+        version_id: Option<&str>,
+        reply: OriginReply,
+        (source, waited): (Source, Duration),
+    ) -> Self {
         let version = Arc::new(Version::new(name, reply.info.clone(), store.shared().block_size));
-        let mut download = Self::new(store, version, version_id.map(Arc::from), 0..0);
-        download.connection = Some(Connection::new(reply, waited));
-        Ok(download)
+        let connection = Some(Connection::new(reply, source, waited));
+        Self { connection, ..Self::new(store, version, version_id.map(Arc::from), 0..0) }
+    }
+
+    /// Asks the cluster before the origin, if `object`'s options allow.
+    pub fn shared(self, object: &Object) -> Self {
+        Self { sharing: Sharing::of(&object.store, object.options()), ..self }
+    }
+
+    pub fn source(&self) -> Source {
+        self.source
     }
 
     /// Asks which version the origin has, without a body.
@@ -135,6 +191,10 @@ impl Download {
 
     async fn recover(&mut self, error: Error) -> Result<()> {
         self.connection = None;
+        if self.source != Source::Origin {
+            self.sharing = None;
+            return Ok(());
+        }
         let shared = self.store.shared();
         shared.versions.note_failure(
             &self.version.name,
@@ -155,6 +215,7 @@ impl Download {
             Some(open) => open,
             None => self.connect().await?,
         };
+        self.source = open.source;
         let (name, started) = (&self.version.name, Instant::now());
         let mut chunk = self.retry.timed(name, open.body.try_next()).await?.ok_or_else(|| {
             Error::new(
@@ -162,7 +223,10 @@ impl Download {
                 format!("the origin cut {name} short at byte {}", open.unread.start),
             )
         })?;
-        self.store.count(Counter::OriginBytes, chunk.len() as u64);
+        match open.source {
+            Source::Origin => self.store.count(Counter::OriginBytes, chunk.len() as u64),
+            _ => self.store.count(Counter::DataCacheReadPeerTimer, started.elapsed().as_nanos() as u64),
+        }
         let (start, length) = (open.unread.start, chunk.len() as u64);
         open.unread.start = open.unread.end.min(start + length);
         if let Some((waited, _)) = &mut open.sample {
@@ -184,6 +248,17 @@ impl Download {
     }
 
     async fn connect(&mut self) -> Result<Connection> {
+        let mut range = self.wanted.clone();
+        if let Some(sharing) = &self.sharing {
+            let started = Instant::now();
+            match sharing.fetch(&self.version, self.version_id.as_deref(), &range).await {
+                Shared::Found(reply, source) => {
+                    return Ok(Connection::new(reply, source, timed_peer(&self.store, started)));
+                }
+                Shared::Missing { until } => range.end = until,
+            }
+        }
+        self.source = Source::Origin;
         let Version { name, info, .. } = &*self.version;
         // Reading by version id takes a permission of its own, so it is kept for where nothing else pins.
         let (if_match, own_id) = match info.validator() {
@@ -191,7 +266,7 @@ impl Download {
             Some(Validator::VersionId(id)) => (None, Some(id)),
             _ => (None, None),
         };
-        let (range, version_id) = (Some(self.wanted.clone().into()), self.version_id.as_deref().or(own_id));
+        let (range, version_id) = (Some(range.into()), self.version_id.as_deref().or(own_id));
         let get = self.store.0.origin.get(OriginRequest { key: &name.key, range, if_match, version_id });
         let changed = || {
             let message = format!("{name} was overwritten while it was being read; read it again");
@@ -212,8 +287,16 @@ impl Download {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         self.store.shared().versions.note_allowed(name);
-        Ok(Connection::new(reply, waited))
+        Ok(Connection::new(reply, Source::Origin, waited))
     }
+}
+
+/// Counts the wait for a peer's answer.
+fn timed_peer(store: &Store, started: Instant) -> Duration {
+    let waited = started.elapsed();
+    store.count(Counter::DataCacheReadPeerTimer, waited.as_nanos() as u64);
+    store.0.tally.node.observe(Tier::Peer, waited, 1);
+    waited
 }
 
 /// One counted request, and how long its answer took.

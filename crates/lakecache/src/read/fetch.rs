@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::{Download, Flight, Keep, Reservation};
 use crate::cache::Shared;
+use crate::peers::Sharing;
 use crate::usage::Pass;
 use crate::version::{BlockKey, Version};
 use crate::{Error, Object, Result};
@@ -70,11 +71,16 @@ impl<'a> Fetch<'a> {
 
     /// Sees to the first of `blocks`. `reserve` is given the bytes of the missing run that starts
     /// there; if it finds room for fewer, the run is cut to them.
-    pub fn claim(&self, blocks: Range<u32>, reserve: impl FnOnce(u64) -> Option<Reservation>) -> Claim {
+    pub fn claim(&self, mut blocks: Range<u32>, reserve: impl FnOnce(u64) -> Option<Reservation>) -> Claim {
         let (shared, version) = (self.object.shared(), &self.object.version);
         let first = version.block_key(blocks.start);
         if !self.forced && shared.holds(first) {
             return Claim::Cached;
+        }
+        // One request goes to one owner.
+        if let Some(sharing) = Sharing::of(&self.object.store, self.object.options()) {
+            blocks.end =
+                blocks.end.min(version.block_at(sharing.stripe_end(version.block_range(blocks.start).start)));
         }
         let mut table = shared.flights.0.lock();
         if let Some(flight) = table.get(&first) {
@@ -99,7 +105,7 @@ impl<'a> Fetch<'a> {
         if flights.is_empty() {
             return Claim::NoRoom;
         }
-        let transfer = Transfer::new(Download::pinned(self.object, 0..0), &flights);
+        let transfer = Transfer::new(Download::pinned(self.object, 0..0).shared(self.object), &flights);
         shared.tasks.spawn(transfer.run());
         Claim::Started(flights)
     }
@@ -121,7 +127,7 @@ impl<'a> Fetch<'a> {
             }
         }
         drop(table);
-        let transfer = Transfer::new(download, &flights);
+        let transfer = Transfer::new(download.shared(self.object), &flights);
         (flights, transfer)
     }
 
@@ -164,7 +170,7 @@ impl Transfer {
             while let Some(flight) = self.waiting.front().filter(|_| !chunk.is_empty()) {
                 // An adopted reply can hold blocks that others have.
                 let (taken, whole) = match range_of(flight).start.saturating_sub(offset) {
-                    0 => flight.feed(self.download.store(), &chunk),
+                    0 => flight.feed(self.download.store(), &chunk, self.download.source()),
                     gap => (gap.min(chunk.len() as u64) as usize, false),
                 };
                 chunk.advance(taken);

@@ -1,4 +1,4 @@
-//! One block on its way from the origin, shared by every reader that wants it.
+//! One block on its way from the origin or a peer, shared by every reader that wants it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{MAX_PIECE, Reservation, fill};
+use super::{MAX_PIECE, Reservation, Source, fill};
 use crate::cache::Shared;
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version};
-use crate::{Error, ResolvedOptions, Store};
+use crate::{Error, ResolvedOptions, Store, Tier};
 
 /// What becomes of a block once it has arrived. Readers that share a flight get the most that any asked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -59,27 +59,35 @@ pub(crate) struct Flight {
     state: Mutex<State>,
     /// Whether its fill has ended, however it went.
     settled: AtomicBool,
+    from_peer: AtomicBool,
     changed: Notify,
     /// Held until the fetch, the fill and every reader are done with the block.
     _reservation: Reservation,
 }
 
 impl Flight {
-    pub(super) fn new(
-        version: Arc<Version>,
-        number: u32,
-        keep: Keep,
-        pass: Pass,
-        room: Reservation,
-    ) -> Arc<Self> {
+    pub fn new(version: Arc<Version>, number: u32, keep: Keep, pass: Pass, room: Reservation) -> Arc<Self> {
         let state =
             State { phase: Phase::Arriving(Vec::new()), usage: Usage::new(pass), keep, evicted: false };
-        let (settled, changed) = (AtomicBool::new(false), Notify::new());
-        Arc::new(Self { version, number, state: Mutex::new(state), settled, changed, _reservation: room })
+        let (settled, from_peer, changed) = (AtomicBool::new(false), AtomicBool::new(false), Notify::new());
+        Arc::new(Self {
+            version,
+            number,
+            state: Mutex::new(state),
+            settled,
+            from_peer,
+            changed,
+            _reservation: room,
+        })
     }
 
     pub fn key(&self) -> BlockKey {
         self.version.block_key(self.number)
+    }
+
+    /// Where its latest bytes came from.
+    pub(super) fn tier(&self) -> Tier {
+        if self.from_peer.load(SeqCst) { Tier::Peer } else { Tier::Origin }
     }
 
     pub fn join(&self, keep: Keep) {
@@ -103,9 +111,10 @@ impl Flight {
 
     /// Takes as much of `bytes` as the block lacks. With its last byte, the block goes to the tiers.
     /// Returns how many bytes it took, and whether the block is now whole.
-    pub(super) fn feed(self: &Arc<Self>, store: &Store, bytes: &[u8]) -> (usize, bool) {
+    pub fn feed(self: &Arc<Self>, store: &Store, bytes: &[u8], source: Source) -> (usize, bool) {
         let length = self.version.block_length(self.number) as usize;
         let mut state = self.state.lock();
+        self.from_peer.store(source != Source::Origin, SeqCst);
         let Phase::Arriving(buffer) = &mut state.phase else { return (0, true) };
         let taken = bytes.len().min(length - buffer.len());
         buffer.reserve_exact(length - buffer.len());
@@ -114,7 +123,8 @@ impl Flight {
         if whole {
             // Under the lock, so that no read's usage and no eviction falls between flight and tiers.
             let data = Bytes::from(std::mem::take(buffer));
-            let keep = if state.evicted { Keep::default() } else { state.keep };
+            let mut keep = if state.evicted { Keep::default() } else { state.keep };
+            keep.on_disk &= source != Source::Owner || store.shared().settings.load().cluster_keep_copies();
             fill::store_block(store, self, data.clone(), state.usage, keep);
             state.phase = Phase::Arrived { data, at: Instant::now() };
         }

@@ -33,16 +33,18 @@ impl Piece {
         let counter = match self.tier {
             Tier::Memory => Counter::DataCacheReadMemBytes,
             Tier::Disk => Counter::DataCacheReadDiskBytes,
+            Tier::Peer => Counter::DataCacheReadPeerBytes,
             Tier::Origin => Counter::RemoteReadBytes,
         };
         tally.add(counter, length);
-        if self.tier != Tier::Origin {
-            tally.add(Counter::DataCacheReadCounter, 1);
+        match self.tier {
+            Tier::Memory | Tier::Disk => tally.add(Counter::DataCacheReadCounter, 1),
+            Tier::Peer => tally.add(Counter::DataCacheReadPeerCounter, 1),
+            Tier::Origin => {}
         }
         if self.access == Access::FirstAfterPrefetch {
             tally.add(Counter::PrefetchUsedBytes, u64::from(object.version.block_length(self.number)));
         }
-        shared.advisor.record(&object.version, self.number, length, self.tier != Tier::Origin);
         self.bytes
     }
 }
@@ -97,6 +99,9 @@ pub(crate) fn from_memory(object: &Object, range: &Range<u64>) -> Option<Bytes> 
     let (bytes, access) = shared.memory.read(version.block_key(number), within, options.populate)?;
     stopwatch.stop(object, Tier::Memory);
     prefetch::announce(object, &options, range);
+    if shared.accounting {
+        shared.advisor.record(version, number, bytes.len() as u64, true);
+    }
     Some(Piece { bytes, number, tier: Tier::Memory, access }.serve(object))
 }
 

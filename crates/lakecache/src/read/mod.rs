@@ -1,4 +1,4 @@
-//! The read path, once the version is known: memory, then disk, then the origin.
+//! The read path, once the version is known: memory, then disk, then peers, then the origin.
 //!
 //! A `Body` drives a `Reader` block by block. A `hit` answers from a tier. A miss joins or starts a
 //! `flight`, which a `fetch` feeds from a `download` and then hands to `fill`. The reader's `window`
@@ -18,7 +18,7 @@ mod window;
 pub use body::Body;
 pub use budget::Reservation;
 pub(crate) use budget::{Budget, Need};
-pub(crate) use download::{Download, OriginLatency};
+pub(crate) use download::{Download, OriginLatency, Source};
 pub(crate) use fetch::{Claim, Fetch, Flights, PARTS_IN_FLIGHT, is_at_hand, part_blocks};
 pub(crate) use flight::{Flight, Keep};
 pub(crate) use hit::from_memory;

@@ -22,6 +22,8 @@ pub(crate) enum Purpose {
     Read,
     /// The cache's own: none of those.
     Peek,
+    /// Another node's: an access here, and counted there.
+    Peer,
 }
 
 /// What stands between the reader and its next piece.
@@ -47,7 +49,8 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(object: Object, range: Range<u64>, options: ResolvedOptions, purpose: Purpose) -> Self {
-        let (position, announced) = (range.start, purpose == Purpose::Peek);
+        let purpose = if options.for_peer { Purpose::Peer } else { purpose };
+        let (position, announced) = (range.start, purpose != Purpose::Read);
         Self { object, purpose, options, range, position, planned: 0, announced, window: None, detour: None }
     }
 
@@ -144,7 +147,7 @@ impl Reader {
     }
 
     fn touches(&self) -> bool {
-        self.options.populate && self.purpose == Purpose::Read
+        self.options.populate && self.purpose != Purpose::Peek
     }
 
     fn timed(&self, stopwatch: Stopwatch, tier: Tier) {
@@ -154,11 +157,32 @@ impl Reader {
     }
 
     fn advance(&mut self, piece: Piece) -> Piece {
-        self.position += piece.bytes.len() as u64;
+        let served = self.position..self.position + piece.bytes.len() as u64;
+        if self.purpose == Purpose::Read && self.object.shared().accounting {
+            self.advise(&served, piece.tier);
+        }
+        self.position = served.end;
         if self.remaining() == 0 {
             self.window = None;
         }
         piece
+    }
+
+    /// Tells the advisor of each block once, with all that this read wants of it, however many pieces that takes.
+    fn advise(&self, served: &Range<u64>, tier: Tier) {
+        let version = &self.object.version;
+        for number in version.blocks(served) {
+            let block = version.block_range(number);
+            let wanted = block.start.max(self.range.start)..block.end.min(self.range.end);
+            if wanted.start >= served.start {
+                self.object.shared().advisor.record(
+                    version,
+                    number,
+                    wanted.end - wanted.start,
+                    tier != Tier::Origin,
+                );
+            }
+        }
     }
 
     fn reach(&self) -> u32 {
@@ -214,7 +238,7 @@ impl Reader {
             flight.read(shared, within, touch).await
         };
         match read.await {
-            Ok((bytes, access)) => Ok(Some(Piece { bytes, number, tier: Tier::Origin, access })),
+            Ok((bytes, access)) => Ok(Some(Piece { bytes, number, tier: flight.tier(), access })),
             Err(error) => {
                 self.let_go();
                 error.map_or(Ok(None), Err)

@@ -151,6 +151,26 @@ settings! {
         /// Where SQL keeps native tables and definitions.
         warehouse: Text = "", Fixed;
     }
+    "Cluster" {
+        /// The `host:port` for gossip (UDP) and peer reads (TCP). Unset means no cluster.
+        cluster_listen: Text = "", Fixed;
+        /// The address at which other nodes reach this one, if not `cluster_listen`.
+        cluster_advertise: Text = "", Fixed;
+        /// The `host:port` of some nodes, separated by commas. A name may stand for several.
+        cluster_seeds: Text = "", Fixed;
+        /// This node's share of the data, against the other nodes' weights.
+        cluster_weight: Count<1, 1_000_000> = "100", Fixed;
+        /// False keeps a block on its owner's disk only, so that capacity adds up.
+        cluster_keep_copies: bool = "true", Live;
+        /// How long a silent peer is waited for, before it is avoided.
+        cluster_timeout_seconds: Interval = "2", Live;
+        /// A folder with `ca.crt`, `tls.crt` and `tls.key`. With it, connections between nodes use TLS.
+        cluster_tls_path: Text = "", Fixed;
+        /// After a change of members, a block's owner asks its earlier owners before the origin.
+        enable_trace_historical_node: bool = "true", Live;
+        /// For how many seconds after the change.
+        datacache_sharing_work_period: Seconds = "600", Live;
+    }
     "Options of a read" {
         /// False neither reads nor fills the cache.
         enable_scan_datacache: bool = "true", PerRead;
@@ -164,5 +184,7 @@ settings! {
         enable_file_metacache: bool = "true", PerRead;
         /// Keep decompressed Parquet pages in memory.
         enable_file_pagecache: bool = "true", PerRead;
+        /// False turns reads from other nodes off, and the node caches whatever it reads.
+        enable_datacache_sharing: bool = "true", PerRead;
     }
 }

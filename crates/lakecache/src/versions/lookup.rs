@@ -11,6 +11,7 @@ use super::entry::{Answer, Lookup, Moment, Span};
 use super::freshness::{Trust, Verdict};
 use super::table::Recalled;
 use crate::info::strong_etag;
+use crate::peers::Sharing;
 use crate::read::{Download, Fetch, Flight, Keep, Need, is_at_hand, part_blocks};
 use crate::version::{ObjectName, Version};
 use crate::{ByteRange, Counter, Error, ErrorKind, Get, Object, Result, Store};
@@ -34,7 +35,11 @@ impl From<Arc<Version>> for Resolved {
 
 /// The version that `get` is to be answered from. With `for_body`, its bytes will be read.
 pub(crate) async fn resolve(store: &Store, key: &str, get: &Get<'_>, for_body: bool) -> Result<Resolved> {
-    let trust = Trust::of(store, key, &store.shared().settings.load());
+    // A peer will trust our answer for a whole TTL of its own, so it must be the origin's word of now.
+    let trust = match store.0.options.is_for_peer() {
+        true => Trust::Never,
+        false => Trust::of(store, key, &store.shared().settings.load()),
+    };
     let question = Question { store, key, get, trust };
     match question.recall().and_then(|known| question.accept(known)) {
         Some(version) => Ok(version.into()),
@@ -151,20 +156,26 @@ impl Question<'_> {
                 return Span::Head;
             }
         }
-        let block = shared.block_size;
+        let (block, sharing) = (shared.block_size, Sharing::of(self.store, self.store.options()));
         let part = u64::from(part_blocks(shared)) * block;
         let (start, end) = match &self.get.range {
             None => (0, u64::MAX),
             Some(ByteRange::From(start)) => (*start, u64::MAX),
             Some(ByteRange::Bounded(range)) => (range.start, range.end),
             Some(ByteRange::Suffix(0)) => return Span::Head,
+            // Its size has likely not changed, and with that the owner can be asked.
+            Some(ByteRange::Suffix(_)) if sharing.is_some() && hint.is_some() => return Span::Head,
             // Wherever the object ends, this reaches back to a block boundary.
             Some(ByteRange::Suffix(length)) => return Span::Suffix(part.min(*length) + block - 1),
         };
-        if start >= end || start > u64::MAX / 4 {
+        if start >= end
+            || start > u64::MAX / 4
+            || sharing.as_ref().is_some_and(|sharing| sharing.needs_version(self.key, start))
+        {
             return Span::Head;
         }
-        let start = start - start % block;
+        let (start, end) =
+            (start - start % block, sharing.map_or(end, |sharing| end.min(sharing.stripe_end(start))));
         Span::Bytes(start..end.min(start + part).next_multiple_of(block))
     }
 
@@ -214,11 +225,21 @@ impl Running {
                 }
             }
         };
-        let download =
-            match Download::discover(&store, self.name.clone(), version_id, Some(range.clone())).await {
-                Ok(download) => download,
-                Err(error) => return self.answer = Some(Err(error)),
-            };
+        let from_owner = match &range {
+            ByteRange::Bounded(range) => {
+                Download::discover_shared(&store, self.name.clone(), version_id, range).await
+            }
+            _ => None,
+        };
+        let download = match from_owner {
+            Some(download) => download,
+            None => {
+                match Download::discover(&store, self.name.clone(), version_id, Some(range.clone())).await {
+                    Ok(download) => download,
+                    Err(error) => return self.answer = Some(Err(error)),
+                }
+            }
+        };
         let object = self.confirm(download.version().clone());
         if object.bypass.is_some() {
             let _ = unwanted.send(Box::new(download));

@@ -4,10 +4,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::freshness::Trust;
 use crate::Store;
+use crate::peers::{Order, PeerObject};
 use crate::version::ObjectName;
 
 /// How long the origin may still apply a write whose answer never came.
@@ -73,6 +75,7 @@ impl WriteGuard {
         let (store, name) = (self.store.clone(), self.name.clone());
         self.outcome_known = true;
         drop(self);
+        store.order_all(|| changed(&name, true)).await;
         // Any other path is revalidated after a restart, so only these need the disk to remember.
         let immutable = Trust::of(&store, &name.key, &store.shared().settings.load()) == Trust::Forever;
         if let Some(disk) = store.shared().disk.as_ref().filter(|_| immutable)
@@ -83,9 +86,20 @@ impl WriteGuard {
     }
 }
 
+fn changed(name: &ObjectName, outcome_known: bool) -> Order {
+    Order::Changed { object: PeerObject::new(name, None), outcome_known }
+}
+
 impl Drop for WriteGuard {
     fn drop(&mut self) {
         let versions = &self.store.shared().versions;
         versions.note_write(&self.name, |unsettled, now| unsettled.end(&self.name, self.outcome_known, now));
+        if !self.outcome_known && self.store.shared().peers().is_some() && Handle::try_current().is_ok() {
+            let (store, name) = (self.store.clone(), self.name.clone());
+            self.store
+                .shared()
+                .tasks
+                .spawn(async move { drop(store.order_all(|| changed(&name, false)).await) });
+        }
     }
 }

@@ -82,6 +82,16 @@ function showPrefixes(prefixes) {
   show(find("#prefixes tbody"), ...(prefixes.length ? prefixes.slice(0, PREFIX_ROWS).map(row) : [html("tr", "", none)]));
 }
 
+function showMembers(members) {
+  const row = ({ id, address, weight, is_self, draining, avoided }) => {
+    const [tone, state] = avoided ? ["bad", "not answering"] : draining ? ["quiet", "draining"] : ["good", "serving"];
+    const cells = [["", is_self ? `${id} (this one)` : `${id}`], ["", address], ["number", count(weight)], [`number ${tone}`, state]];
+    return html("tr", "", ...cells.map(([style, text]) => html("td", style, text)));
+  };
+  find("#members").hidden = !members.length;
+  show(find("#members tbody"), ...members.map(row));
+}
+
 function showEvents(stats) {
   const row = (label, value, tone) => html("div", "", html("dt", "", label), html("dd", tone, value));
   const rows = (labels, tone) =>
@@ -101,6 +111,7 @@ function render() {
   showTiers(latest);
   showAdvice(latest);
   showPrefixes(latest.prefixes);
+  showMembers(latest.members);
   showEvents(latest.stats);
 }
 

@@ -1,20 +1,21 @@
-//! Changing what the cache holds on purpose: warming, pinning and evicting.
+//! Warming: loading blocks that nobody is reading, and waiting until they are stored.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::fmt;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use async_trait::async_trait;
-use futures::TryStreamExt;
+use futures::stream::{self, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
+use super::{WarmOptions, Warmed};
+use crate::peers::{Order, Outcome, PeerObject, Sharing};
 use crate::read::{Claim, Fetch, Flight, Keep, Need, PARTS_IN_FLIGHT, part_blocks};
 use crate::version::{BlockKey, VersionKey};
 use crate::{Error, ErrorKind, Get, Object, ObjectInfo, PopulateMode, ReadOptions, Result, Store};
 
 const OBJECTS_AT_ONCE: usize = 16;
+const STRIPES_AT_ONCE: usize = 4;
 
 /// How many runs of blocks a warm-up remembers, to check at its end that they are all still there.
 const MAX_REMEMBERED_RUNS: usize = 1 << 20;
@@ -22,93 +23,7 @@ const MAX_REMEMBERED_RUNS: usize = 1 << 20;
 /// The longest pin. It keeps the arithmetic on times in range.
 const MAX_PIN: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// Picks the parts of an object to warm. `lakecache-parquet` has one for columns.
-#[async_trait]
-pub trait WarmSelector: Send + Sync + 'static {
-    /// The ranges of `object` to load.
-    async fn ranges(&self, object: &Object) -> Result<Vec<Range<u64>>>;
-}
-
-type Progress = Arc<dyn Fn(&Warmed) + Send + Sync>;
-
-/// How to warm a prefix.
-#[derive(Clone, Default)]
-#[must_use]
-pub struct WarmOptions {
-    pin: Option<Duration>,
-    selector: Option<Arc<dyn WarmSelector>>,
-    progress: Option<Progress>,
-}
-
-impl WarmOptions {
-    /// Protects the blocks from eviction for this long, across restarts, for up to half of the disk quota.
-    pub fn with_pin(self, duration: Duration) -> Self {
-        Self { pin: Some(duration), ..self }
-    }
-
-    /// Loads only what `selector` picks of each object.
-    pub fn with_selector(self, selector: Arc<dyn WarmSelector>) -> Self {
-        Self { selector: Some(selector), ..self }
-    }
-
-    /// Calls `progress` with the figures so far, each time they change.
-    pub fn with_progress(self, progress: impl Fn(&Warmed) + Send + Sync + 'static) -> Self {
-        Self { progress: Some(Arc::new(progress)), ..self }
-    }
-}
-
-impl fmt::Debug for WarmOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WarmOptions").field("pin", &self.pin).finish_non_exhaustive()
-    }
-}
-
-/// What a warm-up did, in whole blocks.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Warmed {
-    /// Objects found.
-    pub objects: u64,
-    /// Bytes selected.
-    pub total_bytes: u64,
-    /// Bytes that were cached already.
-    pub cached_bytes: u64,
-    /// Bytes fetched from the origin.
-    pub fetched_bytes: u64,
-    /// Bytes pinned.
-    pub pinned_bytes: u64,
-    /// Bytes that are not in the cache at the end, because they do not fit or are never cached.
-    pub unstored_bytes: u64,
-}
-
-/// What an eviction removed.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Evicted {
-    /// Object versions that had blocks in a tier.
-    pub objects: u64,
-    /// Their bytes, counted once however many tiers had them.
-    pub bytes: u64,
-}
-
 impl Store {
-    /// Removes every object under `prefix` from every tier, pinned or not. That is durable on return.
-    pub async fn evict(&self, prefix: &str) -> Result<Evicted> {
-        let (shared, store) = (self.shared(), self.name());
-        shared.versions.remove_under(store, prefix);
-        shared.flights.evict_where(|version| version.name.is_under(store, prefix));
-        let mut blocks = HashMap::new();
-        // The disk first, since its hits move up to memory.
-        let on_disk = match &shared.disk {
-            Some(disk) => disk.evict(store, prefix).await,
-            None => Ok(Vec::new()),
-        };
-        blocks.extend(shared.memory.remove_where(|version| version.name.is_under(store, prefix)));
-        blocks.extend(on_disk?);
-        let objects = blocks.keys().map(|block| block.version).collect::<HashSet<_>>().len() as u64;
-        Ok(Evicted { objects, bytes: blocks.into_values().map(u64::from).sum() })
-    }
-
     /// Loads every object under `prefix`, and returns once it is stored.
     pub async fn warm(&self, prefix: &str, options: WarmOptions) -> Result<Warmed> {
         let warming = Warming::begin(self, options).await?;
@@ -149,7 +64,7 @@ struct Warming<'a> {
 impl<'a> Warming<'a> {
     async fn begin(store: &'a Store, options: WarmOptions) -> Result<Self> {
         store.cache().ready().await;
-        let to_disk = store.cache().disks().iter().any(|disk| disk.healthy && disk.quota_bytes > 0);
+        let to_disk = store.shared().has_usable_disk();
         if options.pin.is_some() && !to_disk {
             let message = "pins are kept by the disk tier, and this cache has none: set datacache_disk_path";
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -211,7 +126,7 @@ impl<'a> Warming<'a> {
         let bytes =
             |run: &Range<u32>| version.block_range(run.end - 1).end - version.block_range(run.start).start;
         self.update(|warmed| warmed.total_bytes += runs.iter().map(bytes).sum::<u64>());
-        let mut flights = VecDeque::new();
+        let (runs, mut flights) = (self.delegate(object, runs).await, VecDeque::new());
         for run in &runs {
             self.start(object, run.clone(), &mut flights).await?;
         }
@@ -224,6 +139,40 @@ impl<'a> Warming<'a> {
             if remembered.len() < MAX_REMEMBERED_RUNS { remembered.push(run) } else { self.verify(&run) }
         }
         Ok(())
+    }
+
+    /// Has other nodes warm the stripes that they own. Returns the blocks that are left to this one.
+    async fn delegate(&self, object: &Object, runs: Vec<Range<u32>>) -> Vec<Range<u32>> {
+        let Some(sharing) = &Sharing::of(&object.store, object.options()) else { return runs };
+        let version = &object.version;
+        let mut stripes = Vec::new();
+        for run in runs {
+            let (mut start, end) =
+                (version.block_range(run.start).start, version.block_range(run.end - 1).end);
+            while start < end {
+                stripes.push(start..end.min(sharing.stripe_end(start)));
+                start = sharing.stripe_end(start);
+            }
+        }
+        let left = |range: Range<u64>| async move {
+            let blocks = version.blocks(&range);
+            let Some(owner) = sharing.owner(object.key(), range.start) else { return Some(blocks) };
+            let (named, pin) =
+                (PeerObject::new(&version.name, object.version_id.as_deref()), self.options.pin);
+            let order = Order::Warm { object: named, version: version.info.clone(), range, pin };
+            let Some(Outcome::Warmed(theirs)) = sharing.order(owner, order).await else {
+                return Some(blocks);
+            };
+            self.update(|warmed| {
+                warmed.cached_bytes += theirs.cached_bytes;
+                warmed.fetched_bytes += theirs.fetched_bytes;
+                warmed.pinned_bytes += theirs.pinned_bytes;
+                warmed.unstored_bytes += theirs.unstored_bytes;
+            });
+            None
+        };
+        let left: Vec<_> = stream::iter(stripes).map(left).buffer_unordered(STRIPES_AT_ONCE).collect().await;
+        unite(left.into_iter().flatten().collect())
     }
 
     /// Starts the flights of `blocks`, landing earlier ones to stay within a window and the budget.
@@ -288,11 +237,7 @@ impl<'a> Warming<'a> {
     }
 
     fn is_stored(&self, block: BlockKey) -> bool {
-        let shared = self.store.shared();
-        match shared.disk.as_ref().filter(|_| self.to_disk) {
-            Some(disk) => disk.contains(block),
-            None => shared.memory.contains(block),
-        }
+        self.store.shared().keeps(block, self.to_disk)
     }
 
     fn verify(&self, run: &Run) {

@@ -1,0 +1,263 @@
+//! Asking other nodes. One that fails or falls silent is avoided until a probe gets through, so it costs
+//! the readers of this node one time-out.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::stream::{self, BoxStream, StreamExt};
+use lakecache::peers::{Member, NodeId, Order, Outcome, PeerRead, PeerReply, Peers};
+use lakecache::{Error, ErrorKind, OriginReply, Settings};
+use parking_lot::Mutex;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::channel::{Channel, Credentials, broken};
+use crate::membership::{DRAINING, Membership};
+use crate::message::{Field, Reply, Request};
+use crate::placement::{Node, Stripe};
+
+/// For each peer. Further calls wait their turn.
+const MAX_CALLS: usize = 64;
+const MAX_IDLE_CONNECTIONS: usize = 8;
+/// Well under the time after which the other side closes them.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(20);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// How many orders wait for one avoided node, to be given when it is back.
+const MAX_MISSED_ORDERS: usize = 4096;
+
+/// This node's connections to one other.
+struct Link {
+    address: SocketAddr,
+    credentials: Arc<Credentials>,
+    calls: Arc<Semaphore>,
+    idle: Mutex<Vec<(Channel, Instant)>>,
+    avoided: AtomicBool,
+    missed: Mutex<Vec<Order>>,
+}
+
+/// A connection in use. Unless it is given back, it closes.
+struct Call {
+    link: Arc<Link>,
+    channel: Channel,
+    patience: Duration,
+    _turn: OwnedSemaphorePermit,
+}
+
+pub(crate) async fn within<T>(
+    patience: Duration,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    tokio::time::timeout(patience, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
+
+impl Link {
+    fn avoid(&self, error: &io::Error) {
+        self.idle.lock().clear();
+        if !self.avoided.swap(true, Relaxed) {
+            tracing::warn!(address = %self.address, %error, "avoiding a node until it answers again");
+        }
+    }
+
+    /// Sends a request, and returns its reply with the connection that any body follows on.
+    async fn call(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<(Reply, Call)> {
+        let turn = self.calls.clone().acquire_owned().await.ok()?;
+        if self.avoided.load(Relaxed) && *request != Request::Ping {
+            return None;
+        }
+        let (request, mut pooled) = (request.encode(), self.idle.lock().pop().map(|(channel, _)| channel));
+        loop {
+            let was_pooled = pooled.is_some();
+            match self.exchange(pooled.take(), &request, patience).await {
+                Ok((reply, channel)) => {
+                    return Some((reply, Call { link: self.clone(), channel, patience, _turn: turn }));
+                }
+                // The node may have restarted since that connection was used.
+                Err(error) if was_pooled && error.kind() != io::ErrorKind::TimedOut => {}
+                Err(error) => {
+                    self.avoid(&error);
+                    return None;
+                }
+            }
+        }
+    }
+
+    async fn exchange(
+        &self,
+        channel: Option<Channel>,
+        request: &[u8],
+        patience: Duration,
+    ) -> io::Result<(Reply, Channel)> {
+        let mut channel = match channel {
+            Some(channel) => channel,
+            None => within(patience, Channel::connect(self.address, &self.credentials)).await?,
+        };
+        within(patience, channel.sender.send(request)).await?;
+        loop {
+            match Reply::decode(within(patience, channel.receiver.receive()).await?) {
+                Some(Reply::Working) => {}
+                Some(reply) => return Ok((reply, channel)),
+                None => return Err(broken("its reply makes no sense")),
+            }
+        }
+    }
+
+    async fn order(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<Outcome> {
+        let (reply, call) = self.call(request, patience).await?;
+        let Reply::Outcome(outcome) = reply else { return None };
+        call.finish();
+        Some(outcome)
+    }
+
+    /// Gives an avoided node the orders that it missed, and then uses it again.
+    async fn probe(self: Arc<Self>) {
+        if self.order(&Request::Ping, PROBE_INTERVAL).await.is_none() {
+            return;
+        }
+        self.avoided.store(false, Relaxed);
+        tracing::info!(address = %self.address, "a node answers again");
+        let missed = std::mem::take(&mut *self.missed.lock());
+        for order in missed {
+            self.order_or_keep(order, 2 * PROBE_INTERVAL).await;
+        }
+    }
+
+    async fn order_or_keep(self: &Arc<Self>, order: Order, patience: Duration) -> Option<Outcome> {
+        let outcome = self.order(&Request::Order(order.clone()), patience).await;
+        if outcome.is_none() && self.avoided.load(Relaxed) {
+            let mut missed = self.missed.lock();
+            if missed.len() < MAX_MISSED_ORDERS {
+                missed.push(order);
+            }
+        }
+        outcome
+    }
+}
+
+impl Call {
+    fn finish(self) {
+        let mut idle = self.link.idle.lock();
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push((self.channel, Instant::now()));
+        }
+    }
+
+    fn into_body(self, length: u64) -> BoxStream<'static, lakecache::Result<Bytes>> {
+        let next = async |state: Option<(Self, u64)>| {
+            let Some((mut call, left)) = state else { return Ok(None) };
+            let piece = within(call.patience, call.channel.receiver.receive()).await;
+            let piece = piece.inspect_err(|error| call.link.avoid(error)).ok();
+            let piece = piece.filter(|piece| (1..=left).contains(&(piece.len() as u64)));
+            let piece =
+                piece.ok_or_else(|| Error::new(ErrorKind::Unavailable, "a peer's reply broke off"))?;
+            match left - piece.len() as u64 {
+                0 => call.finish(),
+                left => return Ok(Some((piece, Some((call, left))))),
+            }
+            Ok(Some((piece, None)))
+        };
+        stream::try_unfold(Some((self, length)), next).boxed()
+    }
+}
+
+pub(crate) struct Client {
+    pub membership: Arc<Membership>,
+    credentials: Arc<Credentials>,
+    links: Mutex<HashMap<(NodeId, SocketAddr), Arc<Link>>>,
+}
+
+impl Client {
+    pub fn new(membership: Arc<Membership>, credentials: Arc<Credentials>) -> Self {
+        Self { membership, credentials, links: Mutex::default() }
+    }
+
+    fn link(&self, id: NodeId) -> Option<Arc<Link>> {
+        let address = self.membership.view().find(id)?.address;
+        let new = || {
+            let (credentials, calls) = (self.credentials.clone(), Arc::new(Semaphore::new(MAX_CALLS)));
+            let (idle, avoided, missed) = Default::default();
+            Arc::new(Link { address, credentials, calls, idle, avoided, missed })
+        };
+        Some(self.links.lock().entry((id, address)).or_insert_with(new).clone())
+    }
+
+    fn avoids(&self, node: &Node) -> bool {
+        self.links.lock().get(&(node.id, node.address)).is_some_and(|link| link.avoided.load(Relaxed))
+    }
+
+    /// Probes avoided nodes, and closes what is idle or leads to a node that has gone.
+    pub async fn tend(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let (view, mut avoided) = (self.membership.view(), Vec::new());
+            self.links.lock().retain(|&(id, address), link| {
+                link.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
+                avoided.extend(link.avoided.load(Relaxed).then(|| link.clone()));
+                view.find(id).is_some_and(|node| node.address == address)
+            });
+            join_all(avoided.into_iter().map(Link::probe)).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Peers for Client {
+    fn owner(&self, store: &str, key: &str, stripe: u64) -> Option<NodeId> {
+        let view = self.membership.view();
+        let owner = view.owner(Stripe::new(store, key, stripe))?;
+        (owner.id != view.this().id && !self.avoids(owner)).then_some(owner.id)
+    }
+
+    fn earlier_owners(&self, store: &str, key: &str, stripe: u64, settings: &Settings) -> Vec<NodeId> {
+        let (view, period) = (self.membership.view(), settings.datacache_sharing_work_period());
+        let owners = view.earlier_owners(Stripe::new(store, key, stripe), SystemTime::now(), period);
+        owners.into_iter().filter(|node| !self.avoids(node)).map(|node| node.id).collect()
+    }
+
+    async fn read(&self, node: NodeId, read: PeerRead, patience: Duration) -> Option<PeerReply> {
+        let (reply, call) = self.link(node)?.call(&Request::Read(read), patience).await?;
+        if let Reply::Bytes { version, range } = reply {
+            let body = call.into_body(range.end.checked_sub(range.start)?);
+            return Some(PeerReply::Bytes(OriginReply { info: version, range, body }));
+        }
+        call.finish();
+        if let Reply::Missing { until } = reply { Some(PeerReply::Missing { until }) } else { None }
+    }
+
+    async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome> {
+        self.link(node)?.order(&Request::Order(order), patience).await
+    }
+
+    async fn order_all(&self, order: Order, patience: Duration) -> Vec<Option<Outcome>> {
+        let view = self.membership.view();
+        let others = view.nodes().iter().filter(|node| node.id != view.this().id);
+        let links: Vec<_> = others.filter_map(|node| self.link(node.id)).collect();
+        join_all(links.iter().map(|link| link.order_or_keep(order.clone(), patience))).await
+    }
+
+    async fn stop_owning(&self) {
+        self.membership.announce(DRAINING).await;
+    }
+
+    fn members(&self) -> Vec<Member> {
+        let view = self.membership.view();
+        let member = |node: &Node| {
+            let &Node { id, address, weight, draining, .. } = node;
+            Member {
+                id,
+                address,
+                weight,
+                is_self: id == view.this().id,
+                draining,
+                avoided: self.avoids(node),
+            }
+        };
+        view.nodes().iter().map(member).collect()
+    }
+}

@@ -1,0 +1,158 @@
+//! Makes a [`Cache`] one node of a cluster, whose nodes share what they hold.
+//!
+//! ```no_run
+//! # async fn example() -> lakecache::Result<()> {
+//! use lakecache::{Cache, Settings};
+//! use lakecache_cluster::Cluster;
+//!
+//! let settings = Settings::default()
+//!     .with("cluster_listen", "10.0.0.7:9402")?
+//!     .with("cluster_seeds", "lakecache.internal:9402")?;
+//! let cache = Cache::new(settings)?;
+//! let cluster = Cluster::join(&cache, "a long secret that every node has").await?;
+//! // Every store on `cache` now reads through the cluster, until:
+//! cluster.leave().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod channel;
+mod client;
+mod gossip;
+mod identity;
+mod membership;
+mod message;
+mod placement;
+mod server;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use lakecache::{Cache, Error, ErrorKind, Result, Store};
+
+use tokio::net::{TcpListener, UdpSocket, lookup_host};
+
+use tokio::task::JoinSet;
+
+use self::channel::Credentials;
+use self::client::Client;
+use self::membership::Membership;
+use self::server::Server;
+
+/// Anyone who sees one handshake can try secrets offline, so a short one is no protection.
+const MIN_SECRET_BYTES: usize = 16;
+
+/// Opens the store of a name, for a node that makes its stores on demand.
+#[doc(hidden)]
+pub type StoreOpener = Arc<dyn Fn(&str) -> Option<Store> + Send + Sync>;
+
+/// A cache's place in a cluster. Dropping it leaves without notice, as a crash would.
+pub struct Cluster {
+    cache: Cache,
+    client: Arc<Client>,
+
+    _tasks: JoinSet<()>,
+}
+
+impl Cluster {
+    /// Listens on `cluster_listen`, and looks for other nodes at `cluster_seeds`. It does not wait for them.
+    ///
+    /// Nodes with the same `secret` trust each other fully. It must have at least 16 bytes.
+    pub async fn join(cache: &Cache, secret: &str) -> Result<Self> {
+        Self::join_with(cache, secret, Arc::new(|_| None)).await
+    }
+
+    #[doc(hidden)]
+    pub async fn join_with(cache: &Cache, secret: &str, open_store: StoreOpener) -> Result<Self> {
+        let settings = cache.settings();
+        if secret.len() < MIN_SECRET_BYTES {
+            return Err(refusal(format!("the cluster secret must have at least {MIN_SECRET_BYTES} bytes")));
+        }
+        let seeds = seeds(settings.get("cluster_seeds")?.as_str())?;
+        let listen = address("cluster_listen", &settings.get("cluster_listen")?).await?;
+        let unusable = |error| refusal(format!("cannot listen on {listen} (cluster_listen): {error}"));
+        let listener = TcpListener::bind(listen).await.map_err(unusable)?;
+        let bound = listener.local_addr().map_err(unusable)?;
+        let socket = UdpSocket::bind(bound).await.map_err(unusable)?;
+        let advertised = match settings.get("cluster_advertise")?.as_str() {
+            "" => bound,
+            text => address("cluster_advertise", text).await?,
+        };
+        if advertised.ip().is_unspecified() {
+            return Err(refusal(format!("other nodes cannot reach {advertised}: set cluster_advertise")));
+        }
+        let tls = tls::Tls::load(&settings.get("cluster_tls_path")?)?;
+        let credentials = Arc::new(Credentials::new(secret, settings.datacache_block_size(), tls));
+
+        let id = identity::node_id(cache, advertised);
+        let transport = gossip::SealedTransport::new(socket, advertised, &credentials);
+        let weight = settings.cluster_weight() as u32;
+        let membership =
+            Membership::start(id, advertised, weight, seeds, &transport).await.map_err(|error| {
+                Error::new(ErrorKind::Unavailable, format!("cannot start gossip on {bound}: {error:#}"))
+            })?;
+        let client = Arc::new(Client::new(membership.clone(), credentials.clone()));
+        let server = Arc::new(Server::new(cache.clone(), credentials, open_store));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(membership.follow());
+        tasks.spawn(client.clone().tend());
+        tasks.spawn(server.serve(listener));
+        cache.set_peers(Some(client.clone()));
+        tracing::info!(id, address = %advertised, "joined the cluster");
+        Ok(Self { cache: cache.clone(), client, _tasks: tasks })
+    }
+
+    /// This node's id. With a cache directory it lasts across restarts and changes of address.
+    pub fn id(&self) -> u64 {
+        self.client.membership.view().this().id
+    }
+
+    /// Where other nodes reach this one.
+    pub fn address(&self) -> SocketAddr {
+        self.client.membership.view().this().address
+    }
+
+    /// Tells the other nodes, so that none of them waits for this one. [`Cache::drain`] keeps its blocks too.
+    pub async fn leave(self) {
+        self.client.membership.announce(membership::LEFT).await;
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.cache.set_peers(None);
+        self.client.membership.stop();
+    }
+}
+
+impl std::fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cluster").field("id", &self.id()).field("address", &self.address()).finish()
+    }
+}
+
+fn refusal(message: String) -> Error {
+    Error::new(ErrorKind::InvalidSetting, message)
+}
+
+async fn address(setting: &str, text: &str) -> Result<SocketAddr> {
+    let found = lookup_host(text).await.map(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    let cause = match found {
+        Ok(Some(address)) => return Ok(address),
+        Ok(None) => "the host has no address".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(refusal(format!("{setting} must be HOST:PORT, and {text:?} is not: {cause}")))
+}
+
+/// Names are left to be resolved again and again, since a service's pods come and go.
+fn seeds(text: &str) -> Result<Vec<String>> {
+    let check = |seed: &str| match seed.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(seed.to_owned()),
+        _ => {
+            Err(refusal(format!("cluster_seeds must be HOST:PORT separated by commas, and {seed:?} is not")))
+        }
+    };
+    text.split([',', ';']).map(str::trim).filter(|seed| !seed.is_empty()).map(check).collect()
+}

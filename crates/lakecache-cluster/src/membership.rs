@@ -1,0 +1,137 @@
+//! Who is in the cluster: chitchat's gossip, turned into a [`View`] for placement.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use arc_swap::ArcSwap;
+use chitchat::transport::Transport;
+use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig, NodeState};
+use lakecache::peers::NodeId;
+
+use crate::placement::{Node, View};
+
+const WEIGHT: &str = "weight";
+const STATE: &str = "state";
+pub(crate) const DRAINING: &str = "draining";
+pub(crate) const LEFT: &str = "left";
+
+const GOSSIP_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a node that has gone is remembered, to tell its return from a first meeting.
+const MEMORY: Duration = Duration::from_secs(3600);
+/// News is sent straight to this many nodes, and gossip takes it to the rest.
+const TOLD_AT_ONCE: usize = 32;
+/// Time for those exchanges, of three datagrams each.
+const TELLING_TIME: Duration = Duration::from_millis(200);
+
+pub(crate) struct Membership {
+    gossip: ChitchatHandle,
+    view: ArcSwap<View>,
+}
+
+impl Membership {
+    pub async fn start(
+        id: NodeId,
+        address: SocketAddr,
+        weight: u32,
+        seeds: Vec<String>,
+        transport: &dyn Transport,
+    ) -> anyhow::Result<Arc<Self>> {
+        let generation = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64;
+        let config = ChitchatConfig {
+            chitchat_id: ChitchatId::new(id.to_string(), generation, address),
+            cluster_id: "lakecache".to_owned(),
+            gossip_interval: GOSSIP_INTERVAL,
+            listen_addr: address,
+            seed_nodes: seeds,
+            failure_detector_config: FailureDetectorConfig {
+                initial_interval: 2 * GOSSIP_INTERVAL,
+                dead_node_grace_period: MEMORY,
+                ..FailureDetectorConfig::default()
+            },
+            marked_for_deletion_grace_period: MEMORY,
+            catchup_callback: None,
+            extra_liveness_predicate: None,
+        };
+        let gossip =
+            chitchat::spawn_chitchat(config, vec![(WEIGHT.to_owned(), weight.to_string())], transport)
+                .await?;
+        let since = UNIX_EPOCH + Duration::from_millis(generation);
+        let this = Node { id, address, weight, since, draining: false };
+        Ok(Arc::new(Self { gossip, view: ArcSwap::from_pointee(View::new(this, Vec::new())) }))
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    /// Keeps the view current.
+    pub async fn follow(self: Arc<Self>) {
+        let mut live = self.gossip.chitchat().lock().await.live_nodes_watcher();
+        let mut absences = HashMap::new();
+        loop {
+            let nodes = self.read_nodes(&live.borrow_and_update());
+            self.update(nodes, &mut absences);
+            if live.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// The newest start of each node that has said who it is, and has not left.
+    fn read_nodes(&self, live: &BTreeMap<ChitchatId, NodeState>) -> Vec<Node> {
+        let ours = self.gossip.chitchat_id();
+        // The map is ordered by id and then generation, so a later start replaces an earlier.
+        let newest: BTreeMap<_, _> = live.iter().map(|(id, state)| (&id.node_id, (id, state))).collect();
+        let node = |(id, state): (&ChitchatId, &NodeState)| {
+            if id.node_id == ours.node_id && id != ours {
+                tracing::warn!(address = %id.gossip_advertise_addr, "another node has our id: was a cache directory copied?");
+            }
+            Some(Node {
+                id: id.node_id.parse().ok().filter(|_| state.get(STATE) != Some(LEFT))?,
+                address: id.gossip_advertise_addr,
+                weight: state.get(WEIGHT)?.parse().ok().filter(|&weight| weight > 0)?,
+                since: UNIX_EPOCH.checked_add(Duration::from_millis(id.generation_id))?,
+                draining: state.get(STATE).is_some(),
+            })
+        };
+        newest.into_values().filter_map(node).collect()
+    }
+
+    fn update(&self, mut nodes: Vec<Node>, absences: &mut HashMap<NodeId, SystemTime>) {
+        let (old, now) = (self.view(), SystemTime::now());
+        for node in &mut nodes {
+            // Others owned its stripes while it was away, as before it first came.
+            let returned = absences.remove(&node.id).map(|_| now);
+            node.since =
+                node.since.max(returned.or(old.find(node.id).map(|old| old.since)).unwrap_or(UNIX_EPOCH));
+            if old.find(node.id).is_none() {
+                tracing::info!(id = node.id, address = %node.address, "a node joined");
+            }
+        }
+        self.view.rcu(|view| View::new(view.this().clone(), nodes.clone()));
+        let new = self.view();
+        for gone in old.nodes().iter().filter(|node| new.find(node.id).is_none()) {
+            tracing::info!(id = gone.id, address = %gone.address, "a node left");
+            absences.insert(gone.id, now);
+        }
+        absences.retain(|_, left| now.duration_since(*left).unwrap_or_default() < MEMORY);
+    }
+
+    /// Says that this node is [`DRAINING`] or has [`LEFT`], and tells the others at once.
+    pub async fn announce(&self, state: &str) {
+        self.gossip.chitchat().lock().await.self_node_state().set(STATE, state);
+        let view = self
+            .view
+            .rcu(|view| View::new(Node { draining: true, ..view.this().clone() }, view.nodes().to_vec()));
+        let others = view.nodes().iter().filter(|node| node.id != view.this().id).take(TOLD_AT_ONCE);
+        if others.filter(|node| self.gossip.gossip(node.address).is_ok()).count() > 0 {
+            tokio::time::sleep(TELLING_TIME).await;
+        }
+    }
+
+    pub fn stop(&self) {
+        self.gossip.abort();
+    }
+}

@@ -1,0 +1,111 @@
+//! Answering other nodes, one request at a time on each connection.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use lakecache::Cache;
+use lakecache::peers::{Order, Outcome, PeerRead, PeerReply};
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+
+use crate::StoreOpener;
+use crate::channel::{Channel, Credentials, Sender, broken};
+use crate::client::within;
+use crate::message::{Field, Reply, Request};
+
+const MAX_CONNECTIONS: usize = 8192;
+/// Connections that have yet to prove the secret, so that strangers cannot take the members' room.
+const MAX_HANDSHAKES: usize = 512;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a peer may send no request, or take no bytes.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const WORKING_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_FRAME_OF_BODY: usize = 256 << 10;
+
+pub(crate) struct Server {
+    cache: Cache,
+    credentials: Arc<Credentials>,
+    open_store: StoreOpener,
+}
+
+impl Server {
+    pub fn new(cache: Cache, credentials: Arc<Credentials>, open_store: StoreOpener) -> Self {
+        Self { cache, credentials, open_store }
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let (mut connections, handshakes) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
+        loop {
+            let accepted = listener.accept().await;
+            while connections.try_join_next().is_some() {}
+            let Ok((stream, from)) = accepted else {
+                // Most likely we are out of descriptors, and trying again at once would spin.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let handshake = handshakes.clone().try_acquire_owned().ok();
+            if let Some(handshake) = handshake.filter(|_| connections.len() < MAX_CONNECTIONS) {
+                let server = self.clone();
+                connections.spawn(async move {
+                    if let Err(error) = server.converse(stream, handshake).await {
+                        tracing::debug!(%from, %error, "a peer's connection ended");
+                    }
+                });
+            }
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream, handshake: OwnedSemaphorePermit) -> io::Result<()> {
+        let mut channel = within(HANDSHAKE_TIMEOUT, Channel::accept(stream, &self.credentials)).await?;
+        drop(handshake);
+        loop {
+            let frame = within(IDLE_TIMEOUT, channel.receiver.receive()).await?;
+            let sender = &mut channel.sender;
+            match Request::decode(frame).ok_or_else(|| broken("its request makes no sense"))? {
+                Request::Ping => reply(sender, Reply::Outcome(Outcome::Done)).await?,
+                Request::Read(read) => self.read(sender, read).await?,
+                Request::Order(order) => self.obey(sender, order).await?,
+            }
+        }
+    }
+
+    async fn read(&self, sender: &mut Sender, read: PeerRead) -> io::Result<()> {
+        let _store = (!read.cache_only).then(|| (self.open_store)(&read.object.store));
+        let mut found = match self.cache.serve_peer(read).await {
+            Ok(PeerReply::Bytes(found)) => found,
+            Ok(PeerReply::Missing { until }) => return reply(sender, Reply::Missing { until }).await,
+            Err(_) => return reply(sender, Reply::Declined).await,
+        };
+        reply(sender, Reply::Bytes { version: found.info, range: found.range }).await?;
+        while let Some(piece) = found.body.next().await {
+            let Ok(piece) = piece else { return within(IDLE_TIMEOUT, sender.send(&[])).await };
+            for frame in piece.chunks(MAX_FRAME_OF_BODY) {
+                within(IDLE_TIMEOUT, sender.send(frame)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn obey(&self, sender: &mut Sender, order: Order) -> io::Result<()> {
+        let _store =
+            if let Order::Warm { object, .. } = &order { (self.open_store)(&object.store) } else { None };
+        // A write waits for every node, so a node that is slow to note one counts as silent.
+        let may_take_long = !matches!(order, Order::Changed { .. });
+        let mut outcome = std::pin::pin!(self.cache.obey_peer(order));
+        loop {
+            match tokio::time::timeout(WORKING_INTERVAL, &mut outcome).await {
+                Ok(outcome) => return reply(sender, outcome.map_or(Reply::Declined, Reply::Outcome)).await,
+                Err(_) if may_take_long => reply(sender, Reply::Working).await?,
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+async fn reply(sender: &mut Sender, reply: Reply) -> io::Result<()> {
+    within(IDLE_TIMEOUT, sender.send(&reply.encode())).await
+}

@@ -1,0 +1,142 @@
+//! The seam to other nodes. `lakecache-cluster` brings membership and a wire; what is asked of a peer,
+//! and how it answers, is decided here.
+//!
+//! A read takes at most two hops. A node asks a stripe's owner; the owner asks only the caches of earlier
+//! owners; and those ask nobody. So no request can loop, whatever the nodes believe about each other.
+
+mod ask;
+mod handover;
+mod serve;
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub(crate) use self::ask::{Shared, Sharing};
+pub use self::handover::Drained;
+pub(crate) use self::serve::Stores;
+use crate::{Cache, Evicted, ObjectInfo, OriginReply, Settings, Warmed};
+
+/// How many bytes of an object have one owner.
+pub fn stripe_bytes(block_size: u64) -> u64 {
+    block_size.max(8 << 20)
+}
+
+pub type NodeId = u64;
+
+/// The other nodes, as one node sees them.
+#[async_trait]
+pub trait Peers: Send + Sync + 'static {
+    /// The stripe's owner, unless that is this node or is being avoided.
+    fn owner(&self, store: &str, key: &str, stripe: u64) -> Option<NodeId>;
+
+    /// Who else may have owned the stripe lately, likeliest first.
+    fn earlier_owners(&self, store: &str, key: &str, stripe: u64, settings: &Settings) -> Vec<NodeId>;
+
+    /// `None` if the node did not answer within `patience`. The same limit holds between the body's pieces.
+    async fn read(&self, node: NodeId, read: PeerRead, patience: Duration) -> Option<PeerReply>;
+
+    /// `None` if the node could not be reached, or could not do it.
+    async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome>;
+
+    /// Gives the order to every other node.
+    async fn order_all(&self, order: Order, patience: Duration) -> Vec<Option<Outcome>>;
+
+    /// Gives up this node's stripes, for good.
+    async fn stop_owning(&self);
+
+    /// Every node, this one included.
+    fn members(&self) -> Vec<Member>;
+}
+
+/// One node of a cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Member {
+    pub id: NodeId,
+    pub address: SocketAddr,
+    pub weight: u32,
+    pub is_self: bool,
+    /// It owns nothing any more, and answers from its cache until it stops.
+    pub draining: bool,
+    /// It failed to answer, and is left alone until a probe succeeds.
+    pub avoided: bool,
+}
+
+/// An object as nodes name it to each other: never by a URL.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PeerObject {
+    pub store: String,
+    pub key: String,
+    /// The version id that the reader named.
+    pub version_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PeerRead {
+    pub object: PeerObject,
+    /// Without one, the peer asks the origin which version is current.
+    pub version: Option<ObjectInfo>,
+    pub range: Range<u64>,
+    pub cache_only: bool,
+    pub populate: bool,
+    pub async_populate: bool,
+}
+
+pub enum PeerReply {
+    /// From the start of the range, though perhaps not to its end.
+    Bytes(OriginReply),
+    /// The peer has nothing before this offset.
+    Missing { until: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Order {
+    /// The object was written through another node.
+    Changed {
+        object: PeerObject,
+        outcome_known: bool,
+    },
+    Evict {
+        store: String,
+        prefix: String,
+    },
+    Warm {
+        object: PeerObject,
+        version: ObjectInfo,
+        range: Range<u64>,
+        pin: Option<Duration>,
+    },
+    /// Keep this block of a draining node. Without `data`, say whether it is needed.
+    Keep {
+        object: PeerObject,
+        version: ObjectInfo,
+        number: u32,
+        pinned_until: Option<SystemTime>,
+        data: Option<Bytes>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    Needed,
+    Evicted(Evicted),
+    Warmed(Warmed),
+}
+
+#[doc(hidden)]
+impl Cache {
+    /// Makes this cache a node of a cluster, or with `None` a node on its own again.
+    pub fn set_peers(&self, peers: Option<Arc<dyn Peers>>) {
+        self.0.peers.store(peers.map(Arc::new));
+    }
+
+    /// The nodes of the cluster. Empty without one.
+    pub fn members(&self) -> Vec<Member> {
+        self.0.peers().map(|peers| peers.members()).unwrap_or_default()
+    }
+}

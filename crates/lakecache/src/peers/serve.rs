@@ -1,0 +1,143 @@
+//! Answering peers. None of this counts as a read of this node, or is passed on to the whole cluster.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::{Order, Outcome, PeerObject, PeerRead, PeerReply};
+use crate::read::Body;
+use crate::versions::{self, Resolved};
+use crate::{
+    Cache, Counter, Error, ErrorKind, Get, Object, ObjectInfo, Origin, OriginReply, OriginRequest,
+    PopulateMode, ReadOptions, Result, Store,
+};
+
+/// The origins of this node by name, for as long as their stores are in use.
+#[derive(Default)]
+pub(crate) struct Stores(Mutex<HashMap<Box<str>, Weak<dyn Origin>>>);
+
+impl Stores {
+    pub fn register(&self, name: &str, origin: &Arc<dyn Origin>) {
+        let mut stores = self.0.lock();
+        if stores.len() == stores.capacity() {
+            stores.retain(|_, origin| origin.strong_count() > 0);
+        }
+        // A short-lived store of the same name must not displace one that is still in use.
+        if stores.get(name).is_none_or(|known| known.strong_count() == 0) {
+            stores.insert(name.into(), Arc::downgrade(origin));
+        }
+    }
+}
+
+/// Stands in for the origin where only the cache may answer.
+#[derive(Debug)]
+struct NoOrigin;
+
+fn not_cached() -> Error {
+    Error::new(ErrorKind::Unsupported, "this node answers from its cache only")
+}
+
+#[async_trait]
+impl Origin for NoOrigin {
+    async fn get(&self, _: OriginRequest<'_>) -> Result<OriginReply> {
+        Err(not_cached())
+    }
+
+    async fn head(&self, _: &str, _: Option<&str>) -> Result<ObjectInfo> {
+        Err(not_cached())
+    }
+
+    fn list(&self, _: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
+        stream::iter([Err(not_cached())]).boxed()
+    }
+}
+
+#[doc(hidden)]
+impl Cache {
+    /// Answers a peer's read. An error means only that the peer should ask the origin itself.
+    pub async fn serve_peer(&self, read: PeerRead) -> Result<PeerReply> {
+        let PeerRead { object, version, mut range, cache_only, populate, async_populate } = read;
+        let origin = self.origin_named(&object.store).filter(|_| !cache_only);
+        let cache_only = origin.is_none();
+        let mode = if populate { PopulateMode::Always } else { PopulateMode::Never };
+        let options = ReadOptions::default().with_populate_mode(mode).with_async_populate(async_populate);
+        let options = if cache_only { options.with_sharing(false).with_io_adaptor(false) } else { options };
+        let store = self.store_for_peer(&object.store, origin, options);
+        let missing = PeerReply::Missing { until: range.end };
+        if store.bypass(&object.key, &self.settings()).is_some() {
+            return Ok(missing);
+        }
+        let (object, flights) = match version {
+            Some(info) => (open(&store, &object, info), Vec::new()),
+            None if cache_only => return Ok(missing),
+            None => {
+                let version_id = object.version_id.as_deref();
+                let get = Get { range: Some(range.clone().into()), version_id, etag: None };
+                let Resolved { version, flights, .. } =
+                    versions::resolve(&store, &object.key, &get, true).await?;
+                (Object::new(store.clone(), version, version_id), flights)
+            }
+        };
+        range.end = range.end.min(object.size());
+        if range.is_empty() || !object.is_cacheable() {
+            return Ok(missing);
+        }
+        if cache_only {
+            // Flights do not count: this node's own may be waiting for the very peer that asks.
+            let version = &object.version;
+            let held = |number| self.0.holds(version.block_key(number));
+            let starts_held = held(version.block_at(range.start));
+            let change = version.blocks(&range).find(|&number| held(number) != starts_held);
+            range.end = change.map_or(range.end, |number| version.block_range(number).start).max(range.start);
+            if !starts_held || range.is_empty() {
+                return Ok(PeerReply::Missing { until: range.end });
+            }
+        }
+        let body = Body::started(&object, range.clone(), flights).await?;
+        let body = body.inspect_ok(move |piece| store.count(Counter::PeerServedBytes, piece.len() as u64));
+        Ok(PeerReply::Bytes(OriginReply { info: object.info().clone(), range, body: body.boxed() }))
+    }
+
+    /// Carries out a peer's order.
+    pub async fn obey_peer(&self, order: Order) -> Result<Outcome> {
+        let local = |name: &str| self.store_for_peer(name, None, ReadOptions::default());
+        match order {
+            Order::Changed { object, outcome_known } => {
+                let guard = local(&object.store).begin_write(&object.key);
+                if outcome_known {
+                    guard.finish().await;
+                }
+                Ok(Outcome::Done)
+            }
+            Order::Evict { store, prefix } => local(&store).evict(&prefix).await.map(Outcome::Evicted),
+            Order::Warm { object, version, range, pin } => {
+                let origin = self.origin_named(&object.store).ok_or_else(not_cached)?;
+                let store = self.store_for_peer(&object.store, Some(origin), ReadOptions::default());
+                open(&store, &object, version).load(&[range], pin).await.map(Outcome::Warmed)
+            }
+            Order::Keep { object, version, number, pinned_until, data } => {
+                open(&local(&object.store), &object, version).take_over(number, pinned_until, data).await
+            }
+        }
+    }
+
+    fn origin_named(&self, name: &str) -> Option<Arc<dyn Origin>> {
+        self.0.stores.0.lock().get(name)?.upgrade()
+    }
+
+    fn store_for_peer(&self, name: &str, origin: Option<Arc<dyn Origin>>, options: ReadOptions) -> Store {
+        let origin = origin.unwrap_or_else(|| Arc::new(NoOrigin));
+        Store::new(self.clone(), name, origin, options.with_prefetch(false).for_peer())
+    }
+}
+
+/// The peer's version may be one that it was asked for by id, and says nothing of the current one then.
+fn open(store: &Store, object: &PeerObject, info: ObjectInfo) -> Object {
+    match &object.version_id {
+        None => store.open_listed(&object.key, info),
+        Some(id) => Object::new(store.clone(), store.version_of(&object.key, info), Some(id)),
+    }
+}
