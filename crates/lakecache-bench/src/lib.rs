@@ -1,1 +1,0 @@
-//! Benchmarks of lakecache beside its peers.

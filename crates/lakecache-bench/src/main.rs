@@ -1,0 +1,28 @@
+//! Benchmarks of lakecache beside its peers. Each subcommand prints its table.
+
+mod adaptor;
+mod disk_hits;
+mod disk_index;
+mod model;
+
+use clap::Parser;
+
+/// Benchmarks of lakecache beside its peers.
+#[derive(Parser)]
+enum Command {
+    /// Disk hits from a hot page cache, beside foyer.
+    DiskHits(disk_hits::Args),
+    /// The time and memory that a large disk index takes to load.
+    DiskIndex(disk_index::Args),
+    /// Latency and throughput on a slow disk, with and without the I/O adaptor.
+    Adaptor(adaptor::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new;
+    match Command::parse() {
+        Command::DiskHits(args) => runtime()?.block_on(disk_hits::run(args)),
+        Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
+        Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
+    }
+}
