@@ -64,7 +64,7 @@ impl Drive {
         // Trying to read starts the device on what is missing, which a diverted read must not do.
         let at_risk = mode.origin_latency.is_some() && self.pool.is_slow();
         let cached = at_risk.then(|| self.device.is_cached(slot, codec.span(&range)));
-        let read = read_checked(codec, &range, |offset, buffer| {
+        let read = read_checked(codec, slot, &range, |offset, buffer| {
             let done = cached != Some(false) && self.device.read_cached(slot, offset, buffer);
             done.then_some(()).ok_or(Failure::WouldWait)
         });
@@ -83,7 +83,7 @@ impl Drive {
             Found::InMemory(hit) => return Some(hit),
             Found::Leased(slot, length) => (slot, length),
         };
-        let read = read_checked(Codec::new(key, length), &range, |offset, buffer| {
+        let read = read_checked(Codec::new(key, length), slot, &range, |offset, buffer| {
             self.device.read(slot, offset, buffer).map_err(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => Failure::Damaged,
                 _ => Failure::Device(error),
@@ -173,6 +173,7 @@ impl Drive {
 /// Gives `range` of a block, from what `read` puts in a buffer for an offset in its slot.
 fn read_checked(
     codec: Codec,
+    slot: Slot,
     range: &Range<u32>,
     read: impl Fn(u32, &mut [u8]) -> Result<(), Failure>,
 ) -> Result<Bytes, Failure> {
@@ -181,15 +182,25 @@ fn read_checked(
         while start < range.end {
             let step = start..range.end.min(start / CHUNK_BYTES * CHUNK_BYTES + STEP_BYTES);
             let span = codec.span(&step);
-            if buffer.len() < span.len() {
-                buffer.resize(span.len(), 0);
-            }
-            read(span.start, &mut buffer[..span.len()])?;
-            if !codec.decode(&step, &buffer[..span.len()], &mut out) {
+            let stored = in_step_with(buffer, slot.position().1 + u64::from(span.start), span.len());
+            read(span.start, stored)?;
+            if !codec.decode(&step, stored, &mut out) {
                 return Err(Failure::Damaged);
             }
             start = step.end;
         }
         Ok(out.into())
     })
+}
+
+/// `length` bytes of `buffer` that lie in their cache lines as the file's do from `offset`. On AMD
+/// processors the kernel's copy is three times slower into a place just past its source's, which is
+/// where an allocator puts a large buffer.
+fn in_step_with(buffer: &mut Vec<u8>, offset: u64, length: usize) -> &mut [u8] {
+    const LINE_BYTES: usize = 64;
+    if buffer.len() < length + LINE_BYTES {
+        *buffer = vec![0; length + LINE_BYTES];
+    }
+    let skip = (offset as usize).wrapping_sub(buffer.as_ptr().addr()) % LINE_BYTES;
+    &mut buffer[skip..skip + length]
 }
