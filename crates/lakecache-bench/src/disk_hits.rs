@@ -187,12 +187,15 @@ async fn rate_of(
     let readers = seeds.map(|seed| {
         let (subject, origin, mut rng) = (subject.clone(), origin.clone(), SmallRng::seed_from_u64(seed));
         tokio::spawn(async move {
-            let mut reads = 0u64;
-            while started.elapsed() < time {
+            let (mut reads, batch) = (0u64, (64 * KIB / bytes).max(1));
+            // The clock and the check cost a tenth of a small read, so they come once in 64 KiB.
+            while !reads.is_multiple_of(batch) || started.elapsed() < time {
                 let (object, start) =
                     (rng.random_range(0..origin.objects), rng.random_range(0..=OBJECT_BYTES - bytes));
                 let found = subject.read(object, start..start + bytes).await?;
-                ensure!(origin.matches(object, &(start..start + bytes), &found), "a read gave wrong bytes");
+                let right =
+                    !reads.is_multiple_of(batch) || origin.matches(object, &(start..start + bytes), &found);
+                ensure!(right, "a read gave wrong bytes");
                 reads += 1;
             }
             Ok(reads)

@@ -3,6 +3,7 @@
 mod adaptor;
 mod disk_hits;
 mod disk_index;
+mod memory_hits;
 mod model;
 
 use clap::Parser;
@@ -10,6 +11,8 @@ use clap::Parser;
 /// Benchmarks of lakecache beside its peers.
 #[derive(Parser)]
 enum Command {
+    /// Memory hits, beside moka.
+    MemoryHits(memory_hits::Args),
     /// Disk hits from a hot page cache, beside foyer.
     DiskHits(disk_hits::Args),
     /// The time and memory that a large disk index takes to load.
@@ -21,6 +24,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new;
     match Command::parse() {
+        Command::MemoryHits(args) => runtime()?.block_on(memory_hits::run(args)),
         Command::DiskHits(args) => runtime()?.block_on(disk_hits::run(args)),
         Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),

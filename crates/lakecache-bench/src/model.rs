@@ -69,7 +69,7 @@ impl ModelOrigin {
         self.noise.slice((object + range.start) as usize..(object + range.end) as usize)
     }
 
-    /// Whether `found` has the length and both ends of the range, which is cheap enough for every read.
+    /// Whether `found` has the length and both ends of the range.
     pub fn matches(&self, object: u64, range: &Range<u64>, found: &[u8]) -> bool {
         let expected = &self.noise[(object + range.start) as usize..(object + range.end) as usize];
         (found.len(), found.first(), found.last()) == (expected.len(), expected.first(), expected.last())

@@ -120,7 +120,7 @@ converted! {
     SystemTime as Duration: |time| time.duration_since(UNIX_EPOCH).unwrap_or_default(), |span| UNIX_EPOCH.checked_add(span);
 }
 
-/// A struct as its fields, in order. 
+/// A struct as its fields, in order.
 macro_rules! records {
     ($($type:ty => $($field:ident),+;)+) => {$(
         impl Field for $type {

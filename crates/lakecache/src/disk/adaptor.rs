@@ -16,6 +16,11 @@ const MEMORY: Duration = Duration::from_secs(2);
 /// The least weight of a new sample in the averages. One that comes after a pause has more.
 const SMOOTHING: f64 = 0.25;
 
+/// How long a read that was not diverted waits before it is after all: a disk can slow down at once.
+pub(super) fn patience(origin_latency: Duration) -> Duration {
+    (2 * origin_latency).max(5 * FAST_ENOUGH)
+}
+
 /// The reads that wait for a disk now.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Queue {

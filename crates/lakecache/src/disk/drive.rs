@@ -286,6 +286,7 @@ impl Drive {
         if TICK * self.pool.tick() > patience.unwrap_or(READ_PATIENCE) {
             self.take_out(&"a read hangs");
         }
+        self.pool.release_overdue();
         if TICK * self.device.tick() > patience.unwrap_or(WRITE_PATIENCE) {
             self.take_out(&"a write hangs");
         }

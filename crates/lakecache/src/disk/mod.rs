@@ -69,7 +69,8 @@ pub(crate) enum DiskRead {
     Miss,
     /// The block is stored, but the origin will answer sooner. No access was recorded.
     Diverted,
-    /// Gives `None` if the block turns out to be damaged or gone, or its disk is taken out.
+    /// Gives `None` if the block turns out to be damaged or gone, its disk is taken out, or the adaptor
+    /// finds the wait too long. The caller then asks again.
     Waiting(BoxFuture<'static, Option<DiskHit>>),
 }
 

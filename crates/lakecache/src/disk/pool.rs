@@ -12,7 +12,7 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::adaptor::{Adaptor, Queue};
+use super::adaptor::{Adaptor, Queue, patience};
 use super::drive::Drive;
 use super::{DiskHit, DiskRead, ReadMode};
 use crate::counters::{Counter, Counters};
@@ -51,6 +51,9 @@ struct Read {
     touch: bool,
     /// `None` for a probe, or once abandoned.
     reply: Option<oneshot::Sender<DiskHit>>,
+    /// When its reader had better ask again, and be diverted.
+    deadline: Option<Instant>,
+    overdue: bool,
     since: Instant,
     ahead: usize,
     ticks: u32,
@@ -88,9 +91,21 @@ impl Pool {
             };
         let (ticket, touch) = (state.next_ticket, mode.touch && reply.is_some());
         state.next_ticket += 1;
-        state
-            .reads
-            .insert(ticket, Read { key, range, touch, reply, since: now, ahead: queue.reads, ticks: 0 });
+        let deadline = mode.origin_latency.filter(|_| reply.is_some()).map(|origin| now + patience(origin));
+        state.reads.insert(
+            ticket,
+            Read {
+                key,
+                range,
+                touch,
+                reply,
+                deadline,
+                overdue: false,
+                since: now,
+                ahead: queue.reads,
+                ticks: 0,
+            },
+        );
         self.wake(drive, state);
         outcome
     }
@@ -138,7 +153,7 @@ impl Pool {
             let ticket = state.next_to_start;
             if let Some(read) = state.reads.get(&ticket) {
                 let (key, range, touch) = (read.key, read.range.clone(), read.touch);
-                let wanted = !read.reply.as_ref().is_some_and(oneshot::Sender::is_canceled);
+                let wanted = !read.overdue && !read.reply.as_ref().is_some_and(oneshot::Sender::is_canceled);
                 state.next_to_start += 1;
                 let hit = MutexGuard::unlocked(&mut state, || {
                     wanted.then(|| drive.read_waiting(key, range, touch))
@@ -174,18 +189,33 @@ impl Pool {
         started.max().unwrap_or(0)
     }
 
+    /// Lets the readers go that have waited too long. They ask again, and the adaptor now knows better.
+    pub fn release_overdue(&self) {
+        let (now, mut state) = (Instant::now(), self.state.lock());
+        let mut replies = Vec::new();
+        for read in
+            state.reads.values_mut().filter(|read| read.deadline.is_some_and(|deadline| deadline < now))
+        {
+            read.overdue = true;
+            replies.extend(read.reply.take());
+        }
+        drop(state);
+    }
+
     /// Fails every read. Those that a thread works on stay listed until it returns.
     pub fn abandon(&self, counters: &Counters) {
         let mut state = self.state.lock();
+        let failed = state.reads.values().filter(|read| read.reply.is_some() || read.overdue).count();
         let replies: Vec<_> = state.reads.values_mut().filter_map(|read| read.reply.take()).collect();
+        state.reads.values_mut().for_each(|read| (read.deadline, read.overdue) = (None, false));
         let waiting = state.next_to_start;
         state.reads.split_off(&waiting);
         state.next_to_start = state.next_ticket;
         state.hints.clear();
         if !state.closed {
-            counters.add(Counter::DiskReadFailures, replies.len() as u64);
+            counters.add(Counter::DiskReadFailures, failed as u64);
         }
-        drop(state);
+        drop((state, replies));
     }
 
     /// Forgets how slow the disk was. False while one of its reads still hangs.

@@ -27,6 +27,11 @@ impl OriginLatency {
         Some(self.0.load(Relaxed)).filter(|&nanos| nanos > 0).map(Duration::from_nanos)
     }
 
+    /// Until the origin has been asked, as with immutable paths after a restart, it counts as a slow one.
+    pub fn expected(&self) -> Duration {
+        self.get().unwrap_or(Duration::from_millis(200))
+    }
+
     fn record(&self, latency: Duration) {
         let (sample, average) = ((latency.as_nanos() as u64).max(1), self.0.load(Relaxed));
         self.0.store(if average == 0 { sample } else { average - average / 8 + sample / 8 }, Relaxed);

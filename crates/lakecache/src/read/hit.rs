@@ -161,5 +161,5 @@ pub(super) fn from_disk(object: &Object, number: u32, offset: u32, hit: DiskHit,
 
 /// How a read with these options uses the disk.
 pub(super) fn mode(object: &Object, options: &ResolvedOptions, touch: bool) -> ReadMode {
-    ReadMode { touch, origin_latency: options.io_adaptor.then(|| object.store.0.latency.get()).flatten() }
+    ReadMode { touch, origin_latency: options.io_adaptor.then(|| object.store.0.latency.expected()) }
 }

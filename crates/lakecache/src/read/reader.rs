@@ -299,12 +299,8 @@ impl Reader {
     fn plan_detour(&self) -> Box<Download> {
         let (shared, version, blocks) = (self.object.shared(), &self.object.version, self.blocks());
         let overloaded = |&number: &u32| {
-            let (key, latency) = (version.block_key(number), self.object.store.0.latency.get());
-            let busy = shared
-                .disk
-                .as_ref()
-                .zip(latency)
-                .is_some_and(|(disk, latency)| disk.is_overloaded(key, latency));
+            let (key, latency) = (version.block_key(number), self.object.store.0.latency.expected());
+            let busy = shared.disk.as_ref().is_some_and(|disk| disk.is_overloaded(key, latency));
             busy && !shared.memory.contains(key)
         };
         let last = blocks.clone().take(part_blocks(shared) as usize).skip(1).take_while(overloaded).last();

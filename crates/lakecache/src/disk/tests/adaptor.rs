@@ -59,13 +59,15 @@ fn a_stuck_disk_diverts_but_never_what_the_page_cache_has_and_is_probed_back() {
     let rig = Rig::scripted(1, "disk_size=8M");
     let (blob, adaptive) = (rig.store("a", MIB), ReadMode { touch: true, origin_latency: Some(MS) });
     rig.script.hang(Operation::Read);
-    let DiskRead::Waiting(stuck) = rig.read(blob.key(0), 0..10, adaptive) else {
+    let patient = ReadMode { origin_latency: Some(1000 * MS), ..adaptive };
+    let DiskRead::Waiting(stuck) = rig.read(blob.key(0), 0..10, patient) else {
         panic!("the first read waits")
     };
+    assert!(block_on(stuck).is_none(), "its reader is let go");
     eventually("the disk is behind", || rig.is_overloaded(blob.key(1), MS));
     assert!(matches!(rig.read(blob.key(1), 0..10, adaptive), DiskRead::Diverted));
     assert!(matches!(rig.read(blob.key(2), 0..10, PEEK), DiskRead::Waiting(_)), "the adaptor is off");
-    assert_eq!(rig.status()[0].queue.min(1), 1);
+    assert!(rig.status()[0].queue >= 1 && rig.status()[0].healthy);
 
     *rig.script.page_cache.lock() = true;
     std::fs::read(rig.path().join("lakecache-262144-0.segment")).unwrap();
@@ -74,7 +76,7 @@ fn a_stuck_disk_diverts_but_never_what_the_page_cache_has_and_is_probed_back() {
     *rig.script.page_cache.lock() = false;
 
     rig.script.heal();
-    assert!(block_on(stuck).is_some());
+
     let mut access = None;
     eventually("reads return to the disk", || {
         access = rig.read_range(&blob, 1, 0..10, adaptive);

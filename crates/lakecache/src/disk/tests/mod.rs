@@ -2,6 +2,7 @@
 
 mod adaptor;
 mod basics;
+mod cache;
 mod contents;
 mod damage;
 mod format;
