@@ -5,6 +5,7 @@ mod disk_hits;
 mod disk_index;
 mod memory_hits;
 mod model;
+mod warm_scan;
 
 use clap::Parser;
 
@@ -19,6 +20,8 @@ enum Command {
     DiskIndex(disk_index::Args),
     /// Latency and throughput on a slow disk, with and without the I/O adaptor.
     Adaptor(adaptor::Args),
+    /// Warm Parquet scans through the page cache, beside the parquet crate on a local file.
+    WarmScan(warm_scan::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -28,5 +31,6 @@ fn main() -> anyhow::Result<()> {
         Command::DiskHits(args) => runtime()?.block_on(disk_hits::run(args)),
         Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
+        Command::WarmScan(args) => warm_scan::run(args),
     }
 }
