@@ -22,7 +22,6 @@ function plot(card, { from, to, ticks, top, label }) {
   const x = (value) => MARGIN.left + (Math.max(value - from, 0) / (to - from)) * (width - MARGIN.left - MARGIN.right);
   const y = (value) => height - MARGIN.bottom - (value / top) * (height - MARGIN.top - MARGIN.bottom);
   const text = (left, down, anchor, words) => chart.append(svg("text", { x: left, y: down, "text-anchor": anchor }, words));
-  const rule = (at) => chart.append(svg("line", { class: "mark", x1: x(at), x2: x(at), y1: y(0), y2: y(top) }));
   const trace = (points) => "M" + points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join("L");
   const path = (className, d) => chart.append(svg("path", { class: className, d }));
 
@@ -40,17 +39,22 @@ function plot(card, { from, to, ticks, top, label }) {
       path(`wash ${colour}`, `${trace([[points[0][0], 0], ...points, [points.at(-1)[0], 0]])}Z`);
       path(`line ${colour}`, trace([points[0], ...points]));
     },
-    mark(at, words, row) {
-      rule(at);
-      const leftward = at > (from + to) / 2;
-      text(x(at) + (leftward ? -5 : 5), y(0) - 7 - 14 * row, leftward ? "end" : "start", words);
+    // Each rule rises to its own label, the furthest highest, so that no rule crosses a label.
+    marks(marks) {
+      const leftward = marks.some(([at]) => x(to) - x(at) < 80);
+      marks.sort(([first], [second]) => (leftward ? first - second : second - first));
+      marks.forEach(([at, words], row) => {
+        const height = y(0) - 24 - 18 * row;
+        chart.append(svg("line", { class: "mark", x1: x(at), x2: x(at), y1: y(0), y2: height }));
+        text(x(at) + (leftward ? -5 : 5), height + 9, leftward ? "end" : "start", words);
+      });
     },
     empty: (words) => text((x(from) + x(to)) / 2, y(top * 0.625) + 4, "middle", words),
     pointedAt(points) {
       if (!pointers.has(chart) || points.length === 0) return undefined;
       const distance = (point) => Math.abs(x(point.at) - pointers.get(chart));
       const nearest = points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
-      rule(nearest.at);
+      chart.append(svg("line", { class: "mark", x1: x(nearest.at), x2: x(nearest.at), y1: y(0), y2: y(top) }));
       return nearest;
     },
     legend(...entries) {
@@ -106,8 +110,8 @@ function drawCurve(card, advice, capacity) {
     chart.empty("No reads yet");
   } else {
     chart.line("disk", [...points.map((point) => [point.at, point.hit_ratio]), [to, points.at(-1).hit_ratio]]);
-    chart.mark(Math.log2(advice.enough_bytes), "enough", 0);
-    if (capacity >= 2 ** from && capacity <= 2 ** to) chart.mark(Math.log2(capacity), "this cache", 1);
+    const marks = [[Math.log2(advice.enough_bytes), "enough"], [Math.log2(capacity), "this cache"]];
+    chart.marks(marks.filter(([at]) => at >= from && at <= to));
   }
   const pointed = chart.pointedAt(points);
   chart.legend([pointed ? `${percent(pointed.hit_ratio)} at ${bytes(pointed.capacity_bytes)}` : "as LRU, from empty", "disk"]);

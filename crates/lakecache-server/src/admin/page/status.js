@@ -49,7 +49,7 @@ function showFigures(stats, now) {
 
 function showTiers({ stats, disks }) {
   const row = (kind, name, colour, used, quota, ...notes) => {
-    const size = html("span", "quiet", quota || used ? `${bytes(used)} of ${bytes(quota)}` : "off");
+    const size = html("span", "quiet", quota ? `${bytes(used)} of ${bytes(quota)}` : "no quota");
     return html("div", kind, name, size, meter(ratio(used, quota), colour), html("small", "quiet", ...notes));
   };
   const tier = (name, colour, key) => {
@@ -144,6 +144,7 @@ async function refresh() {
     });
     if (reply.status === 401) return askForToken(Boolean(token));
     latest = await reply.json();
+    if (!latest.memory_enabled) latest.stats.MemQuotaBytes = 0;
   } catch {
     if (mine.signal.aborted) return;
     setState("Not answering", "bad");

@@ -1,0 +1,6 @@
+//! The `lakecache` program, run as real processes on loopback.
+
+mod admin_api;
+mod commands;
+mod node;
+mod serve;
