@@ -1,6 +1,9 @@
 //! Benchmarks of lakecache beside its peers. Each subcommand prints its table.
 
+mod accounting;
 mod adaptor;
+mod advice;
+mod blank_origin;
 mod disk_hits;
 mod disk_index;
 mod memory_hits;
@@ -22,6 +25,10 @@ enum Command {
     Adaptor(adaptor::Args),
     /// Warm Parquet scans through the page cache, beside the parquet crate on a local file.
     WarmScan(warm_scan::Args),
+    /// The sizing advice for a trace, beside really running LRU and SLRU.
+    Advice(advice::Args),
+    /// What counters and advice cost of hit throughput.
+    Accounting(accounting::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -32,5 +39,7 @@ fn main() -> anyhow::Result<()> {
         Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
         Command::WarmScan(args) => warm_scan::run(args),
+        Command::Advice(args) => advice::run(args),
+        Command::Accounting(args) => accounting::run(args),
     }
 }

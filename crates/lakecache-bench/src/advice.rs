@@ -1,0 +1,114 @@
+//! The sizing advice for a trace, beside really running the disk tier at those sizes.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use futures::TryStreamExt;
+use lakecache::{Cache, Counter, Settings};
+
+use crate::blank_origin;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A CSV file of reads, with the columns key, object_size, offset and length, and no quoted fields
+    trace: PathBuf,
+
+    /// At how many of the curve's sizes to run each policy
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
+    sizes: u32,
+
+    /// The block size. A smaller one makes more blocks, so that the advice has to sample
+    #[arg(long, default_value = "256K")]
+    block_size: String,
+}
+
+struct Read {
+    key: String,
+    object_size: u64,
+    range: Range<u64>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let trace =
+        load(&args.trace).with_context(|| format!("cannot read the trace {}", args.trace.display()))?;
+    let settings = Settings::default()
+        .with("datacache_block_size", &args.block_size)?
+        .with("disable_storage_page_cache", "true")?
+        .with("enable_prefetch", "false")?
+        .with("enable_datacache_io_adaptor", "false")?
+        .with("enable_datacache_async_populate_mode", "false")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let run = |policy: &str, capacity: u64| -> Result<Cache> {
+        let directory = tempfile::tempdir()?;
+        let settings = settings.clone().with_directories([directory.path()]);
+        let settings = settings.with("datacache_eviction_policy", policy)?;
+        let cache = Cache::new(settings.with("datacache_disk_size", &capacity.to_string())?)?;
+        runtime.block_on(replay(&cache, &trace)).map(|()| cache)
+    };
+
+    let advice = run("slru", 32 << 20)?.advice();
+    let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+    let (working_set, enough) = (mib(advice.working_set_bytes), mib(advice.enough_bytes));
+    println!(
+        "{} reads, sample rate {:.2}, working set {working_set:.0} MiB, enough {enough:.0} MiB",
+        trace.len(),
+        advice.sample_rate
+    );
+    println!("| Size, MiB | Advice | LRU | SLRU |\n|---|---|---|---|");
+    let (step, mut errors) =
+        (advice.curve.len().div_ceil(args.sizes as usize).max(1), [Vec::new(), Vec::new()]);
+    for point in advice.curve.iter().rev().step_by(step).rev() {
+        print!("| {:.1} | {:.1}% |", mib(point.capacity_bytes), 100.0 * point.hit_ratio);
+        for (policy, errors) in ["lru", "slru"].into_iter().zip(&mut errors) {
+            let stats = run(policy, point.capacity_bytes)?.stats();
+            let real = stats[Counter::DataCacheReadBytes] as f64 / stats[Counter::BytesRead] as f64;
+            errors.push(100.0 * (point.hit_ratio - real).abs());
+            print!(" {:.1}% |", 100.0 * real);
+        }
+        println!();
+    }
+    for (policy, errors) in ["LRU", "SLRU"].into_iter().zip(errors) {
+        let (mean, worst) =
+            (errors.iter().sum::<f64>() / errors.len() as f64, errors.into_iter().fold(0.0, f64::max));
+        println!("Error against {policy}, in points: mean {mean:.1}, worst {worst:.1}");
+    }
+    Ok(())
+}
+
+async fn replay(cache: &Cache, trace: &[Read]) -> Result<()> {
+    cache.ready().await;
+    let mut objects = HashMap::new();
+    for read in trace {
+        let name = (&read.key, read.object_size);
+        if let Entry::Vacant(entry) = objects.entry(name) {
+            entry.insert(blank_origin::open(cache, &read.key, read.object_size).await?);
+        }
+        objects[&name].stream(read.range.clone()).try_for_each(|_| async { Ok(()) }).await?;
+    }
+    cache.close().await;
+    Ok(())
+}
+
+fn load(path: &Path) -> Result<Vec<Read>> {
+    let text = std::fs::read_to_string(path)?;
+    let mut lines =
+        text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let heading: Vec<_> = lines.next().context("it is empty")?.0.split(',').map(str::trim).collect();
+    let parse = |line: &str| {
+        let row: HashMap<_, _> = heading.iter().copied().zip(line.split(',').map(str::trim)).collect();
+        let field = |name| row.get(name).with_context(|| format!("there is no {name}"));
+        let number = |name| field(name)?.parse::<u64>().with_context(|| format!("bad {name}"));
+        let (object_size, offset) = (number("object_size")?, number("offset")?);
+        let range = offset..offset.saturating_add(number("length")?);
+        ensure!(range.end <= object_size, "the read ends past the object");
+        Ok(Read { key: field("key")?.to_string(), object_size, range })
+    };
+    let trace: Vec<_> = lines
+        .map(|(line, number)| parse(line).with_context(|| format!("line {number}")))
+        .collect::<Result<_>>()?;
+    ensure!(trace.iter().any(|read| !read.range.is_empty()), "it has no reads");
+    Ok(trace)
+}
