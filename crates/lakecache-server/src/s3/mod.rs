@@ -36,6 +36,9 @@ use uri::Query;
 const DEFAULT_REGION: &str = "us-east-1";
 /// How many buckets' regions are remembered.
 const MAX_REGIONS: usize = 10_000;
+/// How a request in the wrong region, or with expired credentials, is answered.
+const TURNED_AWAY: [StatusCode; 3] =
+    [StatusCode::MOVED_PERMANENTLY, StatusCode::TEMPORARY_REDIRECT, StatusCode::BAD_REQUEST];
 const MAX_ERROR_BYTES: usize = 256 << 10;
 /// The most XML that the node reads into memory as one document.
 pub(crate) const MAX_XML_BYTES: usize = 8 << 20;
@@ -178,7 +181,12 @@ impl S3Service {
     pub(crate) async fn send(&self, call: &Call<'_>, body: Payload) -> Result<Response<Payload>> {
         let Payload::Whole(body) = body else {
             // A stream cannot be sent twice, so find the bucket first.
-            return self.send_once(call, body, &self.find_region(call.bucket).await?).await;
+            let response = self.send_once(call, body, &self.find_region(call.bucket).await?).await?;
+            if TURNED_AWAY.contains(&response.status()) {
+                // The bucket may have been made anew elsewhere. The client's retry will look for it.
+                self.shared.regions.write().remove(call.bucket);
+            }
+            return Ok(response);
         };
         self.send_whole(call, body).await
     }
@@ -188,9 +196,8 @@ impl S3Service {
         let mut repeats = 0;
         loop {
             let response = self.send_once(call, Payload::Whole(body.clone()), &region).await?;
-            let turned_away =
-                [StatusCode::MOVED_PERMANENTLY, StatusCode::TEMPORARY_REDIRECT, StatusCode::BAD_REQUEST];
-            if !turned_away.contains(&response.status()) || repeats == 2 {
+
+            if !TURNED_AWAY.contains(&response.status()) || repeats == 2 {
                 self.remember_region(call.bucket, region);
                 return Ok(response);
             }
