@@ -30,7 +30,6 @@ from rig import servers, tools
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 OBJECTS, OBJECT_BYTES = 16, 128 * MIB
 REQUESTS, CONNECTIONS = 100_000, 32
-SLICES = ["256k", "1m"]
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORES, CLIENT_CORES = CORES[: len(CORES) // 2], CORES[len(CORES) // 2 :]
 
@@ -84,6 +83,7 @@ class Nginx(servers.Server):
 class Rate:
     reads_per_second: float
     cpu_seconds_per_gb: float
+    spread: str = ""
 
 
 def program(name: str) -> str:
@@ -184,6 +184,8 @@ def medians(cases: Mapping[str, Callable[[], Rate]], rounds: int) -> dict[str, R
     """The cases take turns, so that a slow spell of the machine falls on all."""
     runs = [{name: case() for name, case in cases.items()} for _ in range(rounds)]
     by_rate = {name: sorted((run[name] for run in runs), key=lambda r: r.reads_per_second) for name in cases}
+    for rates in by_rate.values():
+        rates[rounds // 2].spread = f"{rates[0].reads_per_second:,.0f} to {rates[-1].reads_per_second:,.0f}"
     return {name: rates[rounds // 2] for name, rates in by_rate.items()}
 
 
@@ -198,7 +200,7 @@ def warm_page_cache(folder: Path) -> None:
 def print_rates(label: str, rates: Mapping[str, Rate], base: Rate) -> None:
     for name, rate in rates.items():
         ratio = rate.reads_per_second / base.reads_per_second
-        figures = f"{rate.reads_per_second:,.0f} | {ratio:.2f} | {rate.cpu_seconds_per_gb:.2f}"
+        figures = f"{rate.reads_per_second:,.0f} ({rate.spread}) | {ratio:.2f} | {rate.cpu_seconds_per_gb:.2f}"
         print(f"| {label} | {name} | {figures} |", flush=True)
 
 
@@ -209,7 +211,7 @@ def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespac
         origin = stack.enter_context(Nginx(folder / "origin", f"root {data()}; access_log {log};"))
         node = stack.enter_context(servers.Node(origin.url, folder / "lakecache", settings))
         rivals: dict[str, Nginx | servers.Node] = {"lakecache": node}
-        for size in SLICES:
+        for size in arguments.slices:
             name, location = f"nginx-{size}", SLICING.format(size=size, origin=origin.url)
             rivals[name] = stack.enter_context(Nginx(folder / name, location))
     for server in rivals.values():
@@ -232,7 +234,7 @@ def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespac
     )
     for kib in arguments.kib:
         rates = medians({name: case(name, kib * KIB) for name in rivals}, arguments.rounds)
-        best = max((rates[f"nginx-{size}"] for size in SLICES), key=lambda rate: rate.reads_per_second)
+        best = max((rates[f"nginx-{size}"] for size in arguments.slices), key=lambda rate: rate.reads_per_second)
         print_rates(f"{kib} KiB", rates, best)
     if log.read_text().count('"GET ') != fetches:
         sys.exit("some reads were misses, so these figures do not count")
@@ -299,9 +301,10 @@ def main() -> None:
     benchmarks = {"hits": hits, "signed": signed, "upload": upload}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
-    parser.add_argument("--seconds", type=int, default=2, help="of each run of wrk (2)")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each case; the median counts (3)")
+    parser.add_argument("--seconds", type=int, default=1, help="of each run of wrk (1)")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each case; the median counts (5)")
     parser.add_argument("--kib", type=int, nargs="+", default=[4, 64, 1024], help="the read sizes of hits")
+    parser.add_argument("--slices", nargs="+", default=["1m"], help="nginx's slice sizes to try (1m)")
     arguments = parser.parse_args()
     if not SERVER_CORES:
         sys.exit("this benchmark needs two cores")

@@ -3,4 +3,5 @@
 mod admin_api;
 mod commands;
 mod node;
+mod origin_access;
 mod serve;

@@ -1,0 +1,108 @@
+//! How the program reaches its origin: the AWS configuration, and TLS.
+
+use std::process::Command;
+
+use lakecache_testkit::Fault;
+use serde_json::json;
+
+use crate::node::{Node, Site, eventually, fails};
+
+/// `serve`, asking the origin on every read, and with no keys in its environment.
+fn keyless(site: &Site) -> Command {
+    site.origin.put("lake/a", "data");
+    let mut command = site.serve("--set metadata_ttl_seconds=0 --set block_cache_enable=false");
+    command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY");
+    command
+}
+
+/// The credential and the session token with which the node reads.
+fn signature(site: &Site, node: &Node) -> (String, String) {
+    assert_eq!(node.read("a"), b"data");
+    let request = site.origin.requests().into_iter().rfind(|request| request.path == "lake/a").unwrap();
+    let credential = request.header("authorization").and_then(|text| text.split(['=', ',']).nth(1));
+    (credential.unwrap_or_default().into(), request.header("x-amz-security-token").unwrap_or_default().into())
+}
+
+#[test]
+fn a_profiles_process_gives_the_keys_and_is_asked_again_when_the_origin_rejects_them() {
+    let site = Site::new();
+    let [config, keys] = ["config", "keys.json"].map(|name| site.home.path().join(name));
+    let issue = |id| {
+        let document =
+            json!({"Version": 1, "AccessKeyId": id, "SecretAccessKey": "secret", "SessionToken": id});
+        std::fs::write(&keys, document.to_string()).unwrap();
+    };
+    let profile =
+        format!("[profile lake]\nregion = ap-south-1\ncredential_process = /bin/cat {}\n", keys.display());
+    std::fs::write(&config, profile).unwrap();
+    issue("first");
+    let node = Node::start(
+        keyless(&site).env_remove("AWS_REGION").env("AWS_CONFIG_FILE", config).env("AWS_PROFILE", "lake"),
+    );
+    let (credential, token) = signature(&site, &node);
+    assert!(
+        credential.starts_with("first/") && credential.contains("/ap-south-1/") && token == "first",
+        "{credential}"
+    );
+    issue("second");
+    eventually(|| {
+        site.origin.inject(Fault::Status(400).on("HEAD").times(1));
+        signature(&site, &node).1 == "second"
+    });
+}
+
+#[test]
+fn a_containers_keys_are_renewed_as_they_expire() {
+    let site = Site::new();
+    let issue = |id, expiration| {
+        let document =
+            json!({"AccessKeyId": id, "SecretAccessKey": "secret", "Token": id, "Expiration": expiration});
+        site.origin.put("agent/role", document.to_string());
+    };
+    issue("first", humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string());
+    let agent = format!("{}/agent/role", site.origin.url());
+    let node = Node::start(keyless(&site).env("AWS_CONTAINER_CREDENTIALS_FULL_URI", agent));
+    assert_eq!(signature(&site, &node).1, "first");
+    issue("second", "2100-01-01T00:00:00Z".into());
+    eventually(|| signature(&site, &node).1 == "second");
+    site.origin.take_requests();
+    assert!(signature(&site, &node).0.starts_with("second/"));
+    assert_eq!(site.origin.requests().len(), 1, "lasting keys are kept");
+}
+
+#[test]
+fn requests_go_unsigned_without_keys_or_on_demand() {
+    let site = Site::new();
+    let mut node = Node::start(&mut keyless(&site));
+    assert_eq!(signature(&site, &node).0, "");
+    node.logged("no AWS credentials");
+    assert_eq!(signature(&site, &Node::start(site.serve("").env("AWS_SKIP_SIGNATURE", "true"))).0, "");
+}
+
+/// The origin here is a second node, which has a certificate and checks the first one's signatures.
+#[test]
+fn an_https_origin_is_used_only_if_its_certificate_is_trusted() {
+    let site = Site::new();
+    site.origin.put("lake/a", "data");
+    for name in ["origin", "other"] {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        std::fs::write(site.home.path().join(format!("{name}.pem")), made.cert.pem()).unwrap();
+        std::fs::write(site.home.path().join(format!("{name}.key")), made.signing_key.serialize_pem())
+            .unwrap();
+    }
+    let mut origin = site.serve("--set tls_certificate_path=origin.pem --set tls_key_path=origin.key");
+    fails(origin.env("LAKECACHE_ACCESS_KEY_ID", "origin-key"), &["LAKECACHE_SECRET_ACCESS_KEY"]);
+    let origin = Node::start(origin.env("LAKECACHE_SECRET_ACCESS_KEY", "origin-secret"));
+    let trusting = |bundle| {
+        let mut command = site.program();
+        command.args(
+            "serve --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0 --set block_cache_enable=false".split(' '),
+        );
+        command.env("AWS_ENDPOINT_URL_S3", &origin.endpoint).env("AWS_CA_BUNDLE", bundle);
+        command
+    };
+    assert_eq!(Node::start(&mut trusting("origin.pem")).read("a"), b"data");
+    fails(&mut trusting("missing.pem"), &["AWS_CA_BUNDLE", "missing.pem"]);
+    let wary = Node::start(&mut trusting("other.pem"));
+    fails(&mut site.ask(&wary, "warm s3://lake/"), &["certificate"]);
+}
