@@ -200,7 +200,9 @@ def warm_page_cache(folder: Path) -> None:
 def print_rates(label: str, rates: Mapping[str, Rate], base: Rate) -> None:
     for name, rate in rates.items():
         ratio = rate.reads_per_second / base.reads_per_second
-        figures = f"{rate.reads_per_second:,.0f} ({rate.spread}) | {ratio:.2f} | {rate.cpu_seconds_per_gb:.2f}"
+        figures = (
+            f"{rate.reads_per_second:,.0f} ({rate.spread}) | {ratio:.2f} | {rate.cpu_seconds_per_gb:.2f}"
+        )
         print(f"| {label} | {name} | {figures} |", flush=True)
 
 
@@ -234,7 +236,9 @@ def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespac
     )
     for kib in arguments.kib:
         rates = medians({name: case(name, kib * KIB) for name in rivals}, arguments.rounds)
-        best = max((rates[f"nginx-{size}"] for size in arguments.slices), key=lambda rate: rate.reads_per_second)
+        best = max(
+            (rates[f"nginx-{size}"] for size in arguments.slices), key=lambda rate: rate.reads_per_second
+        )
         print_rates(f"{kib} KiB", rates, best)
     if log.read_text().count('"GET ') != fetches:
         sys.exit("some reads were misses, so these figures do not count")
