@@ -80,10 +80,10 @@ def show(name: str, row: Row) -> None:
 def main() -> None:
     tools.enter_environment("tpch")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "queries", nargs="*", type=int, choices=range(1, 23), metavar="QUERY", help="1 to 22; all by default"
-    )
+    parser.add_argument("queries", nargs="*", type=int, metavar="QUERY", help="1 to 22; all by default")
     numbers = parser.parse_args().queries or range(1, 23)
+    if not all(1 <= number <= 22 for number in numbers):
+        parser.error("TPC-H has the queries 1 to 22")
     folder, queries = tpch_data.generate(1), tpch_data.queries()
     for file in folder.iterdir():
         file.read_bytes()  # So that the origin's disk is not what is measured.
