@@ -2,6 +2,7 @@
 
 mod admin_api;
 mod commands;
+mod demo;
 mod node;
 mod origin_access;
 mod serve;
