@@ -9,7 +9,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 pub use cluster::join_cluster;
-use lakecache::{Cache, Error, ErrorKind, Result, Settings};
+use lakecache::{Cache, CacheBuilder, Error, ErrorKind, Result, Settings};
 use lakecache_parquet::ParquetPrefetcher;
 pub use process::{StopSignal, init_logging, prepare_process};
 pub use secret::secret;
@@ -67,7 +67,16 @@ impl NodeArgs {
     /// Opens the cache, with Parquet prefetch. Given no directory it uses `program`'s default one, or
     /// runs from memory if that cannot be had.
     pub fn open_cache(&self, program: &str) -> Result<Cache> {
-        let open = |settings| Cache::builder(settings).prefetcher(ParquetPrefetcher::new()).build();
+        self.open_cache_with(program, |builder| builder)
+    }
+
+    /// Like [`open_cache`](Self::open_cache), with fetches on `runtime`.
+    pub fn open_cache_on(&self, program: &str, runtime: tokio::runtime::Handle) -> Result<Cache> {
+        self.open_cache_with(program, |builder| builder.runtime(runtime.clone()))
+    }
+
+    fn open_cache_with(&self, program: &str, adjust: impl Fn(CacheBuilder) -> CacheBuilder) -> Result<Cache> {
+        let open = |settings| adjust(Cache::builder(settings)).prefetcher(ParquetPrefetcher::new()).build();
         let settings = self.settings()?;
         let wants_disk = settings.datacache_enable() && settings.block_cache_enable();
         if !wants_disk || settings.is_given("datacache_disk_path") {
