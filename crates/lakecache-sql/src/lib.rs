@@ -1,1 +1,47 @@
-//! SQL on DataFusion with lakecache inside.
+//! SQL on [DataFusion](datafusion) with lakecache inside.
+//!
+//! [`SessionBuilder::attach`] adds the cache to a `SessionContext` of yours. From then on its
+//! `CREATE EXTERNAL TABLE` makes Hive, Delta, Iceberg, Hudi and Paimon tables that are read through the cache,
+//! by the population rules. The [`Session`] that it returns also runs the cache's own statements, such as
+//! `CACHE SELECT` and `SHOW PROFILE`.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use lakecache_sql::datafusion::prelude::SessionContext;
+//! use lakecache_sql::lakecache::object_store::memory::InMemory;
+//! use lakecache_sql::lakecache::{Cache, Settings};
+//! use lakecache_sql::Session;
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let (context, cache) = (SessionContext::new(), Cache::new(Settings::default())?);
+//! let session = Session::builder(cache).with_store("s3://lake", Arc::new(InMemory::new())).attach(&context).await?;
+//!
+//! context.sql("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://lake/t/'").await?;
+//! session.sql("CACHE SELECT id FROM t").await?;
+//! context.sql("SELECT sum(id) FROM t").await?.show().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The cargo features `delta`, `hudi`, `iceberg` and `paimon` add those table formats, and `program` builds
+//! `lakecache-sql`. All are on by default.
+
+// typetag, which the iceberg crate requires of its storage, tests for a target that rustc does not know.
+#![cfg_attr(feature = "iceberg", allow(unexpected_cfgs))]
+
+mod error;
+#[cfg(feature = "program")]
+#[doc(hidden)]
+pub mod program;
+mod scan;
+mod session;
+mod statement;
+mod storage;
+mod table;
+mod units;
+mod variables;
+mod warehouse;
+
+pub use session::{Output, Session, SessionBuilder};
+pub use {datafusion, lakecache};

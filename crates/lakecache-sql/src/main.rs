@@ -1,0 +1,5 @@
+//! The `lakecache-sql` program.
+
+fn main() -> std::process::ExitCode {
+    lakecache_sql::program::main()
+}

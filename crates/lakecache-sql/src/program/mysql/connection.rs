@@ -1,0 +1,232 @@
+//! One client's commands, after the handshake.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::futures::Notified;
+
+use super::handshake::{Login, Socket};
+use super::packet::{self, AUTOCOMMIT, Closed, MORE_RESULTS, Outbox, Refusal};
+use super::results::{Rows, column_definition};
+use super::{Clients, Seat};
+use crate::error::describe;
+use crate::session::MAX_PACKET_BYTES;
+use crate::statement::{Script, Statement};
+use crate::{Output, Session};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(8 * 3600);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
+const SEND_AT_BYTES: usize = 64 << 10;
+
+const QUIT: u8 = 0x01;
+const INIT_DB: u8 = 0x02;
+const QUERY: u8 = 0x03;
+const FIELD_LIST: u8 = 0x04;
+const PING: u8 = 0x0e;
+const STMT_PREPARE: u8 = 0x16;
+const STMT_SEND_LONG_DATA: u8 = 0x18;
+const STMT_CLOSE: u8 = 0x19;
+const SET_OPTION: u8 = 0x1b;
+const RESET_CONNECTION: u8 = 0x1f;
+
+/// Why a statement ends early.
+enum Stop {
+    /// The connection goes on.
+    Refused(Refusal),
+    Closed(Closed),
+}
+
+impl From<DataFusionError> for Stop {
+    fn from(error: DataFusionError) -> Self {
+        Self::Refused(refusal(&error))
+    }
+}
+
+impl From<std::io::Error> for Stop {
+    fn from(error: std::io::Error) -> Self {
+        Self::Closed(error.into())
+    }
+}
+
+pub(super) fn refusal(error: &DataFusionError) -> Refusal {
+    let message = describe(error);
+    let is_missing = |what: &str| message.starts_with(what) && message.ends_with("' not found");
+    let (code, state) = match error.find_root() {
+        DataFusionError::SQL(..) => (1064, "42000"),
+        DataFusionError::SchemaError(..) => (1054, "42S22"),
+        DataFusionError::Plan(text) if text.starts_with("access denied") => (1227, "42000"),
+        _ if is_missing("table '") => (1146, "42S02"),
+        _ if is_missing("database '") => (1049, "42000"),
+        _ => (1105, "HY000"),
+    };
+    Refusal::new(code, state, message)
+}
+
+pub(super) fn database_name(text: &str) -> Vec<String> {
+    text.to_lowercase().splitn(2, '.').map(String::from).collect()
+}
+
+pub(super) struct Connection<'a> {
+    pub socket: BufReader<&'a mut Box<dyn Socket>>,
+    pub outbox: &'a mut Outbox,
+    pub clients: &'a Clients,
+    pub seat: &'a Seat,
+    pub login: Login,
+    pub session: Arc<Session>,
+}
+
+impl Connection<'_> {
+    pub async fn serve(mut self) -> Result<(), Closed> {
+        loop {
+            self.send().await?;
+            self.outbox.sequence = 0;
+            let read = packet::read(&mut self.socket, &mut self.outbox.sequence, MAX_PACKET_BYTES);
+            let payload = tokio::time::timeout(IDLE_TIMEOUT, read).await.map_err(std::io::Error::from)??;
+            if payload.first() == Some(&QUIT) {
+                return Ok(());
+            }
+            match self.command(&payload).await {
+                Ok(()) => {}
+                Err(Stop::Refused(refusal)) => self.outbox.error(&refusal),
+                Err(Stop::Closed(closed)) => return Err(closed),
+            }
+        }
+    }
+
+    async fn send(&mut self) -> std::io::Result<()> {
+        tokio::time::timeout(WRITE_TIMEOUT, self.outbox.send(&mut self.socket)).await?
+    }
+
+    async fn command(&mut self, payload: &[u8]) -> Result<(), Stop> {
+        let refuse = |code, state, message: &str| Stop::Refused(Refusal::new(code, state, message));
+        let text =
+            |bytes| str::from_utf8(bytes).map_err(|_| refuse(1300, "HY000", "the statement is not UTF-8"));
+        match payload {
+            [QUERY, sql @ ..] => return self.query(text(sql)?).await,
+            [INIT_DB, name @ ..] => drop(self.session.use_database(&database_name(text(name)?)).await?),
+            [PING] => {}
+            [RESET_CONNECTION] => {
+                let (catalog, database) = self.session.scope();
+                self.session = Arc::new(self.clients.session.fork_for_client(self.seat.id, &self.login.user));
+                self.session.use_database(&vec![catalog, database]).await?;
+            }
+            // Clients ask this of every table when they start, to complete names. Opening them all would be slow.
+            [FIELD_LIST, ..] => {
+                self.outbox.eof(AUTOCOMMIT);
+                return Ok(());
+            }
+            [SET_OPTION, option, 0] => {
+                self.login.multi_statements = *option == 0;
+                self.outbox.eof(AUTOCOMMIT);
+                return Ok(());
+            }
+            [STMT_CLOSE | STMT_SEND_LONG_DATA, ..] => return Ok(()),
+            [STMT_PREPARE, ..] => {
+                return Err(refuse(
+                    1295,
+                    "HY000",
+                    "prepared statements are not supported: let the client prepare them",
+                ));
+            }
+            _ => {
+                return Err(refuse(
+                    1047,
+                    "08S01",
+                    "unknown command: this server speaks the text protocol only",
+                ));
+            }
+        }
+        self.outbox.ok(0, AUTOCOMMIT);
+        Ok(())
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<(), Stop> {
+        let mut statements: Vec<_> = Script::new(sql).statements().collect();
+        if statements.is_empty() || !self.login.multi_statements {
+            statements = vec![sql];
+        }
+        let (seat, session) = (self.seat, Arc::clone(&self.session));
+        let mut killed = pin!(seat.switches.query.notified());
+        for (position, sql) in statements.iter().enumerate() {
+            let status = if position + 1 < statements.len() { AUTOCOMMIT | MORE_RESULTS } else { AUTOCOMMIT };
+            let output = match Statement::parse(sql)? {
+                Statement::Kill { connection, query_only } => {
+                    self.clients.kill(connection, query_only).map_err(Stop::Refused)?;
+                    Output::Done { affected_rows: 0 }
+                }
+                statement => self.unless_stopped(killed.as_mut(), session.run(&statement, sql)).await??,
+            };
+            match output {
+                Output::Done { affected_rows } => self.outbox.ok(affected_rows, status),
+                Output::Rows(batches) => self.result(killed.as_mut(), batches, status).await?,
+            }
+            self.send().await?;
+        }
+        Ok(())
+    }
+
+    /// Drops `work` if the client goes away or someone kills its query.
+    async fn unless_stopped<T>(
+        &mut self,
+        killed: Pin<&mut Notified<'_>>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Stop> {
+        let gone = async {
+            match self.socket.fill_buf().await {
+                Ok([_, ..]) => std::future::pending().await,
+                Ok([]) => std::io::ErrorKind::UnexpectedEof.into(),
+                Err(error) => error,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = killed => Err(Stop::Refused(Refusal::new(1317, "70100", "the query was interrupted"))),
+            done = work => Ok(done),
+            error = gone => Err(Stop::Closed(Closed::Broken(error))),
+        }
+    }
+
+    async fn result(
+        &mut self,
+        mut killed: Pin<&mut Notified<'_>>,
+        mut batches: SendableRecordBatchStream,
+        status: u16,
+    ) -> Result<(), Stop> {
+        let (schema, mut count) = (batches.schema(), Vec::new());
+        if schema.fields().is_empty() {
+            return Err(Stop::Refused(Refusal::new(1064, "42000", "the result has no columns")));
+        }
+        packet::put_number(&mut count, schema.fields().len() as u64);
+        self.outbox.push(&count);
+        schema.fields().iter().for_each(|field| self.outbox.push(&column_definition(field)));
+        self.outbox.eof(status);
+        while let Some(batch) = self.unless_stopped(killed.as_mut(), batches.try_next()).await?? {
+            let mut row = 0;
+            while row < batch.num_rows() {
+                row += self.push_rows(&batch.slice(row, (batch.num_rows() - row).min(1024)))?;
+                self.send().await?;
+            }
+        }
+        self.outbox.eof(status);
+        Ok(())
+    }
+
+    /// Returns how many it took before there was enough to send.
+    fn push_rows(&mut self, batch: &RecordBatch) -> Result<usize, DataFusionError> {
+        let (rows, mut payload, mut taken) = (Rows::new(batch)?, Vec::new(), 0);
+        let mut encode = rows.encoder()?;
+        while taken < batch.num_rows() && (taken == 0 || self.outbox.len() < SEND_AT_BYTES) {
+            payload.clear();
+            encode(taken, &mut payload)?;
+            self.outbox.push(&payload);
+            taken += 1;
+        }
+        Ok(taken)
+    }
+}

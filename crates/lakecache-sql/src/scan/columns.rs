@@ -1,0 +1,102 @@
+//! Which column of a Parquet file is which column of the table.
+//!
+//! DataFusion matches exact names. Hive ignores case, and the table formats rename columns and reuse names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_adapter::{
+    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
+};
+
+/// How files know a column of the table.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Stored {
+    /// Under this name, or failing that under this name in another case.
+    Name(String),
+    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), allow(dead_code))]
+    FieldId(i64),
+}
+
+/// By the table's name for the column. One that is absent is stored under that name.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ColumnMap(pub HashMap<String, Stored>);
+
+pub(crate) fn field_id(field: &Field) -> Option<i64> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+impl ColumnMap {
+    /// The position of a table's column in a file.
+    pub fn find(&self, column: &str, file: &Schema) -> Option<usize> {
+        let name = match self.0.get(column) {
+            Some(&Stored::FieldId(id)) => {
+                return file.fields().iter().position(|field| field_id(field) == Some(id));
+            }
+            Some(Stored::Name(name)) => name,
+            None => column,
+        };
+        let names = || file.fields().iter().map(|field| field.name());
+        names().position(|own| own == name).or_else(|| {
+            let name = name.to_lowercase();
+            names().position(|own| own.to_lowercase() == name)
+        })
+    }
+
+    /// The table's columns under the file's names, and under names that no file has where it lacks them.
+    pub fn as_stored(&self, table: &Schema, file: &Schema) -> SchemaRef {
+        let rename = |(index, field): (usize, &Arc<Field>)| {
+            let name = self.find(field.name(), file).map(|found| file.field(found).name().clone());
+            field.as_ref().clone().with_name(name.unwrap_or_else(|| format!("\0{index}")))
+        };
+        Arc::new(Schema::new(table.fields().iter().enumerate().map(rename).collect::<Vec<_>>()))
+    }
+
+    /// Rewrites expressions over the table into expressions over the file.
+    pub fn adapter(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
+        let mut names: Vec<_> = (0..file.fields().len()).map(|index| format!("\0{index}")).collect();
+        for field in table.fields() {
+            if let Some(found) = self.find(field.name(), &file) {
+                names[found] = field.name().clone();
+            }
+        }
+        // Metadata alone would make DataFusion wrap each column in a cast.
+        let rename = |(field, name): (&Arc<Field>, String)| {
+            field.as_ref().clone().with_name(name).with_metadata(HashMap::new())
+        };
+        let renamed = Schema::new(file.fields().iter().zip(names).map(rename).collect::<Vec<_>>());
+        let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(renamed))?;
+        Ok(Arc::new(Adapter { by_name, file }))
+    }
+}
+
+impl PhysicalExprAdapterFactory for ColumnMap {
+    fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
+        self.adapter(table, file)
+    }
+}
+
+#[derive(Debug)]
+struct Adapter {
+    by_name: Arc<dyn PhysicalExprAdapter>,
+    file: SchemaRef,
+}
+
+impl PhysicalExprAdapter for Adapter {
+    fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
+        let restore_name = |expr: Arc<dyn PhysicalExpr>| {
+            let renamed = expr.downcast_ref::<Column>().and_then(|column| {
+                let name = self.file.fields().get(column.index())?.name();
+                (name != column.name()).then(|| Column::new(name, column.index()))
+            });
+            Ok(renamed.map_or(Transformed::no(expr), |column| Transformed::yes(Arc::new(column) as _)))
+        };
+        self.by_name.rewrite(expr)?.transform(restore_name).data()
+    }
+}

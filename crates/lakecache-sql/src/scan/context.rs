@@ -1,0 +1,89 @@
+//! What a scan needs to know of its session and statement. It travels in DataFusion's session configuration.
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::ScanProfile;
+use crate::error::refuse;
+use crate::storage::{Access, Reads, Storage};
+use crate::variables::Variables;
+
+#[derive(Clone)]
+pub(crate) struct ScanContext {
+    pub storage: Arc<Storage>,
+    pub variables: Arc<Variables>,
+    pub access: Access,
+    pub is_select: bool,
+    /// Collects one statement's scans, also those that the optimizer then answers from statistics.
+    pub scans: Option<Arc<Mutex<Vec<Arc<ScanProfile>>>>>,
+}
+
+impl ScanContext {
+    pub fn new(storage: Arc<Storage>, access: Access) -> Self {
+        Self { storage, variables: Arc::default(), access, is_select: true, scans: None }
+    }
+
+    pub fn of(state: &dyn Session) -> Result<Arc<Self>> {
+        match state.config().get_extension() {
+            Some(context) => Ok(context),
+            None => refuse!("this table needs a context that was given to SessionBuilder::attach"),
+        }
+    }
+
+    pub fn install(self, state: &mut SessionState) {
+        state.config_mut().set_extension(Arc::new(self));
+    }
+
+    pub fn reads(&self) -> Arc<Reads> {
+        let options = self.variables.read_options(&self.storage.cache.settings());
+        Reads::new(Arc::clone(&self.storage), self.access, options)
+    }
+}
+
+/// Tells scans that their statement writes, however it reached DataFusion.
+#[derive(Debug)]
+pub(crate) struct WriteAwarePlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
+
+impl WriteAwarePlanner {
+    fn plan<'a>(
+        &'a self,
+        plan: &'a LogicalPlan,
+        state: &'a SessionState,
+    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            if !writes(plan) {
+                return self.0.create_physical_plan(plan, state).await;
+            }
+            let mut state = state.clone();
+            ScanContext { is_select: false, ..ScanContext::of(&state)?.as_ref().clone() }.install(&mut state);
+            self.0.create_physical_plan(plan, &state).await
+        })
+    }
+}
+
+impl QueryPlanner for WriteAwarePlanner {
+    fn create_physical_plan<'a: 'f, 'b: 'f, 'c: 'f, 'f>(
+        &'a self,
+        plan: &'b LogicalPlan,
+        state: &'c SessionState,
+    ) -> BoxFuture<'f, Result<Arc<dyn ExecutionPlan>>> {
+        self.plan(plan, state)
+    }
+}
+
+fn writes(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Dml(_) | LogicalPlan::Copy(_) => true,
+        LogicalPlan::Explain(explain) => writes(&explain.plan),
+        LogicalPlan::Analyze(analyze) => writes(&analyze.input),
+        _ => false,
+    }
+}

@@ -1,0 +1,123 @@
+//! What planning takes from a Parquet footer. It is kept in the memory tier with the file's version.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{ColumnStatistics, Statistics};
+use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use lakecache::Counter;
+use lakecache_parquet::ParquetFile;
+
+use super::ColumnMap;
+use crate::storage::{File, Reads, cannot_read};
+
+/// Footers that planning reads at once.
+pub(crate) const CONCURRENT_FOOTERS: usize = 32;
+
+pub(crate) async fn read_footer(reads: &Reads, file: &File) -> Result<Arc<ParquetMetaData>> {
+    let parquet = ParquetFile::new(reads.open(file));
+    let footer = parquet.footer().await;
+    reads.add_read_ahead(&parquet.read_ahead_metrics());
+    footer.map_err(|error| cannot_read(&file.location, error.into()))
+}
+
+pub(crate) fn arrow_schema(footer: &ParquetMetaData) -> Result<Schema> {
+    let file = footer.file_metadata();
+    Ok(parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?)
+}
+
+pub(crate) async fn read_schema(reads: &Reads, file: &File) -> Result<Schema> {
+    arrow_schema(&*read_footer(reads, file).await?).map_err(|error| cannot_read(&file.location, error))
+}
+
+/// The schema of each file that is Parquet and that we could decode ourselves.
+#[cfg(any(feature = "iceberg", feature = "paimon"))]
+pub(crate) async fn read_schemas(reads: &Reads, files: Vec<Option<File>>) -> Result<Vec<Option<Schema>>> {
+    use futures::{StreamExt, TryStreamExt};
+    let read = |file: Option<File>| async move {
+        let Some(file) = file else { return Ok(None) };
+        read_schema(reads, &file).await.map(Some)
+    };
+    futures::stream::iter(files).map(read).buffered(CONCURRENT_FOOTERS).try_collect().await
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Summary {
+    /// Of the table's stored columns.
+    pub statistics: Arc<Statistics>,
+    pub row_groups: Arc<[RowGroup]>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RowGroup {
+    pub offset: i64,
+    pub rows: usize,
+}
+
+/// Summarises files for one table.
+pub(crate) struct Summariser<'a> {
+    schema: &'a SchemaRef,
+    columns: &'a ColumnMap,
+    /// Tells apart the tables that read the same file.
+    fingerprint: u64,
+}
+
+impl<'a> Summariser<'a> {
+    pub fn new(schema: &'a SchemaRef, columns: &'a ColumnMap) -> Self {
+        let mut hasher = DefaultHasher::new();
+        for field in schema.fields() {
+            (field.name(), field.data_type(), columns.0.get(field.name())).hash(&mut hasher);
+        }
+        Self { schema, columns, fingerprint: hasher.finish() }
+    }
+
+    pub async fn summarise(&self, reads: &Reads, file: &File) -> Result<Summary> {
+        let object = reads.open(file);
+        let cached = object.options().scan && object.options().file_metacache && object.is_cacheable();
+        if cached && let Some(summary) = object.derived::<Summary>(self.fingerprint) {
+            object.store().count(Counter::FooterCacheHits, 1);
+            return Ok(Summary::clone(&summary));
+        }
+        let footer = read_footer(reads, file).await?;
+        let summary = self.of_footer(&footer).map_err(|error| cannot_read(&file.location, error))?;
+        if cached {
+            let column = |column: &ColumnStatistics| {
+                let bounds = [&column.min_value, &column.max_value].map(|bound| bound.get_value());
+                size_of::<ColumnStatistics>()
+                    + bounds.iter().flatten().map(|value| value.size()).sum::<usize>()
+            };
+            let columns: usize = summary.statistics.column_statistics.iter().map(column).sum();
+            let weight = columns + size_of_val(&*summary.row_groups);
+            object.keep_derived(self.fingerprint, summary.clone(), weight as u64);
+        }
+        Ok(summary)
+    }
+
+    fn of_footer(&self, footer: &ParquetMetaData) -> Result<Summary> {
+        let file = arrow_schema(footer)?;
+        let stored = self.columns.as_stored(self.schema, &file);
+        let mut statistics = DFParquetMetadata::statistics_from_parquet_metadata(footer, &stored)?;
+        // A cast need not keep the order of values, and DataFusion answers min and max from these.
+        for (field, column) in stored.fields().iter().zip(&mut statistics.column_statistics) {
+            let cast = file.field_with_name(field.name()).is_ok_and(|own| {
+                let (own, wanted) = (own.data_type(), field.data_type());
+                own != wanted && !(own.is_string() && wanted.is_string())
+            });
+            if cast {
+                *column = ColumnStatistics::new_unknown().with_byte_size(column.byte_size);
+            }
+        }
+        let row_group = |group: &RowGroupMetaData| {
+            let first = group.columns().first();
+            let offset =
+                first.map_or(0, |first| first.dictionary_page_offset().unwrap_or(first.data_page_offset()));
+            RowGroup { offset, rows: group.num_rows().max(0) as usize }
+        };
+        let row_groups = footer.row_groups().iter().map(row_group).collect();
+        Ok(Summary { statistics: Arc::new(statistics), row_groups })
+    }
+}

@@ -1,0 +1,236 @@
+//! The plan node for the files that we decode ourselves.
+//!
+//! It wraps DataFusion's file scan, which the optimizer goes on rewriting, and binds it to the cache only
+//! when a partition starts. Until then it is plain data: files with their versions and deleted rows, a
+//! column map and a population decision.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::{Statistics, internal_err};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, FileStreamBuilder, ParquetSource};
+use datafusion::datasource::source::{DataSource, OpenArgs};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{
+    EquivalenceProperties, LexOrdering, Partitioning, PhysicalExpr, PhysicalSortExpr, split_conjunction,
+};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::SchedulingType;
+use datafusion::physical_plan::filter_pushdown::FilterPushdownPropagation;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
+use futures::{StreamExt, TryStreamExt};
+
+use super::profile::Lane;
+use super::reader::{ReaderFactory, SharedSplit};
+use super::selection::Wanted;
+use super::{ColumnMap, ScanFile, ScanProfile};
+use crate::error::from_panic;
+use crate::storage::{Reads, StoreView};
+
+#[derive(Debug)]
+pub(super) struct FileScan {
+    config: FileScanConfig,
+    columns: Arc<ColumnMap>,
+    profile: Arc<ScanProfile>,
+    /// `config` as it runs.
+    settled: OnceLock<FileScanConfig>,
+}
+
+impl FileScan {
+    pub fn new(config: FileScanConfig, columns: Arc<ColumnMap>, profile: Arc<ScanProfile>) -> Self {
+        Self { config, columns, profile, settled: OnceLock::new() }
+    }
+
+    fn wrap(&self, rewritten: Arc<dyn DataSource>) -> Arc<dyn DataSource> {
+        let config = rewritten.downcast_ref::<FileScanConfig>().expect("a file scan is rewritten as one");
+        Arc::new(Self::new(config.clone(), Arc::clone(&self.columns), Arc::clone(&self.profile)))
+    }
+
+    fn parquet(&self) -> Option<&ParquetSource> {
+        self.config.file_source.downcast_ref()
+    }
+
+    fn settled(&self) -> &FileScanConfig {
+        self.settled.get_or_init(|| {
+            let mut config = self.config.clone();
+            for group in &mut config.file_groups {
+                (0..group.len()).for_each(|index| split_by_row_groups(&mut group[index]));
+            }
+            config
+        })
+    }
+
+    fn open_parquet(
+        &self,
+        source: &ParquetSource,
+        reads: &Arc<Reads>,
+        args: OpenArgs,
+    ) -> Result<SendableRecordBatchStream> {
+        let schema = Arc::clone(self.config.file_schema());
+        let filter = source.filter();
+        let projected = source.projection().into_iter().flat_map(|projection| projection.expr_iter());
+        let used = projected.chain(filter.clone()).flat_map(|expr| collect_columns(&expr));
+        let columns =
+            used.map(|column| column.name().to_owned()).filter(|name| schema.index_of(name).is_ok());
+        let conditions = filter.iter().flat_map(split_conjunction).cloned().collect();
+        let wanted =
+            Wanted { columns: columns.collect(), conditions, map: Arc::clone(&self.columns), schema };
+        let factory = ReaderFactory {
+            reads: Arc::clone(reads),
+            data_options: self.profile.decision.data_options(),
+            wanted: Arc::new(wanted),
+            reads_ahead: self.config.limit.is_none(),
+        };
+        let mut config = self.settled().clone();
+        config.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(factory)));
+        config.open_with_args(args)
+    }
+
+    fn open_text(&self, reads: &Arc<Reads>, args: OpenArgs) -> Result<SendableRecordBatchStream> {
+        let Some(group) = self.config.file_groups.get(args.partition) else {
+            return internal_err!("the scan has no partition {}", args.partition);
+        };
+        let files = group.iter().filter_map(|file| Some(file.extension::<ScanFile>()?.file.clone()));
+        let store = StoreView::of_files(Arc::clone(reads), files, self.profile.decision.data_options());
+        let source = self.config.file_source.with_batch_size(args.context.session_config().batch_size());
+        let stream = FileStreamBuilder::new(&self.config)
+            .with_partition(args.partition)
+            .with_morselizer(source.create_morselizer(Arc::new(store), &self.config, args.partition)?)
+            .with_metrics(source.metrics())
+            .build()?;
+        Ok(Box::pin(cooperative(stream)))
+    }
+}
+
+/// Turns a split's byte range into the row groups that start in it. DataFusion would do so by the offsets
+/// that the reader shows it, and those of decompressed chunks lie past the end of the file.
+fn split_by_row_groups(file: &mut PartitionedFile) {
+    let Some(groups) = file.extension::<ScanFile>().and_then(|scanned| scanned.row_groups.clone()) else {
+        return;
+    };
+    if let Some(range) = file.range.take() {
+        let whole = || ParquetAccessPlan::new_all(groups.len());
+        let mut plan = file.extension::<ParquetAccessPlan>().cloned().unwrap_or_else(whole);
+        let last = file.object_meta.size.saturating_sub(1) as i64;
+        for (index, group) in groups.iter().enumerate() {
+            if !range.contains(group.offset.clamp(0, last)) {
+                plan.skip(index);
+            }
+        }
+        file.extensions.insert(plan);
+    }
+    file.extensions.insert(SharedSplit::default());
+}
+
+/// Makes every failure of `stream`, panics too, name the file that was being read.
+pub(super) fn naming_files(
+    stream: SendableRecordBatchStream,
+    reads: Arc<Reads>,
+) -> SendableRecordBatchStream {
+    let schema = stream.schema();
+    let batches = AssertUnwindSafe(stream).catch_unwind().map(|batch| batch.map_err(from_panic)?);
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches.map_err(move |error| reads.name_current(error))))
+}
+
+impl DataSource for FileScan {
+    fn open(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.open_with_args(OpenArgs::new(partition, context))
+    }
+
+    fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
+        let reads = self.profile.reads(Lane::Files(args.partition));
+        let stream = match self.parquet() {
+            Some(source) => self.open_parquet(source, &reads, args)?,
+            None => self.open_text(&reads, args)?,
+        };
+        Ok(naming_files(stream, reads))
+    }
+
+    fn create_sibling_state(&self, options: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.parquet().and_then(|_| self.settled().create_sibling_state(options))
+    }
+
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let separator = if matches!(format, DisplayFormatType::TreeRender) { "\n" } else { ", " };
+        write!(f, "{}{separator}", self.profile.summary().join(separator))?;
+        // The verbose form lists every file.
+        let brief =
+            if matches!(format, DisplayFormatType::Verbose) { DisplayFormatType::Default } else { format };
+        DataSource::fmt_as(&self.config, brief, f)
+    }
+
+    fn repartitioned(
+        &self,
+        partitions: usize,
+        min_bytes: usize,
+        ordering: Option<LexOrdering>,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(self.config.repartitioned(partitions, min_bytes, ordering)?.map(|config| self.wrap(config)))
+    }
+
+    fn output_partitioning(&self) -> Partitioning {
+        self.config.output_partitioning()
+    }
+
+    fn eq_properties(&self) -> EquivalenceProperties {
+        self.config.eq_properties()
+    }
+
+    fn scheduling_type(&self) -> SchedulingType {
+        self.config.scheduling_type()
+    }
+
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        self.config.partition_statistics(partition)
+    }
+
+    fn with_fetch(&self, limit: Option<usize>) -> Option<Arc<dyn DataSource>> {
+        self.config.with_fetch(limit).map(|config| self.wrap(config))
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.config.fetch()
+    }
+
+    fn metrics(&self) -> ExecutionPlanMetricsSet {
+        self.config.metrics()
+    }
+
+    fn try_swapping_with_projection(
+        &self,
+        projection: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
+        Ok(self.config.try_swapping_with_projection(projection)?.map(|config| self.wrap(config)))
+    }
+
+    fn try_pushdown_filters(
+        &self,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        options: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
+        let mut pushed = self.config.try_pushdown_filters(filters, options)?;
+        pushed.updated_node = pushed.updated_node.map(|config| self.wrap(config));
+        Ok(pushed)
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {
+        self.config.try_pushdown_sort(order)?.try_map(|config| Ok(self.wrap(config)))
+    }
+
+    fn with_preserve_order(&self, preserve: bool) -> Option<Arc<dyn DataSource>> {
+        self.config.with_preserve_order(preserve).map(|config| self.wrap(config))
+    }
+}

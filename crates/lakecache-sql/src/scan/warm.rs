@@ -1,0 +1,94 @@
+//! Loads the bytes that a scan would read, without decoding them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::catalog::Session;
+use datafusion::common::DFSchema;
+use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use futures::{StreamExt, TryStreamExt};
+use lakecache::{Counter, PopulateMode, Warmed};
+use lakecache_parquet::ParquetFile;
+
+use super::selection::Wanted;
+use super::{Scan, ScanContext};
+use crate::error::external;
+use crate::storage::{File, Reads, cannot_read};
+
+const CONCURRENT_FILES: usize = 8;
+
+#[derive(Debug, Default)]
+pub(crate) struct Loaded {
+    pub files: u64,
+    /// Found in the cache.
+    pub cached_bytes: u64,
+    pub written_bytes: u64,
+    pub pinned_bytes: u64,
+    /// Did not fit.
+    pub unstored_bytes: u64,
+    /// For one block.
+    pub average_write_time: Duration,
+}
+
+pub(crate) async fn warm(scan: &Scan<'_>, state: &dyn Session, pin: Option<Duration>) -> Result<Loaded> {
+    let (context, layout, columns) = (ScanContext::of(state)?, scan.snapshot.layout(), scan.used_columns());
+    let options = context.reads().options.clone().with_scan_datacache(true).with_async_populate(false);
+    let options = options.with_populate_mode(PopulateMode::Always);
+    let reads = Reads::new(Arc::clone(&context.storage), context.access, options);
+    let chosen = scan.snapshot.choose(state, &reads, &columns, scan.filters).await?;
+
+    let schema = Arc::clone(layout.table_schema().file_schema());
+    let stored = DFSchema::try_from(Arc::clone(&schema))?;
+    let conditions = scan
+        .filters
+        .iter()
+        .map(|filter| state.create_physical_expr(unnormalize_col(filter.clone()), &stored));
+    let conditions = conditions.filter_map(Result::ok).collect();
+    let wanted = Wanted { schema, map: Arc::clone(&layout.columns), columns, conditions };
+
+    // Which parts of its files another reader will want is its own affair, so those are loaded whole.
+    let whole = chosen.merges.into_iter().flat_map(|merge| merge.files).map(|file| (file, false));
+    let files: Vec<_> =
+        chosen.files.into_iter().map(|data| (data.file, layout.text.is_none())).chain(whole).collect();
+    let load = |(file, by_column): (File, bool)| {
+        let (reads, wanted) = (&reads, by_column.then_some(&wanted));
+        async move { load(reads, &file, wanted, pin).await.map_err(|error| cannot_read(&file.location, error)) }
+    };
+    let (mut loads, mut loaded) =
+        (futures::stream::iter(files).map(load).buffer_unordered(CONCURRENT_FILES), Loaded::default());
+    let mut selected_bytes = 0;
+    while let Some(warmed) = loads.try_next().await? {
+        loaded.files += 1;
+        selected_bytes += warmed.total_bytes;
+        loaded.written_bytes += warmed.fetched_bytes;
+        loaded.pinned_bytes += warmed.pinned_bytes;
+        loaded.unstored_bytes += warmed.unstored_bytes;
+    }
+    // The counters, since footers were fetched before `load` came to them.
+    let figures = reads.figures();
+    let figure = |counter: Counter| {
+        figures.iter().find(|(name, _)| *name == counter.name()).map_or(0, |found| found.1)
+    };
+    let stored_bytes = selected_bytes.saturating_sub(loaded.unstored_bytes);
+    loaded.written_bytes = loaded.written_bytes.max(figure(Counter::DataCacheWriteBytes)).min(stored_bytes);
+    loaded.cached_bytes = stored_bytes - loaded.written_bytes;
+    let blocks = figure(Counter::DataCacheWriteCounter).max(1);
+    loaded.average_write_time = Duration::from_nanos(figure(Counter::DataCacheWriteTimer) / blocks);
+    Ok(loaded)
+}
+
+async fn load(reads: &Reads, file: &File, wanted: Option<&Wanted>, pin: Option<Duration>) -> Result<Warmed> {
+    let object = reads.open(file);
+    let ranges = match wanted {
+        None => std::iter::once(0..object.size()).collect(),
+        Some(wanted) => {
+            let parquet = ParquetFile::new(object.clone());
+            let footer = parquet.footer().await?;
+            let selection = wanted.select(&footer, ParquetAccessPlan::new_all(footer.num_row_groups()))?;
+            parquet.byte_ranges(&selection.row_groups, &selection.columns).await?
+        }
+    };
+    object.load(&ranges, pin).await.map_err(external)
+}

@@ -1,0 +1,195 @@
+//! Runs statements: DataFusion's, and those of the cache.
+
+mod analyze;
+mod builder;
+mod cache_select;
+mod catalogs;
+mod define;
+mod explain;
+mod folding;
+mod native;
+mod output;
+mod planner;
+mod query;
+mod set;
+mod show;
+mod system;
+mod types;
+mod view;
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use datafusion::common::ResolvedTableReference;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+use futures::FutureExt;
+use lakecache::{Cache, ErrorKind};
+use parking_lot::{Mutex, RwLock};
+
+pub use builder::SessionBuilder;
+pub use output::Output;
+#[cfg(feature = "program")]
+pub(crate) use set::{MAX_PACKET_BYTES, SERVER_VERSION};
+
+use crate::error::{cache_error_kind, from_panic, refuse};
+use crate::scan::ScanContext;
+use crate::statement::{Name, Statement};
+use crate::storage::{Access, Storage};
+use crate::table::ExternalCatalog;
+use crate::warehouse::Warehouse;
+
+/// What the sessions of one node have in common, beside DataFusion's catalogs.
+struct Shared {
+    storage: Arc<Storage>,
+    warehouse: Option<Warehouse>,
+    /// The catalog in which tables are defined.
+    home: String,
+    /// `BE_ID`.
+    node_id: u64,
+    catalogs: RwLock<BTreeMap<String, Arc<dyn ExternalCatalog>>>,
+    /// Held while a definition changes.
+    defining: tokio::sync::Mutex<()>,
+    /// Held while a table is swapped in one of those catalogs.
+    registering: Mutex<()>,
+}
+
+/// A DataFusion context with the cache inside, its variables, and the profile of its last query.
+pub struct Session {
+    shared: Arc<Shared>,
+    context: SessionContext,
+    scans: ScanContext,
+    client: Mutex<set::Client>,
+    last_query: Mutex<Option<Arc<explain::QueryProfile>>>,
+}
+
+impl Session {
+    /// Begins a session on `cache`.
+    pub fn builder(cache: Cache) -> SessionBuilder {
+        SessionBuilder::new(cache)
+    }
+
+    fn new(shared: Arc<Shared>, context: SessionContext, scans: ScanContext) -> Self {
+        Self { shared, context, scans, client: Mutex::default(), last_query: Mutex::default() }
+    }
+
+    /// Another session on the same tables. Its variables start from the node's settings.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        self.fork_as(Access::Local)
+    }
+
+    fn fork_as(&self, access: Access) -> Self {
+        let (scans, mut state) =
+            (ScanContext::new(Arc::clone(&self.shared.storage), access), self.context.state());
+        scans.clone().install(&mut state);
+        Self::new(Arc::clone(&self.shared), SessionContext::new_with_state(state), scans)
+    }
+
+    #[cfg(feature = "program")]
+    pub(crate) fn fork_for_client(&self, connection: u32, user: &str) -> Self {
+        let session = self.fork_as(Access::Remote);
+        *session.client.lock() = set::Client::new(connection, user);
+        session
+    }
+
+    /// The context that the session runs in.
+    pub fn context(&self) -> &SessionContext {
+        &self.context
+    }
+
+    /// Runs one statement. As in MySQL, double quotes make strings, backticks quote names, and names ignore case.
+    pub async fn sql(&self, sql: &str) -> Result<Output> {
+        self.run(&Statement::parse(sql)?, sql).await
+    }
+
+    pub(crate) async fn run(&self, statement: &Statement, sql: &str) -> Result<Output> {
+        let attempt = || AssertUnwindSafe(self.attempt(statement, sql).boxed()).catch_unwind();
+        match attempt().await.map_err(from_panic)? {
+            // A listing within its TTL showed a file that has since changed. No row has left yet.
+            Err(error)
+                if matches!(
+                    cache_error_kind(&error),
+                    Some(ErrorKind::VersionChanged | ErrorKind::NotFound)
+                ) =>
+            {
+                self.shared.storage.listings.clear();
+                attempt().await.map_err(from_panic)?
+            }
+            other => other,
+        }
+    }
+
+    async fn attempt(&self, statement: &Statement, sql: &str) -> Result<Output> {
+        match statement {
+            Statement::Engine(parsed) => self.query(parsed, sql).boxed().await,
+            &Statement::Explain { analyze, verbose, tree, ref statement } => {
+                self.explain(statement, sql, explain::Style { analyze, verbose, tree }).boxed().await
+            }
+            Statement::CacheSelect { query, pin, verbose } => {
+                self.cache_select(query, *pin, *verbose).boxed().await
+            }
+            Statement::Create(create) => self.create(create, sql).boxed().await,
+            Statement::Drop { kind, name, if_exists } => {
+                self.drop_object(*kind, name, *if_exists).boxed().await
+            }
+            Statement::Analyze(name) => self.analyze(name, sql).boxed().await,
+            Statement::Refresh(name) => self.refresh(name).boxed().await,
+            Statement::Use(name) => self.use_database(name).boxed().await,
+            Statement::UseCatalog(name) => self.use_catalog(name),
+            Statement::Set(assignments) => self.set(assignments),
+            Statement::UpdateConfig { name, value, node } => self.update_config(name, value, *node),
+            Statement::Show { what, like } => self.show(what, like.as_deref()).boxed().await,
+            Statement::Transaction(step) => self.transaction(*step),
+            Statement::Kill { .. } => refuse!("KILL works on the MySQL server's connections only"),
+        }
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.shared.storage.cache
+    }
+
+    /// The state for one statement, which collects its scans.
+    fn statement_state(&self, is_select: bool) -> SessionState {
+        let mut state = self.context.state();
+        ScanContext { is_select, scans: Some(Arc::default()), ..self.scans.clone() }.install(&mut state);
+        state
+    }
+
+    /// The current catalog and database.
+    pub(crate) fn scope(&self) -> (String, String) {
+        let state = self.context.state_ref();
+        let state = state.read();
+        let options = &state.config_options().catalog;
+        (options.default_catalog.clone(), options.default_schema.clone())
+    }
+
+    fn database_name(&self, name: &Name) -> Result<(String, String)> {
+        match name.as_slice() {
+            [database] => Ok((self.scope().0, database.clone())),
+            [catalog, database] => Ok((catalog.clone(), database.clone())),
+            _ => refuse!("{} is no name of a database: write [catalog.]database", name.join(".")),
+        }
+    }
+
+    fn table_name(&self, name: &Name) -> Result<ResolvedTableReference> {
+        let ((catalog, database), table) = match name.as_slice() {
+            [table] => (self.scope(), table),
+            [database @ .., table] if database.len() <= 2 => (self.database_name(&database.to_vec())?, table),
+            _ => refuse!("{} is no name of a table: write [[catalog.]database.]table", name.join(".")),
+        };
+        Ok(ResolvedTableReference {
+            catalog: catalog.into(),
+            schema: database.into(),
+            table: table.as_str().into(),
+        })
+    }
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").field("scope", &self.scope()).finish_non_exhaustive()
+    }
+}

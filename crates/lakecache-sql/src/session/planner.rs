@@ -1,0 +1,262 @@
+//! From a parsed statement to a logical plan: DataFusion's planner, with our own lookup of tables.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::common::{DFSchema, ResolvedTableReference, TableReference};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::{ParserOptions, SqlToRel};
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Session;
+use super::folding::{self, Spellings};
+use super::view::View;
+use crate::error::refuse;
+use crate::statement::Parsed;
+
+const MAX_VIEW_DEPTH: usize = 16;
+
+pub(super) struct Planned {
+    pub plan: LogicalPlan,
+    /// What to call its columns.
+    pub names: Vec<String>,
+}
+
+impl Planned {
+    pub fn into_named(self) -> Result<LogicalPlan> {
+        folding::rename(self.plan, &self.names)
+    }
+}
+
+pub(super) fn as_query(statement: &Statement) -> Option<&ast::Query> {
+    match statement {
+        Statement::Statement(statement) => match &**statement {
+            ast::Statement::Query(query) => Some(query),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Session {
+    pub(super) async fn plan(&self, state: &SessionState, parsed: &Parsed) -> Result<Planned> {
+        self.plan_in(state, parsed, self.scope(), 0).await
+    }
+
+    /// Plans what must be a query that only reads.
+    pub(super) async fn plan_query(&self, state: &SessionState, parsed: &Parsed) -> Result<Planned> {
+        if as_query(&parsed.folded).is_none() {
+            refuse!("expected a query, found {}", parsed.as_typed);
+        }
+        self.plan(state, parsed).await
+    }
+
+    fn plan_in<'a>(
+        &'a self,
+        state: &'a SessionState,
+        parsed: &'a Parsed,
+        scope: (String, String),
+        depth: usize,
+    ) -> BoxFuture<'a, Result<Planned>> {
+        async move {
+            let Statement::Statement(mut statement) = parsed.folded.clone() else {
+                refuse!("this statement is not supported here: {}", parsed.as_typed);
+            };
+            let references = resolve_table_references(&parsed.folded, true)?.0;
+            let find = |reference: &TableReference| {
+                let name = reference.clone().resolve(&scope.0, &scope.1);
+                async move { self.find_for_planning(state, &name, depth).await }
+            };
+            let found = futures::future::try_join_all(references.iter().map(find)).await?;
+            let (mut tables, mut spellings) = (HashMap::new(), Spellings::default());
+            for (reference, table) in references.into_iter().zip(found) {
+                if let Some(table) = table {
+                    spellings.learn(&table.schema());
+                    tables.insert(reference.clone(), provider_as_source(folding::fold(&reference, table)?));
+                }
+            }
+            spellings.spell_fields(&mut statement);
+            let substitute = |expr: &mut ast::Expr| {
+                self.substitute(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+            };
+            if let ControlFlow::Break(error) = ast::visit_expressions_mut(&mut statement, substitute) {
+                return Err(error);
+            }
+            if let ast::Statement::Query(query)
+            | ast::Statement::Insert(ast::Insert { source: Some(query), .. }) = &mut *statement
+            {
+                folding::alias_repeats(&mut query.body);
+            }
+            let plan = Names { state, tables, scope }.planner(true).sql_statement_to_plan(*statement)?;
+            if !matches!(plan, LogicalPlan::Dml(_)) && as_query(&parsed.folded).is_none()
+                || matches!(plan, LogicalPlan::Ddl(_))
+            {
+                refuse!("this statement is not supported: {}", parsed.as_typed);
+            }
+            Ok(Planned { names: spellings.result_names(as_query(&parsed.as_typed), plan.schema()), plan })
+        }
+        .boxed()
+    }
+
+    /// Like `find_table`, with a view's query planned.
+    pub(super) async fn find_for_planning(
+        &self,
+        state: &SessionState,
+        name: &ResolvedTableReference,
+        depth: usize,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        let table = self.find_table(state, name).await?;
+        match table.as_ref().and_then(|table| table.downcast_ref::<View>()) {
+            Some(view) => Ok(Some(Arc::new(self.plan_view(state, name, view, depth).await?))),
+            None => Ok(table),
+        }
+    }
+
+    pub(super) async fn plan_view(
+        &self,
+        state: &SessionState,
+        name: &ResolvedTableReference,
+        view: &View,
+        depth: usize,
+    ) -> Result<View> {
+        if depth == MAX_VIEW_DEPTH {
+            refuse!("the view {name} uses itself, or views are nested more than {MAX_VIEW_DEPTH} deep");
+        }
+        let scope = (name.catalog.to_string(), name.schema.to_string());
+        let planned = self.plan_in(state, &view.query, scope, depth + 1).await;
+        let mut planned = planned.map_err(|error| {
+            if depth == 0 { error.context(format!("view {}", name.table)) } else { error }
+        })?;
+        if !view.columns.is_empty() {
+            if view.columns.len() != planned.names.len() {
+                refuse!(
+                    "the view {name} names {} columns, and its query has {}",
+                    view.columns.len(),
+                    planned.names.len()
+                );
+            }
+            planned.names.clone_from(&view.columns);
+        }
+        let plan = planned.into_named()?;
+        Ok(View { schema: Some(Arc::clone(plan.schema().inner())), plan: Some(plan), ..view.clone() })
+    }
+
+    /// Plans a definition, whose columns keep their case.
+    pub(super) fn plan_definition(&self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
+        Names { state, tables: HashMap::new(), scope: self.scope() }
+            .planner(false)
+            .statement_to_plan(statement)
+    }
+}
+
+/// The tables of one statement, and the session's functions.
+struct Names<'a> {
+    state: &'a SessionState,
+    tables: HashMap<TableReference, Arc<dyn TableSource>>,
+    scope: (String, String),
+}
+
+impl Names<'_> {
+    fn planner(&self, folds_case: bool) -> SqlToRel<'_, Self> {
+        let options =
+            ParserOptions::from(&self.options().sql_parser).with_enable_ident_normalization(folds_case);
+        SqlToRel::new_with_options(self, options)
+    }
+}
+
+impl ContextProvider for Names<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        match self.tables.get(&name) {
+            Some(table) => Ok(Arc::clone(table)),
+            None => refuse!("table '{}' not found", name.resolve(&self.scope.0, &self.scope.1)),
+        }
+    }
+
+    fn get_table_function_source(&self, name: &str, arguments: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
+        let Some(function) = self.state.table_functions().get(name) else {
+            refuse!("table function '{name}' not found")
+        };
+        let context = SimplifyContext::builder()
+            .with_config_options(Arc::clone(self.state.config_options()))
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        let constant = |argument| simplifier.simplify(simplifier.coerce(argument, &DFSchema::empty())?);
+        let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
+        function
+            .create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.state))
+            .map(provider_as_source)
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        self.state.expr_planners()
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        self.state.relation_planners()
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(super::types::Types))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.state.scalar_functions().get(name).cloned()
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        self.state.higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        self.state.aggregate_functions().get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        self.state.window_functions().get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        self.state.config_options()
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.state.scalar_functions().keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        self.state.higher_order_functions().keys().cloned().collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        self.state.aggregate_functions().keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        self.state.window_functions().keys().cloned().collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! Runs queries, `INSERT` and `COPY`.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Schema, UInt64Type};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement as DataFusionStatement};
+use futures::{StreamExt, TryStreamExt};
+
+use super::explain::QueryProfile;
+use super::planner::as_query;
+use super::{Output, Session};
+use crate::error::{from_panic, refuse};
+use crate::statement::{Parsed, Statement};
+use crate::storage::Location;
+use crate::table::{FolderSink, file_format};
+
+/// A statement that is ready to run.
+pub(super) struct Prepared {
+    pub state: SessionState,
+    pub plan: Arc<dyn ExecutionPlan>,
+    /// Its result's columns. A statement that writes has none.
+    pub names: Option<Vec<String>>,
+}
+
+impl Session {
+    pub(super) async fn query(&self, parsed: &Parsed, sql: &str) -> Result<Output> {
+        let profile = QueryProfile::begin(sql);
+        self.execute(&self.prepare(parsed).await?, profile).await
+    }
+
+    pub(super) async fn prepare(&self, parsed: &Parsed) -> Result<Prepared> {
+        let state = self.statement_state(as_query(&parsed.folded).is_some());
+        if let (DataFusionStatement::CopyTo(copy), DataFusionStatement::CopyTo(as_typed)) =
+            (&parsed.folded, &parsed.as_typed)
+        {
+            return self.prepare_copy(state, copy, as_typed).await;
+        }
+        let planned = self.plan(&state, parsed).await?;
+        let names = match &planned.plan {
+            LogicalPlan::Dml(change) if matches!(change.op, WriteOp::Insert(_)) => None,
+            LogicalPlan::Dml(change) => {
+                refuse!("{} is not supported: tables only grow, by INSERT", change.op.name().to_uppercase())
+            }
+            _ => Some(planned.names),
+        };
+        Ok(Prepared { plan: state.create_physical_plan(&planned.plan).await?, state, names })
+    }
+
+    async fn prepare_copy(
+        &self,
+        state: SessionState,
+        copy: &CopyToStatement,
+        as_typed: &CopyToStatement,
+    ) -> Result<Prepared> {
+        let source = |copy: &CopyToStatement| match &copy.source {
+            CopyToSource::Query(query) => Ok(DataFusionStatement::Statement(Box::new(
+                datafusion::sql::sqlparser::ast::Statement::Query(query.clone()),
+            ))),
+            CopyToSource::Relation(table) => {
+                parse_query(&format!("SELECT * FROM {table}")).map(|parsed| parsed.folded)
+            }
+        };
+        let query = Parsed { folded: source(copy)?, as_typed: source(as_typed)? };
+        let rows = self.plan_query(&state, &query).await?.into_named()?;
+
+        let target = Location::parse(&copy.target)?;
+        let extension =
+            target.name().split('.').skip(1).find(|part| ["parquet", "csv", "json"].contains(part));
+        let Some(kind) = copy.stored_as.as_deref().or(extension).map(str::to_uppercase) else {
+            refuse!("the format of {target} is not known: add STORED AS PARQUET, CSV or JSON");
+        };
+        let option = |(name, value): &(String, datafusion::sql::sqlparser::ast::Value)| {
+            let name = format!("format.{}", name.to_lowercase().trim_start_matches("format."));
+            (name, value.clone().into_string().unwrap_or_else(|| value.to_string()))
+        };
+        let format = file_format(&state, &kind, copy.options.iter().map(option).collect(), target.name())?;
+        let is_file = target.name().contains('.') && copy.partitioned_by.is_empty();
+        let target = if is_file { target } else { target.as_folder() };
+        let partition_by: Vec<_> =
+            copy.partitioned_by.iter().map(|name| name.trim_matches('`').to_owned()).collect();
+        let input = state.create_physical_plan(&rows).await?;
+        let sink = FolderSink::new(&state, target, input.schema(), &partition_by, format).await?;
+        Ok(Prepared { plan: sink.into_plan(one_partition(input)), state, names: None })
+    }
+
+    /// Waits for the first rows, so that an early failure is the statement's and not its stream's.
+    pub(super) async fn execute(&self, prepared: &Prepared, profile: QueryProfile) -> Result<Output> {
+        let profile = self.remember(&prepared.state, profile)?;
+        let batches = execute_stream(Arc::clone(&prepared.plan), prepared.state.task_ctx())?;
+        let Some(names) = &prepared.names else {
+            let counts: Vec<_> = batches.try_collect().await?;
+            let count = |batch: &RecordBatch| {
+                batch
+                    .column(0)
+                    .as_primitive_opt::<UInt64Type>()
+                    .map_or(0, |counts| counts.values().iter().sum())
+            };
+            profile.finish();
+            self.client.lock().note_write();
+            return Ok(Output::Done { affected_rows: counts.iter().map(count).sum() });
+        };
+        let mut batches = renamed(batches, names);
+        let (schema, first) = (batches.schema(), batches.try_next().await?);
+        let rest = AssertUnwindSafe(batches.fuse()).catch_unwind().map(|batch| batch.map_err(from_panic)?);
+        let rest = rest.take(if first.is_some() { usize::MAX } else { 0 });
+        let end = futures::stream::poll_fn(move |_| {
+            profile.finish();
+            std::task::Poll::Ready(None)
+        });
+        let batches = futures::stream::iter(first.map(Ok)).chain(rest).chain(end);
+        Ok(Output::Rows(Box::pin(RecordBatchStreamAdapter::new(schema, batches))))
+    }
+}
+
+/// Parses a query that we wrote.
+pub(super) fn parse_query(sql: &str) -> Result<Parsed> {
+    match Statement::parse(sql)? {
+        Statement::Engine(parsed) => Ok(parsed),
+        _ => refuse!("expected a query, found {sql}"),
+    }
+}
+
+/// A sink reads one partition, and those that we add come after the optimizer that would see to it.
+pub(super) fn one_partition(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    match plan.output_partitioning().partition_count() {
+        1 => plan,
+        _ => Arc::new(datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec::new(plan)),
+    }
+}
+
+fn renamed(batches: SendableRecordBatchStream, names: &[String]) -> SendableRecordBatchStream {
+    let planned = batches.schema();
+    let fields =
+        planned.fields().iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let own = Arc::clone(&schema);
+    let rename = move |batch: Result<RecordBatch>| {
+        let (_, columns, rows) = batch?.into_parts();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&own), columns, &options)?)
+    };
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches.map(rename)))
+}

@@ -1,0 +1,198 @@
+//! The grammar of the statements that steer the session and the cache.
+
+use std::time::Duration;
+
+use datafusion::error::Result;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::cursor::Cursor;
+use super::{Assignment, Show, Statement, Transaction};
+use crate::error::refuse;
+
+/// `None` if the statement is none of these.
+pub(super) fn read(cursor: &mut Cursor) -> Result<Option<Statement>> {
+    Ok(Some(if cursor.take(&["CACHE"]) {
+        cache_select(cursor)?
+    } else if cursor.take(&["SET", "CATALOG"]) {
+        Statement::UseCatalog(cursor.value()?.to_lowercase())
+    } else if cursor.take(&["SET"]) {
+        set(cursor)?
+    } else if cursor.take(&["SHOW"]) {
+        let what = show(cursor)?;
+        Statement::Show { what, like: cursor.take(&["LIKE"]).then(|| cursor.string()).transpose()? }
+    } else if cursor.take(&["DESCRIBE"]) || cursor.take(&["DESC"]) {
+        Statement::Show { what: Show::Columns(cursor.name()?), like: None }
+    } else if cursor.take(&["UPDATE"]) {
+        update(cursor)?
+    } else if cursor.take(&["ANALYZE", "TABLE"]) || cursor.take(&["ANALYZE", "FULL", "TABLE"]) {
+        Statement::Analyze(cursor.name()?)
+    } else if cursor.take(&["REFRESH", "EXTERNAL", "TABLE"]) || cursor.take(&["REFRESH", "TABLE"]) {
+        Statement::Refresh(cursor.name()?)
+    } else if cursor.take(&["USE"]) {
+        Statement::Use(cursor.name()?)
+    } else if cursor.take(&["BEGIN"]) || cursor.take(&["START", "TRANSACTION"]) {
+        Statement::Transaction(Transaction::Begin)
+    } else if cursor.take(&["COMMIT"]) {
+        Statement::Transaction(Transaction::Commit)
+    } else if cursor.take(&["ROLLBACK"]) {
+        Statement::Transaction(Transaction::Rollback)
+    } else if cursor.take(&["KILL"]) {
+        let query_only = cursor.take(&["QUERY"]);
+        cursor.take(&["CONNECTION"]);
+        Statement::Kill { connection: number(cursor)?, query_only }
+    } else {
+        return Ok(None);
+    }))
+}
+
+fn number<T: std::str::FromStr>(cursor: &mut Cursor) -> Result<T> {
+    let text = cursor.value()?;
+    let Ok(number) = text.parse() else { refuse!("syntax error: expected a number, found {text:?}") };
+    Ok(number)
+}
+
+fn cache_select(cursor: &mut Cursor) -> Result<Statement> {
+    if !cursor.sees(&["SELECT"]) {
+        return cursor.expected("SELECT");
+    }
+    let query = cursor.parse_until(cursor.find_last_call("PROPERTIES").unwrap_or(cursor.end()))?;
+    let (mut pins, mut ttl, mut verbose) = (false, None, false);
+    for (name, value) in if cursor.take(&["PROPERTIES"]) { cursor.properties()? } else { Vec::new() } {
+        match (name.to_lowercase().as_str(), value.to_lowercase().as_str()) {
+            ("priority", priority @ ("0" | "1")) => pins = priority == "1",
+            ("priority", _) => refuse!("\"priority\" is \"0\" or \"1\", not {value:?}"),
+            ("verbose", choice @ ("true" | "false")) => verbose = choice == "true",
+            ("verbose", _) => refuse!("\"verbose\" is \"true\" or \"false\", not {value:?}"),
+            ("ttl", text) => match iso_duration(text) {
+                None => refuse!(
+                    "\"ttl\" is an ISO 8601 duration of up to a year, such as \"PT1H\" or \"P2D\", not {value:?}"
+                ),
+                duration => ttl = duration.filter(|duration| !duration.is_zero()),
+            },
+            _ => {
+                refuse!("CACHE SELECT has no property {name:?}: it has \"priority\", \"ttl\" and \"verbose\"")
+            }
+        }
+    }
+    match (pins, ttl) {
+        (true, None) => refuse!("\"priority\" = \"1\" pins the data, and needs a \"ttl\" such as \"PT1H\""),
+        (false, Some(_)) => refuse!("\"ttl\" says how long a pin lasts, and needs \"priority\" = \"1\""),
+        _ => Ok(Statement::CacheSelect { query, pin: ttl, verbose }),
+    }
+}
+
+/// `PnDTnHnMnS` in lower case, with any part left out.
+fn iso_duration(text: &str) -> Option<Duration> {
+    const LONGEST: f64 = 366.0 * 86_400.0;
+    let text = text.strip_prefix('p').filter(|rest| rest.ends_with(['d', 'h', 'm', 's']))?;
+    let (date, time) = text.split_once('t').unwrap_or((text, ""));
+    let mut seconds = 0.0;
+    for (mut rest, units) in
+        [(date, &[('d', 86_400.0)][..]), (time, &[('h', 3600.0), ('m', 60.0), ('s', 1.0)])]
+    {
+        for &(unit, length) in units {
+            if let Some((count, after)) = rest.split_once(unit) {
+                count.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then_some(())?;
+                (seconds, rest) = (seconds + count.parse::<f64>().ok()? * length, after);
+            }
+        }
+        rest.is_empty().then_some(())?;
+    }
+    (seconds <= LONGEST).then(|| Duration::from_secs_f64(seconds))
+}
+
+fn set(cursor: &mut Cursor) -> Result<Statement> {
+    // There are no transactions to isolate.
+    if cursor.sees(&["TRANSACTION"]) || cursor.sees(&["SESSION", "TRANSACTION"]) {
+        cursor.seek(cursor.end());
+        return Ok(Statement::Set(Vec::new()));
+    }
+    let mut assignments = vec![assignment(cursor)?];
+    while cursor.take_token(&Token::Comma) {
+        assignments.push(assignment(cursor)?);
+    }
+    Ok(Statement::Set(assignments))
+}
+
+fn assignment(cursor: &mut Cursor) -> Result<Assignment> {
+    if cursor.take(&["NAMES"]) || cursor.take(&["CHARACTER", "SET"]) {
+        let value = Some(cursor.value()?);
+        if cursor.take(&["COLLATE"]) {
+            cursor.value()?;
+        }
+        return Ok(Assignment { global: false, name: "character_set_client".to_owned(), value });
+    }
+    let mut global = cursor.take(&["GLOBAL"]);
+    let _ = global || cursor.take(&["SESSION"]) || cursor.take(&["LOCAL"]);
+    let typed = cursor.name()?.join(".");
+    global |= typed.starts_with("@@global.");
+    let name =
+        ["@@global.", "@@session.", "@@local.", "@@"].iter().find_map(|scope| typed.strip_prefix(scope));
+    if !cursor.take_token(&Token::Assignment) && !cursor.take(&["TO"]) {
+        cursor.expect_token(&Token::Eq)?;
+    }
+    let value = (!cursor.take(&["DEFAULT"])).then(|| cursor.value()).transpose()?;
+    Ok(Assignment { global, name: name.unwrap_or(&typed).to_owned(), value })
+}
+
+fn show(cursor: &mut Cursor) -> Result<Show> {
+    let (full, global) = (cursor.take(&["FULL"]), cursor.take(&["GLOBAL"]));
+    cursor.take(&["SESSION"]);
+    let from = |cursor: &mut Cursor| {
+        (cursor.take(&["FROM"]) || cursor.take(&["IN"])).then(|| cursor.name()).transpose()
+    };
+    Ok(if cursor.take(&["VARIABLES"]) {
+        Show::Variables { global }
+    } else if cursor.take(&["PROFILE"]) {
+        Show::Profile
+    } else if cursor.take(&["TABLES"]) {
+        Show::Tables { database: from(cursor)?, full }
+    } else if cursor.take(&["DATABASES"]) || cursor.take(&["SCHEMAS"]) {
+        Show::Databases { catalog: from(cursor)?.map(|name| name.join(".")) }
+    } else if cursor.take(&["CATALOGS"]) {
+        Show::Catalogs
+    } else if cursor.take(&["COLUMNS"]) || cursor.take(&["FIELDS"]) {
+        let Some(table) = from(cursor)? else { return cursor.expected("FROM") };
+        Show::Columns([from(cursor)?.unwrap_or_default(), table].concat())
+    } else if cursor.take(&["CREATE", "TABLE"]) || cursor.take(&["CREATE", "VIEW"]) {
+        Show::CreateTable(cursor.name()?)
+    } else if cursor.take(&["STATS"]) {
+        Show::Stats(cursor.name()?)
+    } else if cursor.take(&["WARNINGS"]) {
+        Show::Warnings
+    } else {
+        return cursor
+            .expected("VARIABLES, PROFILE, TABLES, DATABASES, CATALOGS, COLUMNS, CREATE TABLE or STATS");
+    })
+}
+
+fn update(cursor: &mut Cursor) -> Result<Statement> {
+    let table = cursor.name()?.join(".");
+    if !matches!(table.as_str(), "be_configs" | "information_schema.be_configs") {
+        refuse!("cannot update {table}: UPDATE works on be_configs only");
+    }
+    cursor.expect(&["SET"])?;
+    let equality = |cursor: &mut Cursor| {
+        let column = cursor.word()?.to_uppercase();
+        cursor.expect_token(&Token::Eq).map(|()| column)
+    };
+    if equality(cursor)? != "VALUE" {
+        refuse!("only the VALUE of be_configs can be set");
+    }
+    let (value, mut name, mut node) = (cursor.value()?, None, None);
+    let mut more = cursor.take(&["WHERE"]);
+    while more {
+        match equality(cursor)?.as_str() {
+            "NAME" if name.is_none() => name = Some(cursor.string()?),
+            "BE_ID" if node.is_none() => node = Some(number(cursor)?),
+            _ => refuse!(
+                "an update of be_configs takes WHERE NAME = '...' [AND BE_ID = N], and no other condition"
+            ),
+        }
+        more = cursor.take(&["AND"]);
+    }
+    let Some(name) = name else {
+        refuse!("an update of be_configs must name one setting: add WHERE NAME = '...'")
+    };
+    Ok(Statement::UpdateConfig { name, value, node })
+}

@@ -1,0 +1,228 @@
+//! A position in a statement's tokens, with the small steps that our own grammar takes.
+
+use datafusion::error::Result;
+use datafusion::sql::parser::{DFParserBuilder, Statement as DataFusionStatement};
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::{Name, Parsed, text};
+use crate::error::refuse;
+
+/// Operators in one statement. A long chain of them is a deep tree, which is built and dropped recursively.
+const MAX_OPERATORS: usize = 4000;
+
+pub(super) struct Cursor<'a> {
+    tokens: &'a [TokenWithSpan],
+    /// The next token that is not blank.
+    at: usize,
+}
+
+fn is_blank(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
+}
+
+fn is_word(token: &Token, expected: &str) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+}
+
+pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<DataFusionStatement> {
+    let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
+    statements
+        .pop_front()
+        .ok_or_else(|| ParserError::ParserError("the statement ends too early".into()).into())
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(tokens: &'a [TokenWithSpan]) -> Result<Self> {
+        let (mut operators, mut follows_value) = (0, false);
+        for token in tokens.iter().filter(|token| !is_blank(token)).map(|token| &token.token) {
+            let is_value = matches!(
+                token,
+                Token::Word(_)
+                    | Token::Number(..)
+                    | Token::SingleQuotedString(_)
+                    | Token::RParen
+                    | Token::RBracket
+            );
+            let is_symbol = !is_value && !matches!(token, Token::Comma | Token::LParen | Token::Period);
+            let is_joiner = || {
+                ["AND", "OR", "XOR", "IS", "LIKE", "IN", "UNION", "EXCEPT", "INTERSECT", "JOIN"]
+                    .iter()
+                    .any(|word| is_word(token, word))
+            };
+            operators += usize::from(follows_value && (is_symbol || is_joiner()));
+            follows_value = is_value;
+        }
+        if operators > MAX_OPERATORS {
+            refuse!("the statement has more than {MAX_OPERATORS} operators: use IN lists or VALUES");
+        }
+        let mut cursor = Self { tokens, at: 0 };
+        cursor.seek(0);
+        Ok(cursor)
+    }
+
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
+    pub fn end(&self) -> usize {
+        self.tokens.len()
+    }
+
+    pub fn seek(&mut self, position: usize) {
+        self.at = position + self.tokens[position..].iter().take_while(|token| is_blank(token)).count();
+    }
+
+    pub fn back(&mut self) {
+        self.at = self.tokens[..self.at].iter().rposition(|token| !is_blank(token)).unwrap_or(0);
+    }
+
+    pub fn slice(&self, start: usize, end: usize) -> &'a [TokenWithSpan] {
+        &self.tokens[start..end]
+    }
+
+    pub fn peek(&self) -> &'a Token {
+        self.tokens.get(self.at).map_or(&Token::EOF, |token| &token.token)
+    }
+
+    pub fn advance(&mut self) {
+        self.seek((self.at + 1).min(self.end()));
+    }
+
+    pub fn sees(&self, words: &[&str]) -> bool {
+        let mut ahead = self.tokens[self.at..].iter().filter(|token| !is_blank(token));
+        words.iter().all(|word| ahead.next().is_some_and(|token| is_word(&token.token, word)))
+    }
+
+    pub fn take(&mut self, words: &[&str]) -> bool {
+        let seen = self.sees(words);
+        if seen {
+            words.iter().for_each(|_| self.advance());
+        }
+        seen
+    }
+
+    pub fn take_token(&mut self, token: &Token) -> bool {
+        let seen = self.peek() == token;
+        if seen {
+            self.advance();
+        }
+        seen
+    }
+
+    pub fn expected<T>(&self, what: &str) -> Result<T> {
+        let found = match self.tokens.get(self.at) {
+            Some(token) => format!("{}{}", token.token, token.span.start),
+            None => "the end of the statement".to_owned(),
+        };
+        Err(ParserError::ParserError(format!("expected {what}, found {found}")).into())
+    }
+
+    pub fn expect(&mut self, words: &[&str]) -> Result<()> {
+        if self.take(words) { Ok(()) } else { self.expected(&words.join(" ")) }
+    }
+
+    pub fn expect_token(&mut self, token: &Token) -> Result<()> {
+        if self.take_token(token) { Ok(()) } else { self.expected(&token.to_string()) }
+    }
+
+    pub fn expect_end(&self) -> Result<()> {
+        if self.at == self.end() { Ok(()) } else { self.expected("the end of the statement") }
+    }
+
+    /// A name as it was typed.
+    pub fn word(&mut self) -> Result<String> {
+        let Token::Word(word) = self.peek() else { return self.expected("a name") };
+        self.advance();
+        Ok(word.value.clone())
+    }
+
+    pub fn name(&mut self) -> Result<Name> {
+        let mut parts = vec![self.word()?.to_lowercase()];
+        while self.take_token(&Token::Period) {
+            parts.push(self.word()?.to_lowercase());
+        }
+        Ok(parts)
+    }
+
+    pub fn string(&mut self) -> Result<String> {
+        let Token::SingleQuotedString(text) = self.peek() else { return self.expected("a string in quotes") };
+        self.advance();
+        Ok(text.clone())
+    }
+
+    /// A string, a word or a number, as text.
+    pub fn value(&mut self) -> Result<String> {
+        let sign = if self.take_token(&Token::Minus) { "-" } else { "" };
+        let text = match self.peek() {
+            Token::SingleQuotedString(text) | Token::Number(text, _) => text,
+            Token::Word(word) => &word.value,
+            _ => return self.expected("a value"),
+        };
+        self.advance();
+        Ok(format!("{sign}{text}"))
+    }
+
+    /// Items in parentheses, separated by commas.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect_token(&Token::LParen)?;
+        let mut items = vec![item(self)?];
+        while self.take_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        self.expect_token(&Token::RParen)?;
+        Ok(items)
+    }
+
+    pub fn properties(&mut self) -> Result<Vec<(String, String)>> {
+        self.list(|cursor| {
+            let name = cursor.string()?;
+            cursor.expect_token(&Token::Eq)?;
+            Ok((name, cursor.value()?))
+        })
+    }
+
+    /// Passes balanced parentheses, and gives their text.
+    pub fn parenthesized(&mut self) -> Result<String> {
+        let (start, mut depth) = (self.at, 1);
+        self.expect_token(&Token::LParen)?;
+        while depth > 0 {
+            match self.peek() {
+                Token::LParen => depth += 1,
+                Token::RParen => depth -= 1,
+                Token::EOF => return self.expected(")"),
+                _ => {}
+            }
+            self.advance();
+        }
+        Ok(text::render(self.slice(start, self.at)))
+    }
+
+    /// Where the last `word (` from here on is, if anywhere.
+    pub fn find_last_call(&self, word: &str) -> Option<usize> {
+        let opens = |at: usize| {
+            self.tokens[at + 1..]
+                .iter()
+                .find(|token| !is_blank(token))
+                .is_some_and(|next| next.token == Token::LParen)
+        };
+        (self.at..self.end()).rev().find(|&at| is_word(&self.tokens[at].token, word) && opens(at))
+    }
+
+    /// Hands the tokens from here to `end` to DataFusion.
+    pub fn parse_until(&mut self, end: usize) -> Result<Parsed> {
+        let mut tokens = self.slice(self.at, end).to_vec();
+        self.seek(end);
+        let as_typed = parse(tokens.clone())?;
+        let mut changed = false;
+        for token in &mut tokens {
+            if let Token::Word(word) = &mut token.token
+                && (word.quote_style.is_some() || !word.value.is_ascii())
+                && word.value.chars().any(char::is_uppercase)
+            {
+                (word.value, changed) = (word.value.to_lowercase(), true);
+            }
+        }
+        Ok(Parsed { folded: if changed { parse(tokens)? } else { as_typed.clone() }, as_typed })
+    }
+}

@@ -1,0 +1,210 @@
+//! The stores that tables live on, and who may reach them.
+//!
+//! Every read and write begins with [`Storage::root`] or [`Storage::writable_root`], also for files that a
+//! table's metadata names, so those two hold all the access rules.
+
+mod listing;
+mod location;
+mod reads;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::runtime::JoinSet;
+use datafusion::error::Result;
+use lakecache::{Cache, ObjectInfo, ObjectStoreOrigin, Store};
+use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+pub(crate) use listing::{Listing, Listings};
+pub(crate) use location::{LOCAL, Location};
+pub(crate) use reads::{Reads, cannot_read};
+pub(crate) use view::StoreView;
+
+use crate::error::{external, refuse};
+
+/// The file of DDL in a warehouse. Its leading underscore hides it from tables.
+pub(crate) const DEFINITIONS: &str = "_definitions.sql";
+
+/// Stores that a resolver opened and that stay open. Others are opened again when they are needed.
+const MAX_RESOLVED_ROOTS: usize = 1024;
+
+/// Who runs a statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// The owner of the process, who could read anything that it can.
+    Local,
+    /// A client of the MySQL server.
+    #[cfg_attr(not(feature = "program"), allow(dead_code))]
+    Remote,
+}
+
+/// One bucket, container, host or file system.
+pub(crate) struct Root {
+    pub cached: Store,
+    pub direct: Box<dyn Direct>,
+}
+
+/// The ways to a store that do not lead through the cache.
+#[async_trait]
+pub(crate) trait Direct: Send + Sync {
+    async fn writer(&self) -> Result<Arc<dyn ObjectStore>>;
+
+    /// Where it really is, and object_store's options for it, for a library that opens stores itself.
+    #[cfg_attr(not(feature = "hudi"), allow(dead_code))]
+    async fn address(&self) -> Result<(Location, Vec<(String, String)>)>;
+}
+
+struct Registered(Location, Arc<dyn ObjectStore>);
+
+#[async_trait]
+impl Direct for Registered {
+    async fn writer(&self) -> Result<Arc<dyn ObjectStore>> {
+        Ok(Arc::clone(&self.1))
+    }
+
+    async fn address(&self) -> Result<(Location, Vec<(String, String)>)> {
+        Ok((self.0.clone(), Vec::new()))
+    }
+}
+
+impl Root {
+    fn new(cache: &Cache, url: &str, store: Arc<dyn ObjectStore>) -> Self {
+        let name = if url == LOCAL { "file" } else { url };
+        let cached = cache.store(name, Arc::new(ObjectStoreOrigin::new(Arc::clone(&store))));
+        Self {
+            cached,
+            direct: Box::new(Registered(Location { root: url.to_owned(), key: String::new() }, store)),
+        }
+    }
+}
+
+/// Opens the stores that were not registered by hand.
+#[async_trait]
+pub(crate) trait Resolver: Send + Sync {
+    /// Whether remote clients may reach this store. It does no I/O.
+    fn is_served(&self, root: &str) -> bool;
+    async fn open(&self, root: &str) -> Result<Root>;
+}
+
+/// One version of a file.
+#[derive(Clone)]
+pub(crate) struct File {
+    pub root: Arc<Root>,
+    pub location: Location,
+    pub info: ObjectInfo,
+}
+
+pub(crate) struct Storage {
+    pub cache: Cache,
+    pub warehouse: Option<Location>,
+    pub listings: Listings,
+    registered: HashMap<String, Arc<Root>>,
+    resolved: Mutex<HashMap<String, Arc<Root>>>,
+    resolver: Option<Box<dyn Resolver>>,
+    io: Option<Handle>,
+}
+
+impl Storage {
+    pub fn new(
+        cache: Cache,
+        stores: Vec<(String, Arc<dyn ObjectStore>)>,
+        resolver: Option<Box<dyn Resolver>>,
+        io: Option<Handle>,
+    ) -> Result<Self> {
+        let local = Arc::new(LocalFileSystem::new());
+        let mut registered = HashMap::from([(LOCAL.to_owned(), Arc::new(Root::new(&cache, LOCAL, local)))]);
+        for (url, store) in stores {
+            let Location { root, key } = Location::parse(&url)?;
+            if !key.is_empty() {
+                refuse!("a store is registered by its scheme and bucket alone, as in s3://lake, not {url:?}");
+            }
+            registered.insert(root.clone(), Arc::new(Root::new(&cache, &root, store)));
+        }
+        let warehouse = match cache.settings().get("warehouse").map_err(external)?.as_str() {
+            "" => None,
+            text => Some(Location::parse(text).map_err(|error| error.context("warehouse"))?.as_folder()),
+        };
+        let (listings, resolved) = Default::default();
+        Ok(Self { cache, warehouse, listings, registered, resolved, resolver, io })
+    }
+
+    pub async fn root(&self, location: &Location, access: Access) -> Result<Arc<Root>> {
+        if access == Access::Remote && !self.is_served(location) {
+            refuse!(
+                "access denied to {location}: a remote client reaches only the origin's allowed buckets, \
+                 the mounts and the warehouse's tables"
+            );
+        }
+        let url = &location.root;
+        if let Some(root) =
+            self.registered.get(url).cloned().or_else(|| self.resolved.lock().get(url).cloned())
+        {
+            return Ok(root);
+        }
+        let Some(resolver) = &self.resolver else {
+            refuse!("no store is registered for {url}: add it with SessionBuilder::with_store");
+        };
+        let root = Arc::new(resolver.open(url).await?);
+        let mut resolved = self.resolved.lock();
+        if resolved.len() >= MAX_RESOLVED_ROOTS {
+            resolved.clear();
+        }
+        resolved.insert(url.clone(), Arc::clone(&root));
+        Ok(root)
+    }
+
+    pub async fn writable_root(&self, location: &Location, access: Access) -> Result<Arc<Root>> {
+        if self.cache.settings().read_only() {
+            refuse!("cannot write to {location}: read_only is set");
+        }
+        self.root(location, access).await
+    }
+
+    fn is_served(&self, location: &Location) -> bool {
+        // By name, since a mount can show the warehouse under another address.
+        !location.key.split('/').any(|segment| segment.eq_ignore_ascii_case(DEFINITIONS))
+            && (self.warehouse.as_ref().is_some_and(|warehouse| warehouse.contains(location))
+                || self.resolver.as_ref().is_some_and(|resolver| resolver.is_served(&location.root)))
+    }
+
+    /// Runs `work` beside the cache's fetches. A connection belongs to the runtime that opened it, and one
+    /// opened by a busy query thread would later stall the fetches that reuse it.
+    pub async fn on_io_threads<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let Some(io) = &self.io else { return work.await };
+        let mut task = JoinSet::new();
+        task.spawn_on(work, io);
+        task.join_next().await.expect("one task was spawned").map_err(external)?
+    }
+
+    /// Removes files, and what is known of them.
+    pub async fn delete(&self, root: &Root, files: &[Location]) -> Result<()> {
+        use futures::{StreamExt, TryStreamExt};
+        use object_store::ObjectStoreExt;
+        let writer = &root.direct.writer().await?;
+        let delete = |file: Location| async move {
+            let guard = root.cached.begin_write(&file.key);
+            let outcome = writer.delete(&file.path()?).await;
+            guard.finish().await;
+            self.listings.forget(&file);
+            match outcome {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(external(error).context(format!("cannot delete {file}"))),
+            }
+        };
+        futures::stream::iter(files.to_vec()).map(delete).buffer_unordered(16).try_collect().await
+    }
+}
+
+impl std::fmt::Debug for Storage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Storage").field("warehouse", &self.warehouse).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! The reads of one partition of one scan: its access rights, its options and its own counters.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::{DataFusionError, Result};
+use futures::TryStreamExt;
+use lakecache::{Counter, Get, Object, ReadAheadMetrics, ReadOptions, Store};
+use parking_lot::Mutex;
+
+use super::{Access, File, Listing, Location, Root, Storage};
+use crate::error::{external, refuse};
+
+const MAX_LISTED_FILES: usize = 5_000_000;
+
+pub(crate) struct Reads {
+    pub storage: Arc<Storage>,
+    pub access: Access,
+    /// The options for metadata. A scan lays its population decision over them for data.
+    pub options: ReadOptions,
+    stores: Mutex<HashMap<String, Store>>,
+    read_ahead: Mutex<BTreeMap<&'static str, u64>>,
+    /// The data file opened last, for decoders whose errors name none.
+    current: Mutex<Option<Location>>,
+}
+
+impl Reads {
+    pub fn new(storage: Arc<Storage>, access: Access, options: ReadOptions) -> Arc<Self> {
+        let (stores, read_ahead, current) = Default::default();
+        Arc::new(Self { storage, access, options, stores, read_ahead, current })
+    }
+
+    /// The same rights and options, with fresh counters.
+    pub fn sibling(&self) -> Arc<Self> {
+        Self::new(Arc::clone(&self.storage), self.access, self.options.clone())
+    }
+
+    pub fn ttl(&self) -> Duration {
+        self.storage.cache.settings().metadata_ttl_seconds()
+    }
+
+    fn scoped(&self, location: &Location, root: &Root) -> Store {
+        let mut stores = self.stores.lock();
+        stores
+            .entry(location.root.clone())
+            .or_insert_with(|| root.cached.scoped(self.options.clone()))
+            .clone()
+    }
+
+    pub async fn root(&self, location: &Location) -> Result<Arc<Root>> {
+        self.storage.root(location, self.access).await
+    }
+
+    pub async fn list(&self, folder: &Location) -> Result<Arc<Listing>> {
+        let (root, listings) = (self.root(folder).await?, &self.storage.listings);
+        if let Some(listing) = listings.get(folder, self.ttl()) {
+            return Ok(listing);
+        }
+        let (ticket, prefix) = (listings.ticket(), folder.key.clone());
+        let list = async move {
+            let (mut entries, mut listing) = (root.cached.list(&prefix), Listing::new());
+            while let Some((key, info)) = entries.try_next().await.map_err(external)? {
+                if listing.len() == MAX_LISTED_FILES {
+                    refuse!("it holds more than {MAX_LISTED_FILES} files");
+                }
+                listing.insert(key, info);
+            }
+            Ok(Arc::new(listing))
+        };
+        let listing = self.storage.on_io_threads(list).await;
+        let listing = listing.map_err(|error| error.context(format!("cannot list {folder}")))?;
+        listings.keep(folder.clone(), Arc::clone(&listing), ticket, self.ttl());
+        Ok(listing)
+    }
+
+    /// The file's current version: from a fresh listing if one shows it, and else from the cache or the origin.
+    pub async fn find(&self, location: &Location) -> Result<File> {
+        let root = self.root(location).await?;
+        let info = match self.storage.listings.find(location, self.ttl()) {
+            Some(info) => info,
+            None => {
+                let object = self.scoped(location, &root).head(&location.key, Get::default()).await;
+                object.map_err(|error| cannot_read(location, external(error)))?.info().clone()
+            }
+        };
+        Ok(File { root, location: location.clone(), info })
+    }
+
+    /// Like [`find`](Self::find), but a file that is not there is `None`.
+    pub async fn try_find(&self, location: &Location) -> Result<Option<File>> {
+        match self.find(location).await {
+            Err(error) if crate::error::cache_error_kind(&error) == Some(lakecache::ErrorKind::NotFound) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// The versions of the data files that a table's metadata names, in the same order, with no HEAD: a
+    /// folder that holds several is listed, and any other file's version comes with the read of its footer.
+    #[cfg(any(feature = "delta", feature = "hudi", feature = "iceberg", feature = "paimon"))]
+    pub async fn find_data_files(&self, locations: Vec<Location>) -> Result<Vec<File>> {
+        use futures::StreamExt;
+        const WORTH_A_LISTING: usize = 8;
+        let mut counts = HashMap::<Location, usize>::new();
+        for location in &locations {
+            *counts.entry(location.parent()).or_default() += 1;
+        }
+        counts.retain(|_, files| *files >= WORTH_A_LISTING);
+        // A store may allow reads and no listing.
+        let list =
+            |folder: Location| async move { self.list(&folder).await.ok().map(|listing| (folder, listing)) };
+        let lists = futures::stream::iter(counts.into_keys()).map(list).buffer_unordered(32);
+        let listed: &HashMap<_, _> = &lists.filter_map(std::future::ready).collect().await;
+        let find = |location: Location| async move {
+            let root = self.root(&location).await?;
+            let info = listed.get(&location.parent()).and_then(|listing| listing.get(&location.key).cloned());
+            let info = match info.or_else(|| self.storage.listings.find(&location, self.ttl())) {
+                Some(info) => info,
+                None => {
+                    self.read_tail(&location, &root).await.map_err(|e| cannot_read(&location, external(e)))?
+                }
+            };
+            Ok(File { root, location, info })
+        };
+        futures::stream::iter(locations).map(find).buffered(32).try_collect().await
+    }
+
+    #[cfg(any(feature = "delta", feature = "hudi", feature = "iceberg", feature = "paimon"))]
+    async fn read_tail(&self, location: &Location, root: &Root) -> lakecache::Result<lakecache::ObjectInfo> {
+        let tail = Get { range: Some(lakecache::ByteRange::Suffix(64 << 10)), ..Get::default() };
+        let reply = self.scoped(location, root).get(&location.key, tail).await?;
+        reply.body.bytes().await?;
+        Ok(reply.object.info().clone())
+    }
+
+    /// A handle on that version, with the options for metadata. It does no I/O.
+    pub fn open(&self, file: &File) -> Object {
+        self.scoped(&file.location, &file.root).open_listed(&file.location.key, file.info.clone())
+    }
+
+    pub fn set_current(&self, location: &Location) {
+        *self.current.lock() = Some(location.clone());
+    }
+
+    pub fn name_current(&self, error: DataFusionError) -> DataFusionError {
+        match &*self.current.lock() {
+            Some(location) => cannot_read(location, error),
+            None => error,
+        }
+    }
+
+    pub fn add_read_ahead(&self, metrics: &ReadAheadMetrics) {
+        let mut totals = self.read_ahead.lock();
+        for (name, value) in metrics.iter() {
+            *totals.entry(name).or_default() += value;
+        }
+    }
+
+    /// Every counter and read-ahead metric by name, always in the same order.
+    pub fn figures(&self) -> Vec<(&'static str, u64)> {
+        let stats: Vec<_> = self.stores.lock().values().map(Store::stats).collect();
+        let counters = Counter::ALL.iter().filter(|counter| !counter.is_gauge());
+        let counters =
+            counters.map(|&counter| (counter.name(), stats.iter().map(|stats| stats[counter]).sum()));
+        let (totals, all) = (self.read_ahead.lock(), ReadAheadMetrics::default());
+        counters.chain(all.iter().map(|(name, _)| (name, totals.get(name).copied().unwrap_or(0)))).collect()
+    }
+}
+
+impl std::fmt::Debug for Reads {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reads").field("access", &self.access).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn cannot_read(location: &Location, error: DataFusionError) -> DataFusionError {
+    error.context(format!("cannot read {location}"))
+}

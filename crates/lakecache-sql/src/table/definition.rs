@@ -1,0 +1,78 @@
+//! What `CREATE TABLE` said of a table.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::logical_expr::{CreateExternalTable, Expr};
+
+use super::Format;
+use crate::error::refuse;
+use crate::storage::Location;
+
+/// What may follow `STORED AS`.
+pub(crate) const KINDS: [&str; 7] = ["PARQUET", "CSV", "JSON", "DELTA", "ICEBERG", "HUDI", "PAIMON"];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Definition {
+    pub kind: String,
+    pub location: Location,
+    /// The files belong to the table, and go when it is dropped.
+    pub is_native: bool,
+    /// Absent if they are inferred.
+    pub columns: Option<SchemaRef>,
+    pub partition_by: Vec<String>,
+    pub options: HashMap<String, String>,
+    pub defaults: HashMap<String, Expr>,
+    /// For `SHOW CREATE TABLE`.
+    pub sql: Option<String>,
+}
+
+impl Definition {
+    pub fn new(command: &CreateExternalTable) -> Result<Self> {
+        if command.unbounded || command.temporary || !command.order_exprs.is_empty() {
+            refuse!("UNBOUNDED, TEMPORARY and WITH ORDER are not supported for external tables");
+        }
+        let columns = command.schema.inner();
+        Ok(Self {
+            kind: command.file_type.to_ascii_uppercase(),
+            location: Location::parse(&command.location)?,
+            is_native: false,
+            columns: (!columns.fields().is_empty()).then(|| Arc::clone(columns)),
+            partition_by: command
+                .table_partition_cols
+                .iter()
+                .map(|name| name.trim_matches('`').into())
+                .collect(),
+            options: command.options.clone(),
+            defaults: command.column_defaults.clone(),
+            sql: command.definition.clone(),
+        })
+    }
+
+    /// It does no I/O.
+    pub fn format(&self) -> Result<Arc<dyn Format>> {
+        let kind = self.kind.as_str();
+        if matches!(kind, "PARQUET" | "CSV" | "JSON") {
+            return Ok(Arc::new(super::hive::Hive::new(self.clone())));
+        } else if !KINDS.contains(&kind) {
+            refuse!("cannot read tables STORED AS {kind}: the formats are {}", KINDS.join(", "));
+        } else if self.columns.is_some() || !self.partition_by.is_empty() || !self.options.is_empty() {
+            refuse!(
+                "a table STORED AS {kind} describes itself: leave out the columns, PARTITIONED BY and OPTIONS"
+            );
+        }
+        match kind {
+            #[cfg(feature = "delta")]
+            "DELTA" => Ok(Arc::new(super::delta::Delta(self.location.as_folder()))),
+            #[cfg(feature = "hudi")]
+            "HUDI" => Ok(Arc::new(super::hudi::Hudi::new(self.location.as_folder()))),
+            #[cfg(feature = "iceberg")]
+            "ICEBERG" => Ok(Arc::new(super::iceberg::Iceberg(self.location.clone()))),
+            #[cfg(feature = "paimon")]
+            "PAIMON" => Ok(Arc::new(super::paimon::Paimon(self.location.as_folder()))),
+            _ => refuse!("this build lacks the cargo feature {:?}", kind.to_ascii_lowercase()),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Delta Lake. The kernel replays the log, and we read the files, less their deletion vectors' rows.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::catalog::Session;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use delta_kernel::scan::state::ScanFile;
+use delta_kernel::schema::{ColumnMetadataKey, MetadataValue, StructField};
+use delta_kernel::table_features::ColumnMappingMode;
+use delta_kernel::{DeltaResult, Engine, SnapshotRef};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use percent_encoding::percent_decode_str;
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::{Chosen, DataFile, Format, Layout, Snapshot, partitions};
+use crate::error::{external, refuse};
+use crate::scan::{ColumnMap, Stored};
+use crate::storage::{Listing, Location, Reads, StoreView, cannot_read};
+
+const CONCURRENT_DELETION_VECTORS: usize = 16;
+
+pub(super) struct Delta(pub Location);
+
+#[derive(Clone)]
+struct Log {
+    folder: Location,
+    listing: Arc<Listing>,
+}
+
+impl Log {
+    /// Runs the kernel, whose calls block, off the query's threads.
+    async fn with_engine<T: Send + 'static>(
+        &self,
+        reads: &Arc<Reads>,
+        work: impl FnOnce(&dyn Engine) -> DeltaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = StoreView::of_log(Arc::clone(reads), self.folder.clone(), Arc::clone(&self.listing));
+        let (builder, runtime) = (DefaultEngineBuilder::new(Arc::new(store)), Handle::current());
+        let run = move || match runtime.runtime_flavor() {
+            RuntimeFlavor::MultiThread => {
+                work(&builder.with_task_executor(Arc::new(TokioMultiThreadExecutor::new(runtime))).build())
+            }
+            // The kernel refuses to borrow such a runtime, and starts a thread of its own.
+            _ => work(&builder.build()),
+        };
+        tokio::task::spawn_blocking(run).await.map_err(external)?.map_err(external)
+    }
+}
+
+struct DeltaSnapshot {
+    log: Log,
+    snapshot: SnapshotRef,
+    layout: Layout,
+    /// The log's names for the layout's constants.
+    partition_keys: Vec<String>,
+}
+
+impl Format for Delta {
+    fn snapshot<'a>(
+        &'a self,
+        _: &'a dyn Session,
+        reads: &'a Arc<Reads>,
+    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+        Box::pin(async move {
+            let folder = self.0.join("_delta_log/")?;
+            let log = Log { listing: reads.list(&folder).await?, folder };
+            if log.listing.is_empty() {
+                refuse!("there is no Delta table at {}: it has no _delta_log", self.0);
+            }
+            let url = self.0.url()?;
+            let snapshot =
+                log.with_engine(reads, |engine| delta_kernel::Snapshot::builder_for(url).build(engine)).await;
+            let snapshot = snapshot.map_err(|error| cannot_read(&log.folder, error))?;
+
+            let (schema, configuration) = (snapshot.schema(), snapshot.table_configuration());
+            let (mode, partition_by) =
+                (configuration.column_mapping_mode(), configuration.logical_partition_columns());
+            let arrow: Schema = schema.as_ref().try_into_arrow()?;
+            let mut layout = Layout::new(&arrow).with_constants(partition_by)?;
+            let stored =
+                |field: &StructField| match field.get_config_value(&ColumnMetadataKey::ColumnMappingId) {
+                    Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => Stored::FieldId(id),
+                    _ => Stored::Name(field.physical_name(mode).to_owned()),
+                };
+            layout.columns = Arc::new(ColumnMap(
+                schema.fields().map(|field| (field.name.clone(), stored(field))).collect(),
+            ));
+            let key = |name: &String| {
+                schema.field(name).map_or(name.as_str(), |field| field.physical_name(mode)).to_owned()
+            };
+            let partition_keys = partition_by.iter().map(key).collect();
+            Ok(Arc::new(DeltaSnapshot { log, snapshot, layout, partition_keys }) as _)
+        })
+    }
+}
+
+/// Whether the type has fields of its own, which column mapping renames too.
+fn holds_struct(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(_) => true,
+        DataType::List(item) => holds_struct(item.data_type()),
+        DataType::Map(entries, _) => match entries.data_type() {
+            DataType::Struct(pair) => pair.iter().any(|field| holds_struct(field.data_type())),
+            _ => false,
+        },
+        _ => false,
+    }
+}
+
+impl DeltaSnapshot {
+    fn check_readable(&self, column: &str) -> Result<()> {
+        let is_mapped = self.snapshot.table_configuration().column_mapping_mode() != ColumnMappingMode::None;
+        if is_mapped && holds_struct(self.layout.schema.field_with_name(column)?.data_type()) {
+            refuse!(
+                "cannot read {column}: struct columns are not supported in Delta tables with column mapping"
+            );
+        }
+        let schema = self.snapshot.schema();
+        if schema
+            .field(column)
+            .is_some_and(|field| matches!(field.data_type, delta_kernel::schema::DataType::Variant(_)))
+        {
+            refuse!("cannot read {column}: Delta's variant type is not supported");
+        }
+        Ok(())
+    }
+
+    fn partition_values(&self, file: &ScanFile) -> Result<Vec<ScalarValue>> {
+        let value = |(key, column): (&String, &FieldRef)| match file.partition_values.get(key) {
+            Some(text) if !text.is_empty() => ScalarValue::try_from_string(text.clone(), column.data_type()),
+            _ => ScalarValue::try_new_null(column.data_type()),
+        };
+        let values = self.partition_keys.iter().zip(&self.layout.constants).map(value).collect::<Result<_>>();
+        values.map_err(|error| error.context(format!("the partition of {}", file.path)))
+    }
+
+    fn location(&self, file: &ScanFile) -> Result<Location> {
+        let url = self.snapshot.table_root().join(&file.path).map_err(external)?;
+        let root = Location::parse(&format!("{}/", &url[..url::Position::BeforePath]))?.root;
+        Location::new(root, percent_decode_str(url.path().trim_start_matches('/')).decode_utf8_lossy().into())
+    }
+
+    async fn deleted_rows(&self, reads: &Arc<Reads>, file: ScanFile) -> Result<Vec<u64>> {
+        if !file.dv_info.has_vector() {
+            return Ok(Vec::new());
+        }
+        let (root, vector) = (self.snapshot.table_root().clone(), file.dv_info);
+        let rows = self.log.with_engine(reads, move |engine| vector.get_row_indexes(engine, &root)).await;
+        Ok(rows
+            .map_err(|error| error.context(format!("the deletion vector of {}", file.path)))?
+            .unwrap_or_default())
+    }
+}
+
+impl Snapshot for DeltaSnapshot {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn choose<'a>(
+        &'a self,
+        state: &'a dyn Session,
+        reads: &'a Arc<Reads>,
+        columns: &'a [String],
+        filters: &'a [Expr],
+    ) -> BoxFuture<'a, Result<Chosen>> {
+        Box::pin(async move {
+            columns.iter().try_for_each(|column| self.check_readable(column))?;
+            let snapshot = Arc::clone(&self.snapshot);
+            let replay = move |engine: &dyn Engine| {
+                let (scan, mut files) =
+                    (snapshot.scan_builder().without_row_transforms().build()?, Vec::new());
+                for batch in scan.scan_metadata(engine)? {
+                    files =
+                        batch?.visit_scan_files(files, |files: &mut Vec<ScanFile>, file| files.push(file))?;
+                }
+                Ok(files)
+            };
+            let files = self
+                .log
+                .with_engine(reads, replay)
+                .await
+                .map_err(|error| cannot_read(&self.log.folder, error))?;
+            let files = files
+                .into_iter()
+                .map(|file| Ok((self.partition_values(&file)?, file)))
+                .collect::<Result<_>>()?;
+            let (files, partitions) = partitions::prune(state, &self.layout.constants, filters, files)?;
+
+            let locations = files.iter().map(|(_, file)| self.location(file)).collect::<Result<_>>()?;
+            let found = reads.find_data_files(locations).await?;
+            let complete = |((constants, entry), file)| async move {
+                Result::<_>::Ok(DataFile {
+                    file,
+                    constants,
+                    deleted_rows: self.deleted_rows(reads, entry).await?,
+                })
+            };
+            let files = futures::stream::iter(files.into_iter().zip(found)).map(complete);
+            let files = files.buffered(CONCURRENT_DELETION_VECTORS).try_collect().await?;
+            Ok(Chosen { files, merges: Vec::new(), partitions })
+        })
+    }
+}

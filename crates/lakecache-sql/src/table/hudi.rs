@@ -1,0 +1,234 @@
+//! Apache Hudi. hudi-core plans, and we read the base files that have no log files.
+//!
+//! hudi-core opens its own stores. So it reads the timeline past the cache, and to merge a file slice it
+//! gets temporary copies of the slice's files, read through the cache.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::catalog::Session;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use hudi_core::file_group::file_slice::FileSlice;
+use hudi_core::table::{ReadOptions, Table};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
+
+use super::{Batches, Chosen, Format, Layout, Merge, Opener, Snapshot, partitions};
+use crate::error::{external, refuse};
+use crate::scan::Share;
+use crate::storage::{Location, Reads, cannot_read};
+
+/// What we assume of a row, for an estimate where hudi-core has none.
+const BYTES_IN_ROW: u64 = 100;
+
+pub(super) struct Hudi {
+    location: Location,
+    latest: Mutex<Option<(Instant, Arc<HudiSnapshot>)>>,
+}
+
+struct HudiSnapshot {
+    location: Location,
+    table: Table,
+    properties: HashMap<String, String>,
+    slices: Vec<FileSlice>,
+    layout: Layout,
+}
+
+impl Hudi {
+    pub fn new(location: Location) -> Self {
+        Self { location, latest: Mutex::default() }
+    }
+
+    async fn load(&self, reads: &Arc<Reads>) -> Result<HudiSnapshot> {
+        let location = self.location.clone();
+        if reads.try_find(&location.join(".hoodie/hoodie.properties")?).await?.is_none() {
+            refuse!("there is no Hudi table at {location}: it has no .hoodie/hoodie.properties");
+        }
+        if reads.list(&location.join(".hoodie/.schema/")?).await?.values().any(|file| file.size > 0) {
+            refuse!("cannot read {location}: Hudi's schema on read, which renames columns, is not supported");
+        }
+        let root = reads.root(&location).await?;
+        let (base, options) = root.direct.address().await?;
+        let url = base.join(&location.key)?.url()?;
+        let failed = |error| cannot_read(&location, external(error));
+        let table = Table::new_with_options(url.as_str(), options).await.map_err(failed)?;
+        let properties = table.hudi_options();
+        for unsupported in ["hoodie.datasource.write.drop.partition.columns", "hoodie.bootstrap.base.path"] {
+            if properties.get(unsupported).is_some_and(|value| !matches!(value.as_str(), "" | "false")) {
+                refuse!("cannot read {location}: Hudi tables with {unsupported} are not supported");
+            }
+        }
+        let layout = Layout::new(&table.get_schema().await.map_err(failed)?);
+        let slices = table.get_file_slices(&ReadOptions::new()).await.map_err(failed)?;
+        Ok(HudiSnapshot { location, table, properties, slices, layout })
+    }
+}
+
+impl Format for Hudi {
+    fn snapshot<'a>(
+        &'a self,
+        _: &'a dyn Session,
+        reads: &'a Arc<Reads>,
+    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+        Box::pin(async move {
+            reads.root(&self.location).await?;
+            if let Some((_, snapshot)) =
+                self.latest.lock().clone().filter(|(asked, _)| asked.elapsed() < reads.ttl())
+            {
+                return Ok(snapshot as Arc<dyn Snapshot>);
+            }
+            let asked = Instant::now();
+            let snapshot = Arc::new(self.load(reads).await?);
+            *self.latest.lock() = Some((asked, Arc::clone(&snapshot)));
+            Ok(snapshot)
+        })
+    }
+
+    fn refresh(&self) {
+        *self.latest.lock() = None;
+    }
+}
+
+impl HudiSnapshot {
+    fn property(&self, name: &str) -> &str {
+        self.properties.get(name).map_or("", String::as_str)
+    }
+
+    /// The partition columns, if folders spell out their values.
+    fn partition_columns(&self) -> Option<Vec<FieldRef>> {
+        let generator = [
+            self.property("hoodie.table.keygenerator.class"),
+            self.property("hoodie.table.keygenerator.type"),
+        ];
+        let generator = generator.concat().to_lowercase();
+        let column = |name: &str| {
+            let field = self.layout.schema.field_with_name(name.trim()).ok()?;
+            let is_spelled =
+                field.data_type().is_integer() || matches!(field.data_type(), DataType::Utf8View);
+            is_spelled.then(|| Arc::new(field.clone()))
+        };
+        let columns = self.property("hoodie.table.partition.fields").split(',').map(column);
+        (generator.contains("simple") || generator.contains("complex")).then(|| columns.collect())?
+    }
+
+    fn partition_values(&self, path: &str, columns: &[FieldRef]) -> Option<Vec<ScalarValue>> {
+        let is_on = |name| self.property(name) == "true";
+        let value = |(mut folder, column): (&str, &FieldRef)| {
+            if is_on("hoodie.datasource.write.hive_style_partitioning") {
+                folder = folder.strip_prefix(column.name())?.strip_prefix('=')?;
+            }
+            // These hold both nulls and empty strings.
+            if matches!(folder, "" | "default" | "__HIVE_DEFAULT_PARTITION__") {
+                return None;
+            }
+            let text = match is_on("hoodie.datasource.write.partitionpath.urlencode") {
+                true => percent_decode_str(folder).decode_utf8().ok()?,
+                false => folder.into(),
+            };
+            ScalarValue::try_from_string(text.into_owned(), column.data_type()).ok()
+        };
+        (path.split('/').count() == columns.len())
+            .then(|| path.split('/').zip(columns).map(value).collect())?
+    }
+
+    /// A partition whose values its path does not tell is always read.
+    fn prune(&self, state: &dyn Session, filters: &[Expr]) -> Result<(Vec<&FileSlice>, Share)> {
+        let columns = self.partition_columns().unwrap_or_default();
+        let (mut placed, mut slices) = (Vec::new(), Vec::new());
+        for slice in &self.slices {
+            match self.partition_values(&slice.partition_path, &columns) {
+                Some(values) => placed.push((values, slice)),
+                None => slices.push(slice),
+            }
+        }
+        let unknown = slices.iter().map(|slice| &slice.partition_path).collect::<HashSet<_>>().len();
+        let (placed, Share { read, total }) = partitions::prune(state, &columns, filters, placed)?;
+        slices.extend(placed.into_iter().map(|(_, slice)| slice));
+        Ok((slices, Share { read: read + unknown, total: total + unknown }))
+    }
+}
+
+/// The base file, if there is one, and the log files.
+fn paths(slice: &FileSlice) -> Result<Vec<String>> {
+    let logs = slice.log_files.iter().map(|log| slice.log_file_relative_path(log));
+    slice
+        .base_file_relative_path()
+        .transpose()
+        .into_iter()
+        .chain(logs)
+        .map(|path| path.map_err(external))
+        .collect()
+}
+
+async fn merge(table: Table, slice: FileSlice, opener: Opener, columns: Arc<[String]>) -> Result<Batches> {
+    let copies = tempfile::Builder::new().prefix("lakecache-hudi-").tempdir()?;
+    for (file, path) in opener.files.iter().zip(paths(&slice)?) {
+        let path = copies.path().join(path.trim_start_matches('/'));
+        tokio::fs::create_dir_all(path.parent().unwrap_or(copies.path())).await?;
+        let mut copy = tokio::fs::File::create(path).await?;
+        let object = opener.reads.open(file).with_options(opener.options.clone());
+        let mut body = object.stream(0..object.size());
+        while let Some(bytes) = body.try_next().await.map_err(external)? {
+            copy.write_all(&bytes).await?;
+        }
+        copy.flush().await?;
+    }
+    let base = Location::parse(&copies.path().to_string_lossy())?.url()?;
+    let at_copies = ReadOptions::new().with_hudi_option("hoodie.base.path", base.as_str());
+    let no_overrides = std::iter::empty::<(&str, &str)>();
+    let reader = table
+        .create_file_group_reader_with_options(Some(&at_copies), no_overrides)
+        .await
+        .map_err(external)?;
+    let options = ReadOptions::new().with_projection(columns.iter());
+    let batch = reader.read_file_slice(&slice, &options).await.map_err(external)?;
+    Ok(futures::stream::iter([Ok(batch)]).boxed())
+}
+
+impl Snapshot for HudiSnapshot {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn choose<'a>(
+        &'a self,
+        state: &'a dyn Session,
+        reads: &'a Arc<Reads>,
+        _: &'a [String],
+        filters: &'a [Expr],
+    ) -> BoxFuture<'a, Result<Chosen>> {
+        Box::pin(async move {
+            let (slices, partitions) = self.prune(state, filters)?;
+            let paths = slices.iter().map(|slice| paths(slice)).collect::<Result<Vec<_>>>()?;
+            let locations =
+                paths.iter().flatten().map(|path| self.location.join(path)).collect::<Result<_>>()?;
+            let mut found = reads.find_data_files(locations).await?.into_iter();
+            let (mut files, mut merges) = (Vec::new(), Vec::new());
+            for (slice, paths) in slices.into_iter().zip(paths) {
+                let own: Vec<_> = found.by_ref().take(paths.len()).collect();
+                if !slice.has_log_file() && paths.iter().all(|path| path.ends_with(".parquet")) {
+                    files.extend(own.into_iter().map(Into::into));
+                    continue;
+                }
+                let counted = slice.base_file.as_ref().and_then(|base| base.file_metadata.as_ref());
+                let estimated_rows = match counted.map(|base| base.num_records) {
+                    Some(rows @ 1..) => rows as usize,
+                    _ => (own.iter().map(|file| file.info.size).sum::<u64>() / BYTES_IN_ROW) as usize,
+                };
+                let (table, slice) = (self.table.clone(), slice.clone());
+                let read = Box::new(move |opener, columns| {
+                    merge(table.clone(), slice.clone(), opener, columns).boxed()
+                });
+                merges.push(Merge { files: own, estimated_rows, read });
+            }
+            Ok(Chosen { files, merges, partitions })
+        })
+    }
+}

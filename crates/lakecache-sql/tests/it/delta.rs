@@ -1,0 +1,134 @@
+//! Delta tables, whose logs these tests write by hand.
+
+use serde_json::{Value, json};
+
+use crate::lake::{Lake, numbers, outside_table, parquet, strings};
+
+fn column(name: &str, kind: Value, stored_as: Option<(i64, &str)>) -> Value {
+    let mapping = stored_as
+        .map(|(id, name)| json!({ "delta.columnMapping.id": id, "delta.columnMapping.physicalName": name }));
+    json!({ "name": name, "type": kind, "nullable": true, "metadata": mapping.unwrap_or(json!({})) })
+}
+
+fn table(columns: &[Value], partition_by: &[&str], configuration: Value) -> [Value; 2] {
+    let features = ["deletionVectors", "columnMapping"];
+    let schema = json!({ "type": "struct", "fields": columns }).to_string();
+    [
+        json!({ "protocol": { "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features } }),
+        json!({ "metaData": { "id": "t", "format": { "provider": "parquet", "options": {} }, "schemaString": schema,
+            "partitionColumns": partition_by, "configuration": configuration, "createdTime": 0 } }),
+    ]
+}
+
+fn add(path: &str, partition: Value) -> Value {
+    json!({ "add": { "path": path, "partitionValues": partition, "size": 1, "modificationTime": 0, "dataChange": true } })
+}
+
+fn remove(path: &str) -> Value {
+    json!({ "remove": { "path": path, "dataChange": true } })
+}
+
+fn commit(lake: &Lake, version: u64, actions: &[Value]) {
+    lake.put(
+        &format!("t/_delta_log/{version:020}.json"),
+        actions.iter().map(|action| format!("{action}\n")).collect::<String>(),
+    );
+}
+
+/// An inline deletion vector: one roaring array container, in Z85.
+fn deleting(mut add: Value, rows: &[u16]) -> Value {
+    let mut bytes = [&1681511377u32.to_le_bytes()[..], &1u64.to_le_bytes(), &0u32.to_le_bytes()].concat();
+    bytes.extend([12346u32, 1, (rows.len() as u32 - 1) << 16, 16].iter().flat_map(|word| word.to_le_bytes()));
+    bytes.extend(rows.iter().flat_map(|row| row.to_le_bytes()));
+    let digits = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#";
+    let encode = |&word: &[u8; 4]| {
+        (0..5)
+            .rev()
+            .map(move |place| digits[(u32::from_be_bytes(word) / 85u32.pow(place) % 85) as usize] as char)
+    };
+    assert_eq!(bytes.len() % 4, 0);
+    let text: String = bytes.as_chunks().0.iter().flat_map(encode).collect();
+    add["add"]["deletionVector"] = json!({ "storageType": "i", "pathOrInlineDv": text, "sizeInBytes": bytes.len(), "cardinality": rows.len() });
+    add
+}
+
+#[tokio::test]
+async fn deleted_rows_and_removed_files_stay_out_of_rows_counts_and_extremes() {
+    let lake = Lake::new().await;
+    lake.put("t/day=1/a b%.parquet", parquet([("id", numbers(0..14))]));
+    lake.put("t/old.parquet", parquet([("id", numbers([99]))]));
+    lake.put("t/none.parquet", parquet([("id", numbers([-1]))]));
+    let (path, day) = ("day=1/a%20b%25.parquet", json!({ "day": "2025-01-01" }));
+    let [protocol, metadata] =
+        table(&[column("day", json!("date"), None), column("id", json!("long"), None)], &["day"], json!({}));
+    commit(
+        &lake,
+        0,
+        &[
+            protocol,
+            metadata,
+            add(path, day.clone()),
+            add("old.parquet", day.clone()),
+            add("none.parquet", json!({ "day": null })),
+        ],
+    );
+    lake.define("t", "DELTA", "t").await;
+    assert_eq!(lake.rows("SELECT count(*), max(id) FROM t").await, ["16,99"]);
+
+    commit(&lake, 1, &[remove("old.parquet"), remove(path), deleting(add(path, day), &[0, 4, 5, 6, 7, 13])]);
+    lake.rows("REFRESH EXTERNAL TABLE t").await;
+    assert_eq!(lake.rows("SELECT count(*), max(id) FROM t").await, ["9,12"]);
+    assert_eq!(lake.rows("SELECT * FROM t WHERE day IS NULL").await, ["NULL,-1"]);
+    assert_eq!(lake.rows("SELECT count(*) FROM (SELECT * FROM t LIMIT 8)").await, ["8"]);
+    lake.rows("SET datafusion.optimizer.repartition_file_min_size = 1").await;
+    let sql = "SELECT id FROM t WHERE day = '2025-01-01' AND id <> 2 ORDER BY id DESC LIMIT 7";
+    assert_eq!(lake.explain(sql).await["partitions"], "1/2");
+    lake.assert_cached(sql, &["12", "11", "10", "9", "8", "3", "1"]).await;
+    assert!(lake.origin.requests().iter().all(|request| request.method != "HEAD"));
+    lake.assert_refused("INSERT INTO t (id) VALUES (1)", "INSERT works on folders").await;
+}
+
+#[tokio::test]
+async fn mapped_columns_follow_their_renames_and_mapped_structs_are_refused() {
+    let lake = Lake::new().await;
+    lake.put("t/a.parquet", parquet([("name", strings(&["first"])), ("col-2", numbers([1]))]));
+    let nested = json!({ "type": "struct", "fields": [column("x", json!("long"), Some((5, "col-5")))] });
+    let columns = [
+        column("label", json!("string"), Some((1, "name"))),
+        column("id", json!("long"), Some((2, "col-2"))),
+        column("name", json!("string"), Some((3, "col-3"))),
+        column("nested", nested, Some((4, "col-4"))),
+        column("part", json!("integer"), Some((6, "col-6"))),
+    ];
+    let [protocol, metadata] = table(
+        &columns,
+        &["part"],
+        json!({ "delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "6" }),
+    );
+    commit(&lake, 0, &[protocol, metadata, add("a.parquet", json!({ "col-6": "7" }))]);
+    lake.define("t", "DELTA", "t/").await;
+    assert_eq!(
+        lake.rows("SELECT id, label, name, part FROM t WHERE name IS NULL AND label = 'first'").await,
+        ["1,first,NULL,7"]
+    );
+    lake.assert_refused("SELECT nested FROM t", "column mapping").await;
+}
+
+#[tokio::test]
+async fn a_missing_table_or_a_damaged_log_is_named() {
+    let lake = Lake::new().await;
+    let create = "CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION 's3://lake/t'";
+    lake.assert_refused(create, "no Delta table at s3://lake/t/").await;
+    lake.put("t/_delta_log/00000000000000000000.json", "{ nonsense");
+    lake.cache.set("metadata_ttl_seconds", "0").unwrap();
+    lake.assert_refused(create, "s3://lake/t/_delta_log/").await;
+}
+
+#[tokio::test]
+async fn a_table_that_databricks_wrote() {
+    let Some(folder) = outside_table("delta-deletion-vector") else { return };
+    let lake = Lake::new().await;
+    lake.upload(&folder, "t");
+    lake.define("t", "DELTA", "t").await;
+    lake.assert_cached("SELECT value FROM t ORDER BY 1", &["1", "2", "3", "4", "5", "6", "7", "8"]).await;
+}

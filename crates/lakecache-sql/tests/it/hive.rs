@@ -1,0 +1,231 @@
+//! Folders of files as tables.
+
+use lakecache_testkit::{Fault, Gate};
+
+use crate::lake::{Lake, WIDE_ROWS, numbers, parquet, strings, wide};
+
+#[tokio::test]
+async fn partitions_are_inferred_unescaped_and_pruned() {
+    let lake = Lake::new().await;
+    for (id, folder) in
+        [(1, "y=2024/city=a%2Fb c"), (2, "y=2025/city=__HIVE_DEFAULT_PARTITION__"), (3, "y=2025/city=süd")]
+    {
+        lake.put(&format!("t/{folder}/000000_0"), parquet([("id", numbers([id]))]));
+    }
+    for ignored in ["_SUCCESS", "y=2024/city=x/.000000_0.crc", "_temporary/0/y=1/city=x/part"] {
+        lake.put(&format!("t/{ignored}"), "not Parquet");
+    }
+    lake.define("t", "PARQUET", "t").await;
+    assert_eq!(lake.rows("SELECT * FROM t ORDER BY id").await, ["1,2024,a/b c", "2,2025,NULL", "3,2025,süd"]);
+    for (filter, ids, partitions) in [
+        ("y = 2025 AND city IS NULL", &["2"][..], "1/3"),
+        ("city LIKE 'a/%' OR y > '2024'", &["1", "2", "3"], "3/3"),
+        ("upper(city) <> 'SÜD'", &["1"], "1/3"),
+        ("y = '2025' AND id > 2", &["3"], "2/3"),
+    ] {
+        let sql = format!("SELECT id FROM t WHERE {filter} ORDER BY id");
+        assert_eq!(lake.rows(&sql).await, ids, "{filter}");
+        assert_eq!(lake.explain(&sql).await["partitions"], partitions, "{filter}");
+    }
+    lake.rows("CREATE EXTERNAL TABLE typed (Y INT, ID BIGINT) STORED AS PARQUET LOCATION 's3://lake/t/'")
+        .await;
+    assert_eq!(lake.rows("SELECT y + 1, id, city FROM typed WHERE y < 2025").await, ["2025,1,a/b c"]);
+}
+
+#[tokio::test]
+async fn files_may_lack_columns_and_spell_them_in_another_case() {
+    let lake = Lake::new().await;
+    lake.put("t/a", parquet([("Id", numbers([1])), ("userName", strings(&["x"]))]));
+    lake.put("t/b", parquet([("extra", numbers([7])), ("ID", numbers([2]))]));
+    lake.define("t", "PARQUET", "t/").await;
+    assert_eq!(lake.rows("SELECT * FROM T ORDER BY `iD`").await, ["1,x,NULL", "2,NULL,7"]);
+    assert_eq!(lake.rows("SELECT max(id), count(USERNAME) FROM t").await, ["2,1"]);
+    assert_eq!(lake.rows("SELECT extra FROM t WHERE id = 2").await, ["7"]);
+    lake.rows("INSERT INTO t (ID, username) VALUES (3, \"y\")").await;
+    assert_eq!(lake.rows("SELECT a.username FROM t a JOIN t b USING (ID) WHERE b.Id = 3").await, ["y"]);
+
+    for (sql, names) in [
+        ("SELECT * FROM t", &["Id", "userName", "extra"][..]),
+        ("SELECT ID, id, id + 1, id AS `My Id` FROM t", &["ID", "id", "id + 1", "My Id"]),
+    ] {
+        let schema = lake.session.sql(sql).await.unwrap().collect().await.unwrap()[0].schema();
+        assert_eq!(schema.fields().iter().map(|field| field.name()).collect::<Vec<_>>(), names);
+    }
+    lake.put("t/c", parquet([("id", strings(&["x"]))]));
+    lake.assert_refused("REFRESH EXTERNAL TABLE t", "s3://lake/t/c").await;
+}
+
+#[tokio::test]
+async fn a_cold_scan_sends_no_head_and_reads_each_footer_with_one_tail_request() {
+    let lake = Lake::new().await;
+    (1..=3).for_each(|day| lake.put(&format!("t/day={day}/a"), wide()));
+    let requests = lake.requests("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://lake/t/'").await;
+    let size = wide().len();
+    let tail = format!("bytes={}-{}", (size - (64 << 10)) / (16 << 10) * (16 << 10), size - 1);
+    assert_eq!(
+        requests.iter().map(|request| request.header("range")).collect::<Vec<_>>(),
+        [Some(tail.as_str()); 3]
+    );
+    assert!(lake.requests("SELECT sum(a) FROM t").await.iter().all(|request| request.method == "GET"));
+}
+
+#[tokio::test]
+async fn a_scan_reads_ahead_of_its_first_row_group_but_not_the_groups_it_skips() {
+    let lake = Lake::with(&[("read_ahead_hole_size_limit", "0")]).await.with_tables().await;
+    let gate = Gate::new();
+    lake.origin.inject(Fault::Hold(gate.clone()).on("GET").under("lake/single/a"));
+    let open_once_all_are_asked_for = async {
+        gate.reached(3).await;
+        gate.open();
+    };
+    tokio::join!(lake.rows("SELECT sum(a) FROM single"), open_once_all_are_asked_for);
+
+    let one_group = lake.fetched("SELECT sum(a) FROM t WHERE day = '1' AND id < 10").await;
+    assert!(one_group > 0 && one_group < wide().len() as u64 / 3, "{one_group}");
+}
+
+#[tokio::test]
+async fn splits_of_one_file_give_each_row_once_cold_and_from_decompressed_pages() {
+    let lake = Lake::new().await.with_tables().await;
+    lake.rows(
+        "SET datafusion.optimizer.repartition_file_min_size = 1, datafusion.execution.target_partitions = 3",
+    )
+    .await;
+    for pushdown in [false, true] {
+        lake.rows(&format!("SET datafusion.execution.parquet.pushdown_filters = {pushdown}")).await;
+        for _ in 0..3 {
+            let expected = format!("{},{}", WIDE_ROWS - 1, WIDE_ROWS * (WIDE_ROWS - 1) / 2);
+            assert_eq!(lake.rows("SELECT count(id), sum(id) FROM single WHERE id > 0").await, [expected]);
+            assert_eq!(
+                lake.rows("SELECT id FROM single ORDER BY id DESC LIMIT 1").await,
+                [(WIDE_ROWS - 1).to_string()]
+            );
+            lake.settle().await;
+        }
+    }
+    assert!(lake.cache.stats()[lakecache_sql::lakecache::Counter::PageCacheHits] > 0);
+    assert_eq!(lake.rows("SELECT count(*) FROM (SELECT id FROM t LIMIT 20000)").await, ["20000"]);
+}
+
+#[tokio::test]
+async fn new_and_overwritten_files_show_once_the_ttl_has_passed() {
+    let lake = Lake::new().await;
+    lake.put("t/a", parquet([("id", numbers([1]))]));
+    lake.put("one.parquet", parquet([("id", numbers([1]))]));
+    lake.define("t", "PARQUET", "t/").await;
+    lake.define("one", "PARQUET", "one.parquet").await;
+    let sql = "SELECT id FROM t UNION ALL SELECT id FROM one ORDER BY 1";
+    assert_eq!(lake.rows(sql).await, ["1", "1"]);
+    for (key, id) in [("t/a", 2), ("t/b", 3), ("one.parquet", 4)] {
+        lake.put(key, parquet([("id", numbers([id]))]));
+    }
+    lake.origin.take_requests();
+    assert_eq!(lake.rows(sql).await, ["1", "1"]);
+    assert!(lake.origin.take_requests().is_empty());
+    lake.rows("SET GLOBAL metadata_ttl_seconds = 0").await;
+    assert_eq!(lake.rows(sql).await, ["2", "3", "4"]);
+}
+
+#[tokio::test]
+async fn a_query_starts_again_if_a_listed_file_has_changed_or_gone() {
+    let lake = Lake::new().await.with_tables().await;
+    lake.put("t/day=1/a", parquet([("id", numbers([5]))]));
+    lake.origin.delete("lake/t/day=2/a");
+    assert_eq!(lake.rows("SELECT sum(id) FROM t WHERE day < '3'").await, ["5"]);
+}
+
+#[tokio::test]
+async fn inserted_rows_read_back_in_every_format() {
+    let lake = Lake::new().await;
+    for (name, kind) in
+        [("p", "PARQUET"), ("c", "CSV"), ("j", "JSON"), ("z", "CSV OPTIONS ('format.delimiter' '|')")]
+    {
+        let columns = "(day DATE, id INT NOT NULL, note STRING DEFAULT 'none', city STRING)";
+        lake.rows(&format!("CREATE EXTERNAL TABLE {name} {columns} STORED AS {kind} PARTITIONED BY (city, day) LOCATION 's3://lake/{name}/'")).await;
+        assert!(lake.rows(&format!("SELECT * FROM {name}")).await.is_empty());
+        lake.rows(&format!("INSERT INTO {name} VALUES ('2025-01-02', 1, 'a,\"b', 'x/y=%20'), (NULL, 2, NULL, NULL), ('2025-01-02', 3, 'c', '')")).await;
+        lake.rows(&format!("INSERT INTO {name} (id, city) VALUES (4, '..')")).await;
+        let expected =
+            ["2025-01-02,1,a,\"b,x/y=%20", "NULL,2,NULL,NULL", "2025-01-02,3,c,", "NULL,4,none,.."];
+        assert_eq!(lake.rows(&format!("SELECT * FROM {name} ORDER BY id")).await, expected, "{kind}");
+        lake.assert_refused(&format!("INSERT INTO {name} (id) VALUES (NULL)"), "id").await;
+    }
+}
+
+#[tokio::test]
+async fn a_failed_insert_leaves_no_file() {
+    let lake = Lake::new().await;
+    lake.rows("CREATE EXTERNAL TABLE t (id BIGINT, part BIGINT) STORED AS CSV PARTITIONED BY (part) LOCATION 's3://lake/t/'").await;
+    lake.origin.inject(Fault::Status(403).on("PUT").under("lake/t/part=69/"));
+    lake.assert_refused("INSERT INTO t SELECT value, value FROM range(70)", "s3://lake/t/part=69/").await;
+    assert!(
+        lake.origin
+            .requests()
+            .iter()
+            .any(|request| request.method == "PUT" && request.path.contains("part=1/"))
+    );
+    assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["0"]);
+    lake.origin.heal();
+    lake.rows("INSERT INTO t SELECT value, value FROM range(70)").await;
+    assert_eq!(lake.rows("SELECT count(*), sum(part) FROM t WHERE id = part").await, ["70,2415"]);
+}
+
+#[tokio::test]
+async fn copy_writes_a_file_or_a_folder_and_replaces_a_cached_file() {
+    let lake = Lake::new().await;
+    lake.rows("COPY (SELECT 1 AS Id, 'a' AS name) TO 's3://lake/out.csv'").await;
+    assert_eq!(lake.origin.object("lake/out.csv").unwrap(), "Id,name\n1,a\n");
+    lake.define("f", "CSV", "out.csv").await;
+    lake.assert_cached("SELECT id FROM f", &["1"]).await;
+    lake.rows("COPY (SELECT 2 AS Id, 'b' AS name) TO 's3://lake/out.csv'").await;
+    lake.rows(
+        "COPY f TO 's3://lake/folder' STORED AS PARQUET PARTITIONED BY (name) OPTIONS (compression 'snappy')",
+    )
+    .await;
+    lake.define("g", "PARQUET", "folder").await;
+    assert_eq!(lake.rows("SELECT id FROM g WHERE name = 'b'").await, ["2"]);
+    lake.assert_refused("INSERT INTO f VALUES (3, 'c')", "single file").await;
+    if cfg!(feature = "program") {
+        lake.rows("COPY g TO 's3://lake/packed.json.gz'").await;
+        assert!(lake.origin.object("lake/packed.json.gz").unwrap().starts_with(&[0x1f, 0x8b]));
+        lake.define("packed", "JSON", "packed.json.gz").await;
+        assert_eq!(lake.rows("SELECT id, name FROM packed").await, ["2,b"]);
+    }
+}
+
+#[tokio::test]
+async fn errors_name_the_statement_the_location_or_the_file() {
+    let lake = Lake::new().await;
+    let mut damaged = wide().to_vec();
+    damaged[4..2000].fill(0xff);
+    lake.put("pages/damaged", damaged);
+    lake.put("footer/cut", wide().slice(..1000));
+    lake.put("text/bad.csv", "id\n1\nx\n");
+    lake.put("mixed/day=1/a", wide());
+    lake.put("mixed/stray", wide());
+    lake.put("delta/_delta_log/00000000000000000000.json", "{}");
+    lake.define("pages", "PARQUET", "pages/").await;
+    lake.define("mixed", "PARQUET", "mixed/").await;
+    lake.rows("CREATE EXTERNAL TABLE text (id INT) STORED AS CSV LOCATION 's3://lake/text/'").await;
+    let create = |rest: &str| format!("CREATE EXTERNAL TABLE x STORED AS {rest}");
+    for (sql, cause) in [
+        ("SELECT sum(id) FROM pages".to_owned(), "s3://lake/pages/damaged"),
+        ("SELECT sum(id) FROM text".to_owned(), "s3://lake/text/bad.csv"),
+        ("SELECT id FROM mixed".to_owned(), "s3://lake/mixed/stray"),
+        (create("PARQUET LOCATION 's3://lake/footer/'"), "s3://lake/footer/cut"),
+        (create("PARQUET LOCATION 's3://lake/missing'"), "no files at s3://lake/missing"),
+        (create("PARQUET LOCATION 's3://lake/delta/'"), "STORED AS DELTA"),
+        (create("PARQUET LOCATION 's3://lake/a/../b/'"), "s3://lake/a/../b/"),
+        (create("PARQUET LOCATION 'gs://other/'"), "gs://other"),
+        (create("ORC LOCATION 's3://lake/pages/'"), "STORED AS ORC"),
+        ("SELECT * FROM nowhere".to_owned(), "nowhere' not found"),
+        ("SELECT nothing FROM pages".to_owned(), "nothing"),
+        ("SELEC 1".to_owned(), "SELEC"),
+        ("DELETE FROM pages".to_owned(), "DELETE is not supported"),
+        ("SELECT 1 INTO made".to_owned(), "not supported"),
+        (format!("SELECT 1{}", " + 1".repeat(100_000)), "operators"),
+    ] {
+        lake.assert_refused(&sql, cause).await;
+    }
+    assert_eq!(lake.rows("SELECT count(b) FROM pages").await, [WIDE_ROWS.to_string()]);
+}

@@ -1,0 +1,298 @@
+//! Iceberg tables, written with the iceberg crate's manifest writers, and a REST catalog of them.
+
+use std::sync::Arc;
+
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    DataContentType, DataFileBuilder, DataFileFormat, Literal, ManifestFile, ManifestListWriter,
+    ManifestWriterBuilder, Struct, TableMetadata,
+};
+use lakecache_sql::datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray};
+use lakecache_sql::datafusion::arrow::datatypes::{Field, Schema};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::lake::{Lake, encode, numbers, outside_table, strings};
+
+fn with_id(id: i32, name: &str, array: &ArrayRef) -> Field {
+    Field::new(name, array.data_type().clone(), true)
+        .with_metadata([("PARQUET:field_id".to_owned(), id.to_string())].into())
+}
+
+fn field(id: i32, name: &str, kind: Value) -> Value {
+    json!({ "id": id, "name": name, "required": false, "type": kind })
+}
+
+/// A table at `t/`, partitioned by its column `part`, in which each file is a commit.
+struct Writer<'a> {
+    lake: &'a Lake,
+    metadata: Value,
+    manifests: Vec<ManifestFile>,
+    version: i64,
+}
+
+impl<'a> Writer<'a> {
+    fn new(lake: &'a Lake, others: &[Value]) -> Self {
+        let metadata = json!({
+            "format-version": 2, "table-uuid": "00000000-0000-0000-0000-000000000001", "location": "s3://lake/t",
+            "last-sequence-number": 0, "last-updated-ms": 1, "last-column-id": 99, "schemas": [], "snapshots": [],
+            "partition-specs": [{ "spec-id": 0, "fields": [{ "source-id": 2, "field-id": 1000, "name": "part", "transform": "identity" }] }],
+            "default-spec-id": 0, "last-partition-id": 1000, "sort-orders": [{ "order-id": 0, "fields": [] }], "default-sort-order-id": 0,
+        });
+        let mut writer = Self { lake, metadata, manifests: Vec::new(), version: 0 };
+        writer.evolve(others);
+        writer
+    }
+
+    /// Sets the columns after `id` and `part`.
+    fn evolve(&mut self, others: &[Value]) {
+        let fields = [&[field(1, "id", json!("long")), field(2, "part", json!("long"))], others].concat();
+        let schema = json!({ "type": "struct", "schema-id": self.version, "fields": fields });
+        self.metadata["schemas"].as_array_mut().unwrap().push(schema);
+        self.metadata["current-schema-id"] = json!(self.version);
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        self.version += 1;
+        self.lake.put(&format!("t/metadata/v{}.metadata.json", self.version), self.metadata.to_string());
+    }
+
+    async fn append(&mut self, part: i64, ids: &[i64], others: &[(i32, &str, ArrayRef)]) -> String {
+        let columns =
+            [&[(1, "id", numbers(ids.to_vec())), (2, "part", numbers(vec![part; ids.len()]))], others]
+                .concat();
+        self.commit(DataContentType::Data, part, &columns).await
+    }
+
+    async fn commit(
+        &mut self,
+        content: DataContentType,
+        part: i64,
+        columns: &[(i32, &str, ArrayRef)],
+    ) -> String {
+        let (sequence, io) = (self.version, FileIO::new_with_memory());
+        let schema = Schema::new(
+            columns.iter().map(|(id, name, array)| with_id(*id, name, array)).collect::<Vec<_>>(),
+        );
+        let batch = RecordBatch::try_new(
+            Arc::new(schema),
+            columns.iter().map(|column| Arc::clone(&column.2)).collect(),
+        )
+        .unwrap();
+        let (key, bytes) = (format!("t/data/part=%{part}/{sequence}.parquet"), encode(&batch, 2));
+        self.lake.put(&key, bytes.clone());
+        let file = DataFileBuilder::default()
+            .content(content)
+            .file_path(format!("s3://lake/{key}"))
+            .file_format(DataFileFormat::Parquet)
+            .partition(Struct::from_iter([Some(Literal::long(part))]))
+            .record_count(batch.num_rows() as u64)
+            .file_size_in_bytes(bytes.len() as u64)
+            .equality_ids((content == DataContentType::EqualityDeletes).then(|| vec![columns[0].0]))
+            .build()
+            .unwrap();
+
+        let table: TableMetadata = serde_json::from_value(self.metadata.clone()).unwrap();
+        let (schema, spec) =
+            (Arc::clone(table.current_schema()), table.default_partition_spec().as_ref().clone());
+        let builder =
+            ManifestWriterBuilder::new(io.new_output("manifest").unwrap(), Some(sequence), schema, spec);
+        let mut writer = if content == DataContentType::Data {
+            builder.build_v2_data()
+        } else {
+            builder.build_v2_deletes()
+        };
+        writer.add_file(file, sequence).unwrap();
+        let mut manifest = writer.write_manifest_file().await.unwrap();
+        manifest.manifest_path = format!("s3://lake/t/metadata/manifest-{sequence}.avro");
+        (manifest.sequence_number, manifest.min_sequence_number) = (sequence, sequence);
+        self.manifests.push(manifest);
+        let mut list = ManifestListWriter::v2(
+            io.new_output("list").unwrap().writer().await.unwrap(),
+            sequence,
+            None,
+            sequence,
+        );
+        list.add_manifests(self.manifests.iter().cloned()).unwrap();
+        list.close().await.unwrap();
+        for name in ["manifest", "list"] {
+            self.lake.put(
+                &format!("t/metadata/{name}-{sequence}.avro"),
+                io.new_input(name).unwrap().read().await.unwrap(),
+            );
+        }
+
+        let snapshot = json!({
+            "snapshot-id": sequence, "sequence-number": sequence, "timestamp-ms": 1, "summary": { "operation": "overwrite" },
+            "manifest-list": format!("s3://lake/t/metadata/list-{sequence}.avro"), "schema-id": self.metadata["current-schema-id"],
+        });
+        self.metadata["snapshots"].as_array_mut().unwrap().push(snapshot);
+        self.metadata["current-snapshot-id"] = json!(sequence);
+        self.metadata["last-sequence-number"] = json!(sequence);
+        self.publish();
+        format!("s3://lake/{key}")
+    }
+}
+
+async fn uses_their_reader(lake: &Lake, sql: &str) -> bool {
+    lake.rows(&format!("EXPLAIN {sql}")).await.concat().contains("merged_splits")
+}
+
+#[tokio::test]
+async fn columns_are_read_by_id_after_a_rename_that_reuses_the_name() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let mut writer = Writer::new(&lake, &[field(3, "name", json!("string"))]);
+    lake.define("t", "ICEBERG", "t").await;
+    assert!(lake.rows("SELECT * FROM t").await.is_empty());
+    writer.append(1, &[1], &[(3, "name", strings(&["a"]))]).await;
+    writer.evolve(&[field(3, "label", json!("string")), field(4, "name", json!("string"))]);
+    assert_eq!(lake.rows("SELECT * FROM t WHERE label = 'a' AND name IS NULL").await, ["1,1,a,NULL"]);
+
+    writer.append(2, &[2], &[(3, "label", strings(&["b"])), (4, "name", strings(&["new"]))]).await;
+    lake.assert_cached("SELECT * FROM t ORDER BY id", &["1,1,a,NULL", "2,2,b,new"]).await;
+    assert_eq!(lake.rows("SELECT min(name), count(name) FROM t").await, ["new,1"]);
+    assert!(!uses_their_reader(&lake, "SELECT * FROM t").await);
+    for (filter, partitions) in
+        [("part = 2", "1/2"), ("part IN (1, 5, 6, 7)", "1/2"), ("part > 0", "2/2"), ("part > 2", "0/2")]
+    {
+        assert_eq!(lake.explain(&format!("SELECT id FROM t WHERE {filter}")).await["partitions"], partitions);
+    }
+}
+
+#[tokio::test]
+async fn position_and_equality_deletes_apply_to_earlier_rows_of_their_partition() {
+    let lake = Lake::new().await;
+    let mut writer = Writer::new(&lake, &[field(3, "name", json!("string"))]);
+    let first = writer.append(1, &[1, 2, 3, 4], &[(3, "name", strings(&["a", "b", "c", "d"]))]).await;
+    writer.append(2, &[3], &[(3, "name", strings(&["other"]))]).await;
+    let positions = [(2147483546, "file_path", strings(&[&first])), (2147483545, "pos", numbers([0]))];
+    writer.commit(DataContentType::PositionDeletes, 1, &positions).await;
+    writer.commit(DataContentType::EqualityDeletes, 1, &[(1, "id", numbers([3]))]).await;
+    writer.append(1, &[3], &[(3, "name", strings(&["again"]))]).await;
+    writer.evolve(&[field(3, "Label", json!("string"))]);
+    lake.define("t", "ICEBERG", "t/").await;
+    assert!(uses_their_reader(&lake, "SELECT id FROM t").await);
+    assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["4"]);
+    lake.assert_cached("SELECT label FROM t ORDER BY 1", &["again", "b", "d", "other"]).await;
+    assert_eq!(lake.rows("SELECT id FROM t WHERE label < 'c' ORDER BY 1").await, ["2", "3"]);
+}
+
+#[tokio::test]
+async fn swapped_nested_fields_give_right_values_or_a_refusal() {
+    let lake = Lake::new().await;
+    let nested = |first: &str, second: &str| {
+        [field(
+            3,
+            "pair",
+            json!({ "type": "struct", "fields": [field(4, first, json!("long")), field(5, second, json!("long"))] }),
+        )]
+    };
+    let mut writer = Writer::new(&lake, &nested("x", "y"));
+    let pair = [(4, "x", numbers([10])), (5, "y", numbers([20]))]
+        .map(|(id, name, array)| (Arc::new(with_id(id, name, &array)), array));
+    writer.append(1, &[1], &[(3, "pair", Arc::new(StructArray::from(pair.to_vec())))]).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    assert_eq!(lake.rows("SELECT pair.x, pair.y FROM t").await, ["10,20"]);
+    writer.evolve(&nested("y", "x"));
+    lake.rows("REFRESH EXTERNAL TABLE t").await;
+    assert_eq!(lake.rows("SELECT id FROM t").await, ["1"]);
+    lake.assert_refused("SELECT pair.x, pair.y FROM t", "nested fields of pair").await;
+}
+
+#[tokio::test]
+async fn the_location_is_a_metadata_file_or_a_folder_with_or_without_a_hint() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let mut writer = Writer::new(&lake, &[]);
+    for id in 1..=10 {
+        writer.append(1, &[id], &[]).await;
+    }
+    lake.define("folder", "ICEBERG", "t").await;
+    lake.define("file", "ICEBERG", "t/metadata/v3.metadata.json").await;
+    assert_eq!(lake.rows("SELECT max(id) FROM folder").await, ["10"]);
+    assert_eq!(lake.rows("SELECT max(id) FROM file").await, ["2"]);
+    lake.put("t/metadata/version-hint.text", "5\n");
+    assert_eq!(lake.rows("SELECT max(id) FROM folder").await, ["4"]);
+    lake.put("t/metadata/manifest-2.avro", "damaged");
+    lake.assert_refused("SELECT max(id) FROM folder", "manifest-2.avro").await;
+    lake.put("t/metadata/version-hint.text", "50");
+    lake.assert_refused("SELECT max(id) FROM folder", "version-hint.text").await;
+    lake.assert_refused(
+        "CREATE EXTERNAL TABLE x STORED AS ICEBERG LOCATION 's3://lake/none'",
+        "no Iceberg table at s3://lake/none",
+    )
+    .await;
+}
+
+/// Serves `Sales.Orders` to those who bring the token `sesame`.
+async fn rest_catalog(metadata: Value) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let uri = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let (mut socket, mut head) = (BufReader::new(socket), String::new());
+            while socket.read_line(&mut head).await.unwrap() > 2 {}
+            let (status, body) = match head.split(' ').nth(1).unwrap() {
+                _ if !head.contains("Bearer sesame") => {
+                    (401, json!({ "error": { "message": "who?", "type": "NotAuthorized", "code": 401 } }))
+                }
+                "/v1/config" => (200, json!({ "defaults": {}, "overrides": {} })),
+                "/v1/namespaces" => (200, json!({ "namespaces": [["Sales"]] })),
+                "/v1/namespaces/Sales/tables" => {
+                    (200, json!({ "identifiers": [{ "namespace": ["Sales"], "name": "Orders" }] }))
+                }
+                "/v1/namespaces/Sales/tables/Orders" => (
+                    200,
+                    json!({ "metadata-location": "s3://lake/t/metadata/v2.metadata.json", "metadata": metadata }),
+                ),
+                _ => (404, json!({})),
+            };
+            let reply = format!(
+                "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                body.to_string().len()
+            );
+            socket.write_all(reply.as_bytes()).await.unwrap();
+        }
+    });
+    uri
+}
+
+#[tokio::test]
+async fn a_rest_catalog_is_attached_listed_and_read_through_the_cache() {
+    let lake = Lake::new().await;
+    let mut writer = Writer::new(&lake, &[]);
+    writer.append(1, &[7], &[]).await;
+    let uri = rest_catalog(writer.metadata.clone()).await;
+    let create = |kind: &str, token: &str| {
+        format!(
+            r#"CREATE EXTERNAL CATALOG ice PROPERTIES ("type" = "iceberg", "iceberg.catalog.type" = "{kind}",
+            "iceberg.catalog.uri" = "{uri}", "iceberg.catalog.oauth2.token" = "{token}")"#
+        )
+    };
+    lake.assert_refused(&create("glue", "sesame"), "through the S3 endpoint").await;
+    lake.assert_refused(&create("rest", "${LAKECACHE_TEST_UNSET}"), "LAKECACHE_TEST_UNSET").await;
+    let refusal = lake.error(&create("rest", "guess")).await;
+    assert!(refusal.contains(&uri) && !refusal.contains("guess"), "{refusal}");
+    lake.rows(&create("rest", "sesame")).await;
+    assert_eq!(lake.rows("SHOW DATABASES FROM ice").await, ["Sales"]);
+    lake.assert_cached("SELECT id FROM ice.sales.orders", &["7"]).await;
+    lake.rows("USE ice.sales").await;
+    assert_eq!(lake.rows("SHOW TABLES").await, ["Orders"]);
+    lake.assert_refused("SELECT * FROM missing", "not found").await;
+    lake.assert_refused("DROP TABLE orders", "cannot change ice.sales").await;
+    lake.rows("DROP CATALOG ice").await;
+    lake.assert_refused("SELECT * FROM orders", "not found").await;
+
+    let stored = Lake::with(&[("warehouse", "s3://lake/warehouse")]).await;
+    stored.assert_refused(&create("rest", "sesame"), "would be stored").await;
+}
+
+#[tokio::test]
+async fn a_table_that_pyiceberg_wrote() {
+    let Some(folder) = outside_table("iceberg-evolved") else { return };
+    let lake = Lake::new().await;
+    lake.upload(&folder, "iceberg-evolved");
+    lake.define("t", "ICEBERG", "iceberg-evolved").await;
+    let expected = ["1,a,NULL,north east", "3,c,NULL,süd", "4,d,NULL,süd", "5,e,new,west"];
+    lake.assert_cached("SELECT id, label, name, region FROM t ORDER BY 1", &expected).await;
+}

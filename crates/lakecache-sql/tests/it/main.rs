@@ -1,0 +1,25 @@
+//! The crate's tests, as one binary: each links DataFusion.
+
+mod cache_select;
+mod control;
+#[cfg(feature = "delta")]
+mod delta;
+mod hive;
+#[cfg(feature = "hudi")]
+mod hudi;
+#[cfg(feature = "iceberg")]
+mod iceberg;
+mod lake;
+mod library;
+#[cfg(feature = "program")]
+mod mysql;
+mod native;
+#[cfg(feature = "paimon")]
+mod paimon;
+mod population;
+#[cfg(feature = "program")]
+mod process;
+mod profiles;
+#[cfg(feature = "program")]
+mod shell;
+mod tpch;
