@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use super::hit::Piece;
 use super::reader::Reader;
 use super::{Download, Flight, Purpose};
-use crate::{Counter, Error, ErrorKind, Object, ResolvedOptions, Result};
+use crate::{Counter, Error, Object, ResolvedOptions, Result};
 
 /// Collecting trusts an object's stated size with no more memory than this, until the bytes come.
 const MAX_PREALLOCATION: u64 = 256 << 20;
@@ -47,7 +47,7 @@ impl Body {
     }
 
     /// A body whose first piece is in hand and whose first fetch has been answered, so that an
-    /// overwrite shows while the read can still start again.
+    /// overwrite or an outage shows while the read can still start again, or fail cleanly.
     pub(crate) async fn started(
         object: &Object,
         range: Range<u64>,
@@ -67,7 +67,6 @@ impl Body {
         };
         if let Some(flight) = reader.first_flight()
             && let Err(Some(error)) = flight.answered().await
-            && error.kind() != ErrorKind::Unavailable
         {
             return Err(error);
         }

@@ -59,6 +59,14 @@ impl Question<'_> {
         self.store.shared().versions.recall(self.store.name(), self.key, self.get.version_id, self.trust)
     }
 
+    /// After a restart only the current version is known, and it may be the one that the caller names.
+    fn current_if_named(&self) -> Option<Arc<Version>> {
+        let id = self.get.version_id?;
+        let current =
+            self.store.shared().versions.recall(self.store.name(), self.key, None, self.trust)?.version;
+        (current.info.version_id.as_deref() == Some(id)).then_some(current)
+    }
+
     /// False if the caller names another version, which may be newer than ours.
     fn agrees(&self, version: &Version) -> bool {
         self.get.etag.is_none_or(|etag| etag == "*" || strong_etag(etag) == version.info.strong_etag())
@@ -92,7 +100,7 @@ impl Question<'_> {
         let (mut for_body, mut held) = (for_body, Vec::new());
         for round in 0..MAX_ROUNDS {
             let known = self.recall();
-            let hint = known.as_ref().map(|known| known.version.clone());
+            let hint = known.as_ref().map(|known| known.version.clone()).or_else(|| self.current_if_named());
             if let Some(version) = known.and_then(|known| self.accept(known)) {
                 return Ok(Resolved { flights: held, ..version.into() });
             }

@@ -84,3 +84,12 @@ async fn a_refusal_once_seen_is_not_covered_by_cached_blocks() {
         assert_eq!(rig.requests().await, [""; 0]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_fails_a_partly_cached_read_before_its_first_byte() {
+    let rig = Rig::new(&[LONG_TTL]);
+    rig.origin.put("a", MIB);
+    rig.read("a", 0..BLOCK).await;
+    rig.origin.state().standing_fault = Some(UNAVAILABLE);
+    assert_eq!(rig.store.get("a", Get::default()).await.unwrap_err().kind(), ErrorKind::Unavailable);
+}

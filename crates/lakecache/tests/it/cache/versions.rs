@@ -104,6 +104,9 @@ async fn naming_another_version_revalidates_and_a_version_id_reads_the_past() {
     assert_eq!(read(Get { etag: Some("\"e1\""), ..Get::default() }).await, old);
     assert_eq!(read(Get { etag: Some("e2"), ..Get::default() }).await, new);
     assert_eq!(read(Get { version_id: Some("v1"), ..Get::default() }).await, old);
+    rig.requests().await;
+    assert_eq!(read(Get { version_id: Some("v2"), ..Get::default() }).await, new);
+    assert_eq!(rig.requests().await, ["HEAD"]);
     assert_eq!(rig.whole("a").await, new);
 }
 
