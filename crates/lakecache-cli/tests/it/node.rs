@@ -168,8 +168,12 @@ impl Node {
         }
     }
 
-    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+    pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process.0), signal).unwrap();
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         self.process.wait()
     }
 
@@ -213,7 +217,7 @@ pub fn send(address: &str, line: &str, headers: &[&str], body: &str) -> TcpStrea
     stream
 }
 
-fn exchange(address: &str, line: &str, headers: &[&str], body: &str) -> Reply {
+pub fn exchange(address: &str, line: &str, headers: &[&str], body: &str) -> Reply {
     let (mut stream, mut reply) = (send(address, line, headers, body), Vec::new());
     // A refusal of a body that was not read may end in a reset, after the reply.
     let _ = stream.read_to_end(&mut reply);
