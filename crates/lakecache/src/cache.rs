@@ -53,6 +53,10 @@ impl Shared {
         self.peers.load().as_deref().cloned()
     }
 
+    pub fn has_tier(&self) -> bool {
+        self.memory.is_enabled() || self.disk.is_some()
+    }
+
     pub fn has_usable_disk(&self) -> bool {
         self.disk
             .as_ref()

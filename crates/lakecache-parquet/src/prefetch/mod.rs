@@ -10,6 +10,7 @@ mod lessons;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use lakecache::{Counter, Object, Prefetcher, join_ranges};
 use parking_lot::Mutex;
@@ -26,10 +27,17 @@ const MAX_FOOTER_BYTES: u64 = 16 << 20;
 /// How many reads are kept, to be learned from, while a footer is parsed.
 const MAX_EARLY_READS: usize = 256;
 
+/// What engines read of a file's end in the hope of its whole footer.
+const GUESSED_TAIL_BYTES: u64 = 256 << 10;
+
+/// So that a client that only asks for sizes, as a sync does, costs a few tails and no more.
+const MAX_UNUSED_TAILS: u32 = 16;
+
 /// Learns which columns of a Parquet file a client reads, and fetches them for the coming row groups.
 ///
-/// It recognises Parquet by its bytes, once a client has read the footer, and never fetches a footer itself.
-/// One that is damaged, encrypted or over 16 MiB only turns prefetch off for that file.
+/// It recognises Parquet by its bytes, once a client has read the footer. Only for a key that ends in
+/// `.parquet` does it fetch the file's end unasked, in place of the HEAD that engines start with. A footer
+/// that is damaged, encrypted or over 16 MiB only turns prefetch off for that file.
 ///
 /// ```
 /// use lakecache::{Cache, Settings};
@@ -47,6 +55,8 @@ pub struct ParquetPrefetcher {
 struct Shared {
     files: Files<Mutex<File>>,
     lessons: Mutex<Lessons>,
+    /// Tails that were fetched for a HEAD, less two for each footer that was then read.
+    unused_tails: AtomicU32,
 }
 
 enum File {
@@ -77,8 +87,19 @@ impl fmt::Debug for ParquetPrefetcher {
 }
 
 impl Prefetcher for ParquetPrefetcher {
+    fn on_first_head(&self, key: &str) -> Option<u64> {
+        let spend = |unused| (unused < MAX_UNUSED_TAILS).then_some(unused + 1);
+        let guesses = key.ends_with(".parquet")
+            && self.shared.unused_tails.fetch_update(Relaxed, Relaxed, spend).is_ok();
+        guesses.then_some(GUESSED_TAIL_BYTES)
+    }
+
     fn on_read(&self, object: &Object, range: Range<u64>) {
         let size = object.size();
+        if range.end >= size && object.key().ends_with(".parquet") {
+            let earn = |unused: u32| (unused > 0).then(|| unused.saturating_sub(2));
+            let _ = self.shared.unused_tails.fetch_update(Relaxed, Relaxed, earn);
+        }
         // A read up to the end is for the footer, or leaves nothing to fetch ahead.
         if range.end >= size || size <= object.block_size() {
             return;

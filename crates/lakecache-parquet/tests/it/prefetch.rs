@@ -338,3 +338,28 @@ async fn random_reads_of_a_randomly_damaged_file_give_its_bytes() {
     }
     assert!(lake.count(Counter::PrefetchBytes) > 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_first_head_brings_the_footer_until_such_guesses_go_unused() {
+    let lake = Lake::distant(&[]);
+    let head = async |key: &str, bytes: &Bytes| {
+        lake.put(key, bytes);
+        lake.store.evict(key).await.unwrap();
+        let object = lake.store.head(key, lakecache::Get::default()).await.unwrap();
+        (object, lake.requests().await.len())
+    };
+    assert_eq!(head("no-extension", &LONG.bytes).await.1, 0);
+    assert_eq!(head("empty.parquet", &Bytes::new()).await.0.size(), 0);
+    let (object, requests) = head("a.parquet", &LONG.bytes).await;
+    read_footer(&object).await;
+    assert_eq!((requests, lake.requests().await.len()), (1, 0));
+    assert!(lake.count(Counter::PrefetchUsedBytes) > 0 && lake.count(Counter::PrefetchBytes) < 264 << 10);
+
+    let mut guesses = 0;
+    for number in 0..40 {
+        guesses += head(&format!("{number}.parquet"), &SHORT.bytes).await.1;
+    }
+    assert_eq!(guesses, 16);
+    read_footer(&object).await;
+    assert_eq!(head("b.parquet", &SHORT.bytes).await.1, 1);
+}

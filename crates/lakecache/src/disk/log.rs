@@ -15,10 +15,10 @@ use std::os::unix::fs::FileExt;
 
 use bytes::BufMut;
 
+use super::checksum::crc32c;
 use super::device::{Device, Operation};
 use super::directory::{Directory, FileName};
 use super::record::{Input, Record};
-use super::slot::crc32c;
 use crate::version::mix;
 
 pub(super) const FORMAT: u32 = 1;

@@ -5,6 +5,7 @@
 //! across I/O, so no call but `open` waits for a device. `docs/disk.md` gives the stored format.
 
 mod adaptor;
+mod checksum;
 mod contents;
 mod device;
 mod directory;

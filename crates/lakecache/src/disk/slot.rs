@@ -9,6 +9,7 @@
 
 use std::ops::Range;
 
+use super::checksum::{crc32c, crc32c_of_three};
 use crate::version::{BlockKey, mix};
 
 pub(super) const PAGE_BYTES: u64 = 4096;
@@ -103,10 +104,6 @@ pub(super) fn footprint(length: u32) -> u64 {
     }
 }
 
-pub(super) fn crc32c(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
-}
-
 /// Writes and checks the slot of one block.
 #[derive(Clone, Copy)]
 pub(super) struct Codec {
@@ -120,15 +117,15 @@ impl Codec {
         Self { seed: key.bits() ^ high, length }
     }
 
-    fn checksum(self, chunk: u32, bytes: &[u8]) -> [u8; 4] {
-        (crc32c(bytes) ^ mix(self.seed, chunk.into()) as u32).to_le_bytes()
+    fn checksum(self, chunk: u32, crc: u32) -> [u8; 4] {
+        (crc ^ mix(self.seed, chunk.into()) as u32).to_le_bytes()
     }
 
     pub fn encode(self, data: &[u8], out: &mut Vec<u8>) {
         out.clear();
         for (chunk, bytes) in (0..).zip(data.chunks(CHUNK_BYTES as usize)) {
             out.extend_from_slice(bytes);
-            out.extend_from_slice(&self.checksum(chunk, bytes));
+            out.extend_from_slice(&self.checksum(chunk, crc32c(bytes)));
         }
     }
 
@@ -141,15 +138,25 @@ impl Codec {
     /// Checks `stored`, which is the [`span`](Self::span) of `range`, and appends the range to `out`.
     #[must_use]
     pub fn decode(self, range: &Range<u32>, stored: &[u8], out: &mut Vec<u8>) -> bool {
-        for (chunk, stride) in (range.start / CHUNK_BYTES..).zip(stored.chunks(STRIDE_BYTES as usize)) {
+        const STRIDE: usize = STRIDE_BYTES as usize;
+        let mut chunk = range.start / CHUNK_BYTES;
+        let mut accept = |stride: &[u8], crc: Option<u32>| {
             let Some((bytes, checksum)) = stride.split_last_chunk() else { return false };
-            if self.checksum(chunk, bytes) != *checksum {
+            if self.checksum(chunk, crc.unwrap_or_else(|| crc32c(bytes))) != *checksum {
                 return false;
             }
             let base = chunk * CHUNK_BYTES;
             let (start, end) = (range.start.saturating_sub(base), (range.end - base).min(CHUNK_BYTES));
             out.extend_from_slice(&bytes[start as usize..end as usize]);
-        }
-        true
+            chunk += 1;
+            true
+        };
+        let (threes, _) = stored.as_chunks::<STRIDE>().0.as_chunks::<3>();
+        let sound = threes.iter().all(|strides| {
+            let chunks =
+                strides.each_ref().map(|stride| stride.first_chunk().expect("a stride starts with a chunk"));
+            strides.iter().zip(crc32c_of_three(chunks)).all(|(stride, crc)| accept(stride, Some(crc)))
+        });
+        sound && stored[threes.len() * 3 * STRIDE..].chunks(STRIDE).all(|stride| accept(stride, None))
     }
 }

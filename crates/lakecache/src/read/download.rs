@@ -111,6 +111,18 @@ impl Download {
         Ok(Self::answered(store, name, version_id, reply, (Source::Origin, waited)))
     }
 
+    /// Like [`discover`](Self::discover), with one attempt, whose failure says nothing of the object.
+    pub async fn try_discover(store: &Store, name: ObjectName, range: ByteRange) -> Option<Self> {
+        let get = store.0.origin.get(OriginRequest {
+            key: &name.key,
+            range: Some(range),
+            if_match: None,
+            version_id: None,
+        });
+        let (reply, waited) = attempt(store, &Retry::new(store), &name, get).await.ok()?;
+        Some(Self::answered(store, name, None, reply, (Source::Origin, waited)))
+    }
+
     /// Like [`discover`](Self::discover), from the range's owner. `None` if that is this node, or fails.
     pub async fn discover_shared(
         store: &Store,

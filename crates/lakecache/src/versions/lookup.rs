@@ -7,14 +7,16 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::entry::{Answer, Lookup, Moment, Span};
+use super::entry::{Lookup, Moment, Span};
 use super::freshness::{Trust, Verdict};
+use super::running::Running;
 use super::table::Recalled;
 use crate::info::strong_etag;
 use crate::peers::Sharing;
-use crate::read::{Download, Fetch, Flight, Keep, Need, is_at_hand, part_blocks};
+use crate::read::{Download, Flight, is_at_hand, part_blocks};
+
 use crate::version::{ObjectName, Version};
-use crate::{ByteRange, Counter, Error, ErrorKind, Get, Object, Result, Store};
+use crate::{ByteRange, Counter, Error, ErrorKind, Get, Result, Store};
 
 /// Lookups can be too old for a reader that waited for them, or be dropped with their runtime.
 const MAX_ROUNDS: u32 = 8;
@@ -84,7 +86,7 @@ impl Question<'_> {
         if !known.is_being_looked_up {
             let (name, versions) = (&known.version.name, &self.store.shared().versions);
             let joined = versions.join((name, self.get.version_id), Span::Head, self.trust, |_, _| true);
-            joined.started.map(|lookup| self.start(name, lookup));
+            joined.started.map(|lookup| self.start(name, lookup, false));
         }
         Some(known.version)
     }
@@ -115,7 +117,8 @@ impl Question<'_> {
                 }
             };
             let mut joined = versions.join((&name, self.get.version_id), span.clone(), self.trust, suits);
-            let own = joined.started.take().map(|lookup| self.start(&name, lookup));
+            let is_first = round == 0 && !for_body && hint.is_none() && self.get.version_id.is_none();
+            let own = joined.started.take().map(|lookup| self.start(&name, lookup, is_first));
             let Some(answer) =
                 joined.answer.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone())
             else {
@@ -188,95 +191,11 @@ impl Question<'_> {
     }
 
     /// Runs a lookup in a task of its own. The receiver gets its reply, if the cache has no use for that.
-    fn start(&self, name: &ObjectName, lookup: Lookup) -> oneshot::Receiver<Box<Download>> {
+    fn start(&self, name: &ObjectName, lookup: Lookup, is_first: bool) -> oneshot::Receiver<Box<Download>> {
         let (sender, receiver) = oneshot::channel();
-        let running = Running { store: self.store.clone(), name: name.clone(), lookup, answer: None };
+        let running =
+            Running { store: self.store.clone(), name: name.clone(), lookup, is_first, answer: None };
         self.store.shared().tasks.spawn(running.run(sender));
         receiver
-    }
-}
-
-/// A lookup's task. However it ends, dropping it takes the lookup off the table and wakes its readers.
-struct Running {
-    store: Store,
-    name: ObjectName,
-    lookup: Lookup,
-    answer: Option<Answer>,
-}
-
-impl Running {
-    async fn run(mut self, unwanted: oneshot::Sender<Box<Download>>) {
-        let store = self.store.clone();
-        let (shared, version_id) = (store.shared(), self.lookup.version_id.as_deref());
-        let (mut range, length) = match self.lookup.span.clone() {
-            Span::Head => {
-                let found = Download::head(&store, self.name.clone(), version_id).await;
-                self.answer = Some(found.map(|version| (self.confirm(version).version, Vec::new())));
-                return;
-            }
-            Span::Bytes(range) => (ByteRange::Bounded(range.clone()), range.end - range.start),
-            Span::Suffix(length) => (ByteRange::Suffix(length), length),
-        };
-        let room = match shared.budget.try_reserve(length, Need::Run) {
-            Some(room) => room,
-            None => {
-                range = match range {
-                    ByteRange::Bounded(range) => {
-                        ByteRange::Bounded(range.start..range.start + shared.block_size)
-                    }
-                    _ => ByteRange::Suffix(shared.block_size),
-                };
-                tokio::select! {
-                    biased;
-                    room = shared.budget.reserve(shared.block_size) => room,
-                    () = self.lookup.answer.closed() => return,
-                }
-            }
-        };
-        let from_owner = match &range {
-            ByteRange::Bounded(range) => {
-                Download::discover_shared(&store, self.name.clone(), version_id, range).await
-            }
-            _ => None,
-        };
-        let download = match from_owner {
-            Some(download) => download,
-            None => {
-                match Download::discover(&store, self.name.clone(), version_id, Some(range.clone())).await {
-                    Ok(download) => download,
-                    Err(error) => return self.answer = Some(Err(error)),
-                }
-            }
-        };
-        let object = self.confirm(download.version().clone());
-        if object.bypass.is_some() {
-            let _ = unwanted.send(Box::new(download));
-            return self.answer = Some(Ok((object.version, Vec::new())));
-        }
-        let asked = range.resolve(object.size()).unwrap_or_default();
-        let blocks = object.version.blocks(&(asked.start.next_multiple_of(shared.block_size)..asked.end));
-        let (flights, transfer) =
-            Fetch::new(&object, Keep::for_read(&object.options())).adopt(download, blocks, room);
-        self.answer = Some(Ok((object.version, flights)));
-        drop(self);
-        transfer.run().await;
-    }
-
-    fn confirm(&self, version: Arc<Version>) -> Object {
-        let shared = self.store.shared();
-        let mut object = Object::new(self.store.clone(), version, self.lookup.version_id.as_deref());
-        object.version = shared.versions.confirm(&self.lookup, &object.version, object.bypass.is_none());
-        if shared.memory.is_enabled() {
-            shared.memory.make_room(0);
-        }
-        object
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let unreachable = matches!(&self.answer, Some(Err(error)) if error.kind() == ErrorKind::Unavailable);
-        self.store.shared().versions.end(&self.name, &self.lookup, unreachable);
-        self.lookup.answer.send_replace(self.answer.take());
     }
 }

@@ -8,12 +8,13 @@ use futures::executor::block_on;
 use rand::prelude::*;
 
 use super::rig::*;
+use crate::disk::checksum::crc32c;
 use crate::disk::device::Device;
 use crate::disk::directory::Directory;
 use crate::disk::index::Index;
 use crate::disk::log::Log;
 use crate::disk::record::{BlockRecord, Description, Input, Record};
-use crate::disk::slot::{Class, Codec, Slot, crc32c};
+use crate::disk::slot::{Class, Codec, Slot};
 use crate::disk::space::Geometry;
 use crate::disk::*;
 use crate::info::ObjectInfo;
