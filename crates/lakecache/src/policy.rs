@@ -270,7 +270,7 @@ mod tests {
                 for standing in [Standing::Probation, Standing::Protected, Standing::Pinned] {
                     let items: Vec<_> = order.coldest_first(standing).map(|id| order[id]).collect();
                     assert_eq!(items, model.0[standing as usize], "seed {seed}");
-                    assert_eq!(order.weight(standing), items.iter().map(Item::weight).sum());
+                    assert_eq!(order.weight(standing), items.iter().map(Item::weight).sum::<u64>());
                 }
                 assert_eq!(order.len(), live.len());
             }

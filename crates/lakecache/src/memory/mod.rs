@@ -252,7 +252,7 @@ mod tests {
         tier.keep_derived((&version, 7), "large", 100 * COST - ENTRY_OVERHEAD, true);
         assert_eq!(*tier.derived::<&str>(version.key, 7, true).unwrap(), "large");
         assert!(tier.derived::<String>(version.key, 7, true).is_none());
-        assert_eq!(kept(&tier, &version), []);
+        assert!(kept(&tier, &version).is_empty());
     }
 
     #[test]
