@@ -18,6 +18,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             $check(store, $($argument),*).await;
         )*};
     }
+    // MinIO accepts an If-Match on a missing key, so `put_opts` runs in tests/it/endpoint/updates.rs instead.
     run! {
         put_get_delete_list();
         get_opts();
@@ -32,8 +33,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         multipart_race_condition(true);
         multipart_out_of_order();
         put_get_attributes();
-        // MinIO takes an If-Match on a missing key, so updates are checked in tests/it/endpoint/updates.rs.
-        put_opts(false);
         list_paginated(store);
     }
     assert!(matches!(get_nonexistent_object(store, None).await, Err(object_store::Error::NotFound { .. })));
