@@ -19,6 +19,7 @@ use datafusion::physical_expr_adapter::{
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Stored {
     /// Under this name, or failing that under this name in another case.
+    #[cfg_attr(not(feature = "delta"), allow(dead_code))]
     Name(String),
     #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), allow(dead_code))]
     FieldId(i64),

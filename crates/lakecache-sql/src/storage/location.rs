@@ -68,6 +68,7 @@ impl Location {
     }
 
     /// The folder that holds this file.
+    #[cfg(any(feature = "delta", feature = "hudi", feature = "iceberg", feature = "paimon"))]
     pub fn parent(&self) -> Self {
         Self { root: self.root.clone(), key: self.key[..self.key.len() - self.name().len()].to_owned() }
     }

@@ -20,13 +20,16 @@ pub(super) fn is_decided_by(filter: &Expr, columns: &[FieldRef]) -> bool {
     !names.is_empty() && expr_applicable_for_cols(&names, filter)
 }
 
+/// Items, each with its partition's values.
+type Placed<T> = Vec<(Vec<ScalarValue>, T)>;
+
 /// Keeps the items whose partition passes the filters, and counts the partitions.
 pub(super) fn prune<T>(
     state: &dyn Session,
     columns: &[FieldRef],
     filters: &[Expr],
-    mut items: Vec<(Vec<ScalarValue>, T)>,
-) -> Result<(Vec<(Vec<ScalarValue>, T)>, Share)> {
+    mut items: Placed<T>,
+) -> Result<(Placed<T>, Share)> {
     let partitions: Vec<_> =
         items.iter().map(|(values, _)| values).collect::<HashSet<_>>().into_iter().collect();
     let total = partitions.len();
