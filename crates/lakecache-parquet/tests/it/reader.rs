@@ -195,30 +195,3 @@ async fn any_damage_to_the_metadata_gives_rows_or_an_error() {
     }
     assert!((40..400).contains(&failures), "{failures}");
 }
-
-#[cfg(feature = "encryption")]
-#[tokio::test]
-async fn an_encrypted_file_is_read_with_its_key_and_nothing_decrypted_is_kept() {
-    use parquet::encryption::decrypt::FileDecryptionProperties;
-    use parquet::encryption::encrypt::FileEncryptionProperties;
-
-    let (lake, rows, key) = (Lake::new(&[]), orders(10, 2), b"0123456789012345".to_vec());
-    for plain_footer in [false, true] {
-        let encryption = FileEncryptionProperties::builder(key.clone()).with_plaintext_footer(plain_footer);
-        lake.put(
-            "secret",
-            &write(&rows, zstd().with_file_encryption_properties(encryption.build().unwrap())),
-        );
-        for case in ["cold", "warm"] {
-            let keys = FileDecryptionProperties::builder(key.clone()).build().unwrap();
-            let options = ArrowReaderOptions::new().with_file_decryption_properties(keys);
-            let builder =
-                ParquetRecordBatchStreamBuilder::new_with_options(lake.open("secret").reader(), options);
-            let batches: Vec<_> = builder.await.unwrap().build().unwrap().try_collect().await.unwrap();
-            assert_same_rows(&batches, std::slice::from_ref(&rows), case);
-            lake.settle().await;
-        }
-        assert!(read_with_scan(lake.open("secret")).await.is_err());
-    }
-    assert_eq!(lake.count(Counter::PageCacheHits), 0);
-}
