@@ -114,13 +114,17 @@ async fn a_signed_chunk_with_a_wrong_signature_stores_nothing() {
         "{MIB:x};chunk-signature={signature}\r\n{}\r\n0;chunk-signature={signature}\r\n\r\n",
         "a".repeat(MIB)
     );
-    let call = node.call("PUT", "/lake/a").body(body).with("x-amz-decoded-content-length", &MIB.to_string());
-    let reply = call.signed_as(KEYS, "STREAMING-AWS4-HMAC-SHA256-PAYLOAD").send().await;
-    assert_eq!(reply.outcome(), (403, "SignatureDoesNotMatch"));
-    assert!(
-        origin.requests().iter().any(|request| request.method == "PUT"),
-        "the request's own signature is good"
-    );
+    let call = node.call("PUT", "/lake/a").with_all(&[
+        ("content-length", &body.len().to_string()),
+        ("expect", "100-continue"),
+        ("x-amz-decoded-content-length", &MIB.to_string()),
+    ]);
+    let mut client = call.signed_as(KEYS, "STREAMING-AWS4-HMAC-SHA256-PAYLOAD").open().await;
+    let leave = read_until(&mut client, "\r\n\r\n").await;
+    assert!(leave.starts_with("HTTP/1.1 100"), "the request's own signature is good: {leave}");
+    client.write_all(body.as_bytes()).await.unwrap();
+    let reply = read_until(&mut client, "</Error>").await;
+    assert!(reply.starts_with("HTTP/1.1 403") && reply.contains("SignatureDoesNotMatch"), "{reply}");
     assert_eq!(origin.object("lake/a"), None);
 }
 
