@@ -1,6 +1,6 @@
 //! `--mount`: another kind of storage, served as a read-only bucket.
 //!
-//! Every key passes [`keys::is_plain`] and is then appended to the mount's own prefix, so none reaches
+//! Every key passes `keys::is_plain` and is then appended to the mount's own prefix, so none reaches
 //! outside it. Listings show only keys that pass.
 
 mod directory;

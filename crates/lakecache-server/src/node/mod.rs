@@ -38,7 +38,7 @@ pub struct NodeArgs {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// One setting, which beats LAKECACHE_<NAME> variables and the file. May be repeated
+    /// One setting, which beats `LAKECACHE_<NAME>` variables and the file. May be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     pub set: Vec<String>,
 }

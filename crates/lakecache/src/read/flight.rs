@@ -101,11 +101,12 @@ impl Flight {
         self.state.lock().evicted = true;
     }
 
-    /// How long the whole block has been ready.
+    /// How long there has been nothing to wait for.
     pub(super) fn arrived_for(&self) -> Option<Duration> {
         match self.state.lock().phase {
             Phase::Arrived { at, .. } => Some(at.elapsed()),
-            _ => None,
+            Phase::Failed(_) => Some(Duration::MAX),
+            Phase::Arriving(_) => None,
         }
     }
 

@@ -95,7 +95,7 @@ impl Reader {
             let forced = setbacks >= SETBACKS_BEFORE_FORCING;
             let piece = match obstacle {
                 Obstacle::Flight(flight) => self.await_flight(&flight).await?,
-                Obstacle::Detour(download) => self.follow_detour(download).await,
+                Obstacle::Detour(download) => self.follow_detour(download).await?,
                 Obstacle::Tier(Probe::Hit(piece)) => Some(piece),
                 Obstacle::Tier(Probe::Waiting(read)) if !forced => {
                     self.look_ahead();
@@ -107,7 +107,7 @@ impl Reader {
                         hit::from_disk(&self.object, number, within.start, hit, self.touches())
                     })
                 }
-                Obstacle::Tier(Probe::Diverted) if !forced => self.follow_detour(self.plan_detour()).await,
+                Obstacle::Tier(Probe::Diverted) if !forced => self.follow_detour(self.plan_detour()).await?,
                 Obstacle::Tier(_) => match self.fetch(forced).await {
                     Some(flight) => self.await_flight(&flight).await?,
                     None => None,
@@ -309,10 +309,20 @@ impl Reader {
         Box::new(Download::pinned(&self.object, self.position..end).without_retries())
     }
 
-    /// `None` once the detour has ended. If it failed, the disk serves the rest of this read.
-    async fn follow_detour(&mut self, mut download: Box<Download>) -> Option<Piece> {
+    /// `None` once the detour has ended. If it failed, the disk serves the rest of this read, but never
+    /// in place of a refusal.
+    async fn follow_detour(&mut self, mut download: Box<Download>) -> Result<Option<Piece>> {
         self.look_ahead();
-        let bytes = download.next().await.inspect_err(|_| self.options.io_adaptor = false).ok()??;
+        let bytes = match download.next().await {
+            Ok(Some(bytes)) => bytes,
+            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => {
+                return Err(error);
+            }
+            ended => {
+                self.options.io_adaptor &= ended.is_ok();
+                return Ok(None);
+            }
+        };
         self.detour = Some(download).filter(|download| download.remaining() > 0);
         let (version, end) = (&self.object.version, self.position + bytes.len() as u64);
         self.object.store.count(Counter::DataCacheSkipReadBytes, bytes.len() as u64);
@@ -324,6 +334,6 @@ impl Reader {
             }
         }
         let number = version.block_at(self.position);
-        Some(Piece { bytes, number, tier: Tier::Origin, access: Access::Continued })
+        Ok(Some(Piece { bytes, number, tier: Tier::Origin, access: Access::Continued }))
     }
 }

@@ -90,7 +90,7 @@ pub(super) struct Entry {
     pub known: Vec<Known>,
     /// A lookup that is taken off this list is fenced: nobody else joins it, and its answer is not trusted.
     pub lookups: Vec<Lookup>,
-    /// The origin's last word on this object was a refusal.
+    /// The origin's last word on this object was a refusal, or that it is gone.
     pub refused: bool,
     pub charge: Charge,
 }

@@ -99,7 +99,7 @@ impl Question<'_> {
             began.sequence > arrival.sequence
                 || matches!(trust.judge(arrival.time - began.time), Verdict::Fresh | Verdict::Ageing)
         };
-        let (mut for_body, mut held) = (for_body, Vec::new());
+        let (mut for_body, mut held) = (for_body, Vec::<Arc<Flight>>::new());
         for round in 0..MAX_ROUNDS {
             let known = self.recall();
             let hint = known.as_ref().map(|known| known.version.clone()).or_else(|| self.current_if_named());
@@ -111,7 +111,8 @@ impl Question<'_> {
                 // Waiting for the same bytes pays even if their version must then be confirmed again.
                 let recent = is_recent(lookup.began, if round == 0 { trust } else { Trust::Never });
                 if span == Span::Head {
-                    recent
+                    // A fetch may be waiting for the very room that the held flights take.
+                    recent && (held.is_empty() || lookup.span == Span::Head)
                 } else {
                     span.overlaps(&lookup.span) && (recent || round == 0)
                 }

@@ -306,7 +306,10 @@ impl VersionTable {
             (kind @ (ErrorKind::VersionChanged | ErrorKind::NotFound | ErrorKind::PermissionDenied), _) => {
                 self.change(name, |Locked { entry, .. }| {
                     self.doubt(entry);
-                    if kind == ErrorKind::PermissionDenied {
+                    // Keys that were never there get no entry, or probing for them would flush the table.
+                    let is_gone =
+                        kind == ErrorKind::NotFound && version_id.is_none() && !entry.known.is_empty();
+                    if kind == ErrorKind::PermissionDenied || is_gone {
                         entry.refused = true;
                         self.any_refused.store(true, Relaxed);
                     }

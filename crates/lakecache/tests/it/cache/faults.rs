@@ -1,6 +1,9 @@
 //! An origin that fails, stalls or answers wrongly.
 
-use lakecache::ErrorKind;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use lakecache::{ErrorKind, Operation};
 
 use super::origin::Fault;
 use super::*;
@@ -74,9 +77,7 @@ async fn a_refusal_once_seen_is_not_covered_by_cached_blocks() {
             assert_eq!(rig.get("a", Some(range.into())).await.unwrap_err().kind(), kind);
         }
         let from_listing = async || rig.store.open_listed("a", rig.origin.info("a")).read(0..10).await;
-        if kind == ErrorKind::PermissionDenied {
-            assert_eq!(from_listing().await.unwrap_err().kind(), kind);
-        }
+        assert_eq!(from_listing().await.unwrap_err().kind(), kind);
         rig.origin.state().standing_fault = None;
         assert_eq!(from_listing().await.unwrap(), part(&data, 0..10));
         rig.requests().await;
@@ -92,4 +93,33 @@ async fn an_outage_fails_a_partly_cached_read_before_its_first_byte() {
     rig.read("a", 0..BLOCK).await;
     rig.origin.state().standing_fault = Some(UNAVAILABLE);
     assert_eq!(rig.store.get("a", Get::default()).await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+struct SlowDisk(AtomicBool);
+
+impl lakecache::Fault for SlowDisk {
+    fn before(&self, _: &Path, operation: Operation, _: u64) -> std::io::Result<()> {
+        if operation == Operation::Read && self.0.load(Relaxed) {
+            std::thread::sleep(Duration::from_millis(2500));
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_of_a_diverted_read_is_passed_on() {
+    let (directory, disk) = (tempfile::tempdir().unwrap(), Arc::new(SlowDisk(AtomicBool::new(false))));
+    let mut settings = Settings::default().with_directories([directory.path()]);
+    for (name, value) in [DISK_ONLY, SYNC_FILL, LONG_TTL, ("datacache_disk_size", "16M")] {
+        settings.set(name, value).unwrap();
+    }
+    let (cache, origin) =
+        (Cache::builder(settings).disk_fault(disk.clone()).build().unwrap(), Arc::<MockOrigin>::default());
+    let rig = Rig { store: cache.store("s3://lake", origin.clone()), origin, cache };
+    rig.cache.ready().await;
+    rig.origin.put("a", BLOCK);
+    rig.whole("a").await;
+    disk.0.store(true, Relaxed);
+    rig.origin.state().standing_fault = Some(Fault::Fail(ErrorKind::PermissionDenied));
+    assert_eq!(rig.get("a", None).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
 }

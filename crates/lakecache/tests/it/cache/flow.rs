@@ -108,3 +108,28 @@ async fn the_table_of_versions_is_bounded_and_counts_as_memory() {
     }
     assert!((MIB / 2..=MIB).contains(&rig.counter(Counter::MemUsedBytes)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_holds_a_block_does_not_wait_for_one_that_needs_its_room() {
+    let rig = Rig::new(&[("max_inflight_bytes", "256K"), ("metadata_ttl_seconds", "0")]);
+    rig.origin.put("a", MIB);
+    rig.origin.state().latency = 10 * SECOND;
+    let read = async |(delay, start)| {
+        sleep(delay * SECOND).await;
+        rig.read("a", start..start + 1).await
+    };
+    let reads = join_all([(0, 0), (1, 0), (2, BLOCK)].map(read));
+    assert!(tokio::time::timeout(100 * SECOND, reads).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_reader_whose_fetch_failed_gives_up_its_room_too() {
+    let rig = Rig::new(&[("max_inflight_bytes", "4M"), ("origin_max_retries", "0"), LONG_TTL]);
+    rig.origin.put("a", 8 * MIB);
+    rig.store.head("a", Get::default()).await.unwrap();
+    rig.origin.inject([origin::Fault::Stall]);
+    let _stalled = rig.store.get("a", Get::default()).await.unwrap();
+    assert_eq!(rig.counter(Counter::InflightBytes), 2 * MIB);
+    sleep(60 * SECOND).await;
+    assert_eq!(rig.counter(Counter::InflightBytes), 0);
+}
