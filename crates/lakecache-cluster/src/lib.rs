@@ -95,6 +95,7 @@ impl Cluster {
         let client = Arc::new(Client::new(membership.clone(), credentials.clone()));
         let server = Arc::new(Server::new(cache.clone(), credentials, open_store));
         let mut tasks = JoinSet::new();
+        tasks.spawn(membership.clone().take_part());
         tasks.spawn(membership.follow());
         tasks.spawn(client.clone().tend());
         tasks.spawn(server.serve(listener));

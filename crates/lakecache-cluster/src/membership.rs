@@ -20,6 +20,8 @@ pub(crate) const LEFT: &str = "left";
 const GOSSIP_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a node that has gone is remembered, to tell its return from a first meeting.
 const MEMORY: Duration = Duration::from_secs(3600);
+/// The longest that a new node waits to see the others, some of which may be dead.
+const SETTLING_TIME: Duration = Duration::from_secs(8);
 /// News is sent straight to this many nodes, and gossip takes it to the rest.
 const TOLD_AT_ONCE: usize = 32;
 /// Time for those exchanges, of three datagrams each.
@@ -54,9 +56,7 @@ impl Membership {
             catchup_callback: None,
             extra_liveness_predicate: None,
         };
-        let gossip =
-            chitchat::spawn_chitchat(config, vec![(WEIGHT.to_owned(), weight.to_string())], transport)
-                .await?;
+        let gossip = chitchat::spawn_chitchat(config, Vec::new(), transport).await?;
         let since = UNIX_EPOCH + Duration::from_millis(generation);
         let this = Node { id, address, weight, since, draining: false };
         Ok(Arc::new(Self { gossip, view: ArcSwap::from_pointee(View::new(this, Vec::new())) }))
@@ -64,6 +64,23 @@ impl Membership {
 
     pub fn view(&self) -> Arc<View> {
         self.view.load_full()
+    }
+
+    /// Takes this node's share of the stripes, once it sees the nodes that it has heard of. Any sooner, it
+    /// would be asked for blocks without knowing their earlier owners, and fetch them again.
+    pub async fn take_part(self: Arc<Self>) {
+        let gossip = self.gossip.chitchat();
+        let sees_all = async {
+            loop {
+                tokio::time::sleep(GOSSIP_INTERVAL / 5).await;
+                let state = gossip.lock().await;
+                if state.live_nodes().count() >= state.node_states().len().max(2) {
+                    return;
+                }
+            }
+        };
+        let _ = tokio::time::timeout(SETTLING_TIME, sees_all).await;
+        gossip.lock().await.self_node_state().set(WEIGHT, self.view().this().weight);
     }
 
     /// Keeps the view current.
