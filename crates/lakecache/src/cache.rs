@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::advice::{Advice, Advisor, PrefixTraffic};
 use crate::counters::Counters;
 use crate::disk::{DiskContext, DiskStatus, DiskTier, Fault};
+use crate::host::Mutex;
 use crate::memory::MemoryTier;
 use crate::peers::{Peers, Stores};
 use crate::read::{Budget, Flights, Need, Reservation};

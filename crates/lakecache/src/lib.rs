@@ -8,6 +8,7 @@ mod contents;
 mod counters;
 mod disk;
 mod error;
+mod host;
 mod info;
 mod memory;
 mod object;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use crate::host;
+
 #[derive(Debug, Default)]
 struct Running {
     next: u64,
@@ -49,10 +51,7 @@ impl Tasks {
     }
 
     pub fn spawn_unwaited(&self, work: impl Future<Output = ()> + Send + 'static) {
-        match &self.runtime {
-            Some(runtime) => runtime.spawn(work),
-            None => tokio::spawn(work),
-        };
+        host::spawn_task(self.runtime.as_ref(), work);
     }
 
     /// Waits for the work that began before this call.

@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, MultipartUpload, ObjectStore, PutPayload, PutResult, Result, UploadPart};
-use parking_lot::Mutex;
 
 use super::Paths;
+use crate::host::Mutex;
 use crate::{Store, WriteGuard};
 
 /// How many deletes may wait together to become durable, and so share a sync.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::stream::{self, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 
 use super::{WarmOptions, Warmed};
+use crate::host::{self, Mutex};
 use crate::peers::{Order, Outcome, PeerObject, Sharing};
 use crate::read::{Claim, Fetch, Flight, Keep, Need, PARTS_IN_FLIGHT, part_blocks};
 use crate::version::{BlockKey, VersionKey};
@@ -69,7 +69,7 @@ impl<'a> Warming<'a> {
             let message = "pins are kept by the disk tier, and this cache has none: set datacache_disk_path";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let pin_until = options.pin.map(|duration| SystemTime::now() + duration.min(MAX_PIN));
+        let pin_until = options.pin.map(|duration| host::time_of_day() + duration.min(MAX_PIN));
         Ok(Self { store, options, pin_until, to_disk, warmed: Mutex::default(), runs: Mutex::default() })
     }
 

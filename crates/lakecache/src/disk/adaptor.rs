@@ -5,7 +5,9 @@
 //! to take that long for each read ahead of it, and at least as long as the oldest has waited so far.
 //! So the disk keeps the queue that it can serve in the origin's time, and only the excess is diverted.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use crate::host::Instant;
 
 /// A disk that answers within this keeps every read, however near the origin is.
 const FAST_ENOUGH: Duration = Duration::from_millis(20);

@@ -1,9 +1,7 @@
 //! The calls on one directory's files, and the seam through which tests slow or fail them.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -14,7 +12,7 @@ use arc_swap::ArcSwapOption;
 use super::directory::{Directory, FileName};
 use super::slot::{CLASSES, Class, PAGE_BYTES, SEGMENTS_PER_CLASS, Segment, Slot, stored_bytes};
 use super::space::Geometry;
-use super::system;
+use crate::host::{Capacity, File};
 
 /// A kind of call to a device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -97,7 +95,7 @@ impl Device {
     }
 
     fn adopt(&self, segment: Segment, file: File) -> Arc<File> {
-        system::turn_off_read_ahead(&file);
+        file.turn_off_read_ahead();
         let file = Arc::new(file);
         self.cell(segment).store(Some(file.clone()));
         file
@@ -117,7 +115,7 @@ impl Device {
                     && let Some(file) = self.directory.open_file(name)?
                 {
                     self.adopt(segment, file);
-                    lengths.push((segment, found.len()));
+                    lengths.push((segment, found.length));
                 }
             }
             Ok(lengths)
@@ -126,12 +124,12 @@ impl Device {
 
     /// Finds out what the file system offers. It needs no free space.
     pub fn survey(&self) -> io::Result<Geometry> {
-        let found = self.run(Operation::Read, 0, || Ok(rustix::fs::statvfs(self.path())?))?;
-        let (block_bytes, total_bytes) = (found.f_frsize, found.f_blocks.saturating_mul(found.f_frsize));
+        let Capacity { block_bytes, total_bytes, .. } =
+            self.run(Operation::Read, 0, || self.directory.capacity())?;
         let punched = self.run(Operation::Punch, 0, || {
             let file = self.directory.create_file(FileName::Scratch)?;
-            self.in_memory.store(system::is_in_memory(&file), Relaxed);
-            let punched = system::punch(&file, 0, PAGE_BYTES);
+            self.in_memory.store(file.is_in_memory(), Relaxed);
+            let punched = file.punch(0, PAGE_BYTES);
             self.directory.remove_file(FileName::Scratch).and(punched)
         });
         let punches_holes = match punched {
@@ -150,8 +148,7 @@ impl Device {
     pub fn is_cached(&self, slot: Slot, span: Range<u32>) -> bool {
         let (segment, start) = slot.position();
         let Some(file) = &*self.cell(segment).load() else { return false };
-        self.has_page_cache()
-            && system::is_resident(file, start + u64::from(span.start), span.len()).unwrap_or(false)
+        self.has_page_cache() && file.is_resident(start + u64::from(span.start), span.len()).unwrap_or(false)
     }
 
     /// Fills `buffer` if that needs no waiting.
@@ -164,7 +161,7 @@ impl Device {
         if self.in_memory.load(Relaxed) {
             return file.read_exact_at(buffer, start + u64::from(offset)).is_ok();
         }
-        let read = system::read_without_waiting(file, buffer, start + u64::from(offset));
+        let read = file.read_without_waiting(buffer, start + u64::from(offset));
         if read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
             self.refuses_nowait.store(true, Relaxed);
         }
@@ -187,7 +184,7 @@ impl Device {
     pub fn prefetch(&self, slot: Slot, length: u32) {
         let (segment, start) = slot.position();
         if let Some(file) = self.cell(segment).load_full() {
-            system::will_need(&file, start, stored_bytes(length).into());
+            file.will_need(start, stored_bytes(length).into());
         }
     }
 
@@ -210,7 +207,7 @@ impl Device {
     pub fn punch(&self, slot: Slot, range: Range<u64>) -> io::Result<()> {
         let (segment, start) = slot.position();
         let Some(file) = self.cell(segment).load_full() else { return Ok(()) };
-        self.run(Operation::Punch, 0, || system::punch(&file, start + range.start, range.end - range.start))
+        self.run(Operation::Punch, 0, || file.punch(start + range.start, range.end - range.start))
     }
 
     /// Cuts a class down to its first `slots`, and removes the segments that this empties.

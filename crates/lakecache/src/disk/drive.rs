@@ -3,7 +3,7 @@
 //! `state` is never held across I/O or a callback. Whoever waits for the writer waits in `state`, and not
 //! in the writer's hands, so that taking a hung drive out can release them all.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
@@ -11,8 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::channel::oneshot;
-use hashbrown::HashMap;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use hashbrown::{HashMap, HashSet};
 use tokio::sync::watch;
 
 use super::device::Device;
@@ -24,6 +23,7 @@ use super::record::Name;
 use super::slot::{Slot, footprint};
 use super::{DiskStatus, Fill, FillOutcome};
 use crate::counters::Counters;
+use crate::host::{self, Condvar, Hasher, Mutex, MutexGuard};
 use crate::version::{BlockKey, ObjectName, VersionKey};
 
 /// Hangs are counted in ticks and not on the clock, so that a suspended process blames no disk.
@@ -56,10 +56,10 @@ pub(super) struct State {
     pub index: Index,
     pub limits: Limits,
     /// The names forgotten while the index loads. `None` once it is loaded.
-    pub early_forgets: Option<HashSet<ObjectName>>,
+    pub early_forgets: Option<HashSet<ObjectName, Hasher>>,
     /// Whether an eviction found the drive out before it had loaded. It then comes back empty.
     missed_eviction: bool,
-    pub pending: HashMap<BlockKey, Pending>,
+    pub pending: HashMap<BlockKey, Pending, Hasher>,
     pub queue: VecDeque<BlockKey>,
     /// The slots that are being read, which the writer leaves alone.
     pub leases: Vec<Slot>,
@@ -158,7 +158,7 @@ impl State {
     }
 
     pub fn expire_pins(&mut self) {
-        self.index.expire_pins(unix_ms(SystemTime::now()), self.limits.pinned_bytes());
+        self.index.expire_pins(unix_ms(host::time_of_day()), self.limits.pinned_bytes());
     }
 
     /// False if the block is not here, or pinning it would pass the limit.
@@ -189,9 +189,9 @@ impl Drive {
         let state = State {
             index,
             limits: Limits::default(),
-            early_forgets: Some(HashSet::new()),
+            early_forgets: Some(HashSet::default()),
             missed_eviction: false,
-            pending: HashMap::new(),
+            pending: HashMap::default(),
             queue: VecDeque::new(),
             leases: Vec::new(),
             waiters: Vec::new(),

@@ -8,10 +8,7 @@
 //! Every format keeps the first 16 bytes, so that an older program knows to keep away. A frame's checksum
 //! is mixed with the generation and the frame's offset, so a stale or misplaced frame cannot pass.
 
-use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use bytes::BufMut;
 
@@ -19,6 +16,7 @@ use super::checksum::crc32c;
 use super::device::{Device, Operation};
 use super::directory::{Directory, FileName};
 use super::record::{Input, Record};
+use crate::host::{self, File};
 use crate::version::mix;
 
 pub(super) const FORMAT: u32 = 1;
@@ -80,7 +78,7 @@ impl Log {
         else {
             return Ok(Replayed::Missing);
         };
-        let (length, mut found) = (file.metadata()?.len(), [0; HEADER_BYTES]);
+        let (length, mut found) = (file.status()?.length, [0; HEADER_BYTES]);
         let mut log = Self { file, generation: 0, length };
         let fields = log.read(device, 0, &mut found).and_then(|()| {
             let mut input = Input(&found[16..]);
@@ -131,7 +129,7 @@ impl Log {
         let directory = &device.directory;
         let mut write = || {
             let file = device.run(Operation::Write, 0, || directory.create_file(FileName::Scratch))?;
-            let mut log = Self { file, generation: RandomState::new().hash_one(0), length: 0 };
+            let mut log = Self { file, generation: host::random(), length: 0 };
             log.write(device, &header(block_size, log.generation))?;
             frames.try_for_each(|records| log.append(device, &records))?;
             log.sync(device)?;
@@ -170,8 +168,7 @@ impl Log {
 
     /// Whether the file is still as we left it, and not deleted or cut short by someone else.
     pub fn is_whole(&self, device: &Device) -> bool {
-        use std::os::unix::fs::MetadataExt;
-        let found = device.run(Operation::Write, 0, || self.file.metadata());
-        found.is_ok_and(|found| found.nlink() > 0 && found.len() == self.length)
+        let found = device.run(Operation::Write, 0, || self.file.status());
+        found.is_ok_and(|found| found.has_name && found.length == self.length)
     }
 }

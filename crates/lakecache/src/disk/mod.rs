@@ -22,7 +22,6 @@ mod record;
 mod scaling;
 mod slot;
 mod space;
-mod system;
 mod tier;
 mod volume;
 mod writer;

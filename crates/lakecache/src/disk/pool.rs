@@ -6,16 +6,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::adaptor::{Adaptor, Queue, patience};
 use super::drive::Drive;
 use super::{DiskHit, DiskRead, ReadMode};
 use crate::counters::{Counter, Counters};
+use crate::host::{self, Condvar, Instant, Mutex, MutexGuard};
 use crate::version::BlockKey;
 
 const MAX_THREADS: usize = 16;
@@ -136,11 +136,7 @@ impl Pool {
         self.work.notify_one();
         if grow {
             let own = drive.clone();
-            if std::thread::Builder::new()
-                .name("lakecache-read".into())
-                .spawn(move || own.pool.serve(&own))
-                .is_err()
-            {
+            if host::spawn_thread("lakecache-read", move || own.pool.serve(&own)).is_err() {
                 self.state.lock().threads -= 1;
                 self.abandon(&drive.counters);
             }

@@ -3,7 +3,7 @@
 //! The caller's thread reads what the page cache holds. Anything else goes to the pool, whose thread
 //! looks the block up again, so a lease lasts only as long as a read of the device.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +22,8 @@ use crate::version::BlockKey;
 const STEP_BYTES: u32 = 256 << 10;
 
 thread_local! {
-    static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    /// Taken and not borrowed: in the simulation, reads that wait share one thread.
+static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 enum Found {
@@ -177,7 +178,7 @@ fn read_checked(
     range: &Range<u32>,
     read: impl Fn(u32, &mut [u8]) -> Result<(), Failure>,
 ) -> Result<Bytes, Failure> {
-    BUFFER.with_borrow_mut(|buffer| {
+    with_buffer(|buffer| {
         let (mut out, mut start) = (Vec::with_capacity(range.len()), range.start);
         while start < range.end {
             let step = start..range.end.min(start / CHUNK_BYTES * CHUNK_BYTES + STEP_BYTES);
@@ -191,6 +192,13 @@ fn read_checked(
         }
         Ok(out.into())
     })
+}
+
+fn with_buffer<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let mut buffer = BUFFER.take();
+    let result = work(&mut buffer);
+    BUFFER.set(buffer);
+    result
 }
 
 /// `length` bytes of `buffer` that lie in their cache lines as the file's do from `offset`. On AMD

@@ -1,6 +1,8 @@
 //! Auto-scaling: the quota of each directory on one file system. It does no I/O, and time is passed in.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use crate::host::Instant;
 
 /// The settings that decide a quota.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

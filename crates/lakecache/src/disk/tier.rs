@@ -1,17 +1,14 @@
 //! The tier as the cache sees it: its life cycle, reads and fills, over all of its drives.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
-use parking_lot::Mutex;
 
 use super::device::Device;
 use super::directory::Directory;
@@ -22,6 +19,7 @@ use super::volume::Volume;
 use super::writer::Writer;
 use super::{DiskContext, DiskRead, DiskStatus, Fill, FillOutcome, ReadMode, Touches, placement};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::{self, Instant, Mutex};
 use crate::memory::Ledger;
 use crate::settings::{EvictionPolicy, Settings};
 use crate::usage::Access;
@@ -30,11 +28,6 @@ use crate::version::BlockKey;
 /// Names and inline blocks may take half of the memory budget, or this if that is less.
 const MIN_NAME_BYTES: u64 = 8 << 20;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-
-thread_local! {
-    /// A fill's callback may drop the cache on one of the tier's threads, which must not wait for itself.
-    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
-}
 
 pub(crate) struct DiskTier {
     pub(super) shared: Arc<Shared>,
@@ -82,7 +75,7 @@ impl Shared {
     /// Looks for hung calls until every writer has ended.
     fn watch(&self) {
         while self.drives.iter().any(|drive| !drive.state.lock().closed) {
-            std::thread::sleep(TICK);
+            host::sleep(TICK);
             self.drives.iter().for_each(|drive| drive.watch());
         }
     }
@@ -129,10 +122,15 @@ impl DiskTier {
         // All are made first: one that never runs closes its drive when it is dropped.
         let writers: Vec<_> =
             self.drives().map(|drive| Writer::new(drive.clone(), self.shared.clone())).collect();
-        writers.into_iter().try_for_each(|writer| spawn("lakecache-write", move || writer.run()))?;
-        self.volumes.iter().cloned().try_for_each(|volume| spawn("lakecache-scale", move || volume.run()))?;
+        writers
+            .into_iter()
+            .try_for_each(|writer| host::spawn_thread("lakecache-write", move || writer.run()))?;
+        self.volumes
+            .iter()
+            .cloned()
+            .try_for_each(|volume| host::spawn_thread("lakecache-scale", move || volume.run()))?;
         let shared = self.shared.clone();
-        spawn("lakecache-watch", move || shared.watch())
+        host::spawn_thread("lakecache-watch", move || shared.watch())
     }
 
     pub(super) fn drives(&self) -> impl Iterator<Item = &Arc<Drive>> {
@@ -247,7 +245,8 @@ impl DiskTier {
 impl Drop for DiskTier {
     fn drop(&mut self) {
         drop(self.begin_closing());
-        for drive in self.drives().filter(|_| !IS_OWN_THREAD.get()) {
+        // A fill's callback may drop the cache on one of the tier's threads, which must not wait for itself.
+        for drive in self.drives().filter(|_| !host::is_own_thread()) {
             drive.released.wait_while(&mut drive.state.lock(), |state| !state.closed && drive.is_healthy());
         }
     }
@@ -266,7 +265,7 @@ fn open_directory(path: &Path) -> Result<Option<(Directory, u64)>> {
             );
             return Ok(None);
         }
-        io::Result::Ok(Some((directory, path.metadata()?.dev())))
+        directory.file_system().map(|file_system| Some((directory, file_system)))
     };
     open().or_else(|error| match error.kind() {
         io::ErrorKind::WouldBlock => {
@@ -282,12 +281,4 @@ fn open_directory(path: &Path) -> Result<Option<(Directory, u64)>> {
 
 fn unusable(path: &Path, cause: impl Display) -> Error {
     Error::new(ErrorKind::Directory, format!("cannot use the cache directory {}: {cause}", path.display()))
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
-        IS_OWN_THREAD.set(true);
-        work();
-    });
-    thread.map(drop)
 }

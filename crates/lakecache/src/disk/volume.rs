@@ -2,12 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
-
-use parking_lot::{Condvar, Mutex};
 
 use super::drive::Drive;
 use super::scaling::{Reason, Rules, Sample, Scaler};
+use crate::host::{Capacity, Condvar, Instant, Mutex};
 use crate::settings::Settings;
 
 pub(super) struct Volume {
@@ -124,8 +122,7 @@ fn rules(settings: &Settings, sample: &Sample) -> Rules {
 fn sample(drives: &[Arc<Drive>]) -> io::Result<Sample> {
     let own_bytes =
         drives.iter().map(|drive| drive.device.directory.allocated_bytes()).sum::<io::Result<_>>()?;
-    let found = rustix::fs::statvfs(drives[0].device.path())?;
-    let used_bytes = found.f_blocks.saturating_sub(found.f_bfree).saturating_mul(found.f_frsize);
-    let total_bytes = used_bytes.saturating_add(found.f_bavail.saturating_mul(found.f_frsize));
+    let Capacity { used_bytes, available_bytes, .. } = drives[0].device.directory.capacity()?;
+    let total_bytes = used_bytes.saturating_add(available_bytes);
     Ok(Sample { total_bytes, used_bytes, own_bytes, directories: drives.len() as u64 })
 }

@@ -14,11 +14,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use parking_lot::{Mutex, MutexGuard};
 
 pub use self::held::Held;
 pub(crate) use self::ledger::{Charge, Ledger};
 use self::shard::{Entry, Key, Shard, Value};
+use crate::host::{Mutex, MutexGuard};
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version, VersionKey};
 

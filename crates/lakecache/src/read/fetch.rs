@@ -8,10 +8,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Buf;
-use parking_lot::Mutex;
 
 use super::{Download, Flight, Keep, Reservation};
 use crate::cache::Shared;
+use crate::host::Mutex;
 use crate::peers::Sharing;
 use crate::usage::Pass;
 use crate::version::{BlockKey, Version};

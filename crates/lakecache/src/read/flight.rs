@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{MAX_PIECE, Reservation, Source, fill};
 use crate::cache::Shared;
+use crate::host::Mutex;
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version};
 use crate::{Error, ResolvedOptions, Store, Tier};

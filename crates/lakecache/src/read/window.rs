@@ -8,10 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::{Budget, Flight};
 use crate::cache::Shared;
+use crate::host::Mutex;
 
 /// How long a block may lie unread before its window counts as idle.
 const PATIENCE: Duration = Duration::from_millis(500);

@@ -7,8 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use hashbrown::{DefaultHashBuilder, HashTable};
-use parking_lot::{Mutex, MutexGuard};
+use hashbrown::HashTable;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -16,6 +15,7 @@ use super::entry::{Answer, Entry, Lookup, Moment, Span};
 use super::freshness::{Trust, Verdict};
 use super::write::Unsettled;
 use crate::disk::DiskTier;
+use crate::host::{Hasher, Mutex, MutexGuard};
 use crate::memory::Ledger;
 use crate::policy::{EntryId, Order, Standing};
 use crate::version::{ObjectName, Version};
@@ -79,7 +79,7 @@ pub(super) struct Joined {
 
 pub(crate) struct VersionTable {
     shards: [Mutex<Shard>; SHARDS],
-    hasher: DefaultHashBuilder,
+    hasher: Hasher,
     shard_limit: AtomicU64,
     /// Whether any object was ever refused. Until then, fetches need not say that they were allowed.
     any_refused: AtomicBool,
@@ -96,7 +96,7 @@ impl VersionTable {
         };
         let table = Self {
             shards: std::array::from_fn(shard),
-            hasher: DefaultHashBuilder::default(),
+            hasher: Hasher::default(),
             shard_limit: AtomicU64::new(0),
             any_refused: AtomicBool::new(false),
             block_size: settings.datacache_block_size(),

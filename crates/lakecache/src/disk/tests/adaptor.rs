@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::executor::block_on;
 
 use super::rig::*;
 use crate::disk::adaptor::{Adaptor, Queue};
 use crate::disk::*;
+use crate::host::Instant;
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -91,15 +92,14 @@ fn a_stuck_disk_diverts_but_never_what_the_page_cache_has_and_is_probed_back() {
 fn a_block_that_left_the_page_cache_is_read_by_the_pool_and_asking_does_not_bring_it_back() {
     use rustix::fs::{Advice, fadvise};
 
-    use crate::disk::system::{is_in_memory, is_resident};
-
     let rig = Rig::started("disk_size=8M");
     let blob = rig.store("a", MIB);
     let file = std::fs::File::open(rig.path().join("lakecache-262144-0.segment")).unwrap();
     file.sync_all().unwrap();
     fadvise(&file, 0, None, Advice::DontNeed).unwrap();
-    (0..3).for_each(|_| assert_eq!(is_resident(&file, 5000, 100_000).unwrap(), is_in_memory(&file)));
+    let file = crate::host::Folder::new(rig.path()).open("lakecache-262144-0.segment", false).unwrap();
+    (0..3).for_each(|_| assert_eq!(file.is_resident(5000, 100_000).unwrap(), file.is_in_memory()));
     rig.will_read(blob.key(1));
-    eventually("the hint is followed", || is_resident(&file, 260 << 10, 256 << 10).unwrap());
+    eventually("the hint is followed", || file.is_resident(260 << 10, 256 << 10).unwrap());
     assert!(rig.has(&blob));
 }

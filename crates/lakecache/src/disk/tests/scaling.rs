@@ -1,9 +1,10 @@
 //! Auto-scaling on a made-up file system and clock, and the first quota on a real one.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::rig::*;
 use crate::disk::scaling::{Reason, Rules, Sample, Scaler};
+use crate::host::Instant;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const RULES: Rules = Rules {

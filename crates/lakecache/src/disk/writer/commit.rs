@@ -1,11 +1,12 @@
 //! Keeping the index file up to date, within its share of the quota.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Writer;
 use crate::disk::drive::State;
 use crate::disk::log::{FRAME_HEADER_BYTES, Log};
+use crate::host::Instant;
 
 /// How often the eviction order is saved, so that a kill does not lose it all.
 const ORDER_INTERVAL: Duration = Duration::from_secs(600);

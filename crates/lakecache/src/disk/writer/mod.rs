@@ -10,7 +10,7 @@ mod room;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::room::Need;
 use super::FillOutcome;
@@ -21,6 +21,7 @@ use super::log::Log;
 use super::record::{BLOCK_RECORD_BYTES, Description, MAX_DESCRIPTION_BYTES, OBJECT_RECORD_BYTES};
 use super::slot::{Codec, INLINE_BYTES, PAGE_BYTES, Slot};
 use super::tier::Shared;
+use crate::host::Instant;
 use crate::version::BlockKey;
 
 /// How long a change stays out of the index file. It bounds what a kill loses.

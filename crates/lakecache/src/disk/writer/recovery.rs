@@ -1,8 +1,7 @@
 //! A writer's life: loading the index, coming back after its drive was taken out, and closing.
 
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Writer, is_full};
 use crate::disk::FillOutcome;
@@ -12,6 +11,7 @@ use crate::disk::index::Index;
 use crate::disk::log::{FORMAT, Log, Replayed, stored_format};
 use crate::disk::slot::{Class, PAGE_BYTES, Slot, footprint, stored_bytes};
 use crate::disk::space::Geometry;
+use crate::host::Instant;
 
 const FIRST_PROBE: Duration = Duration::from_secs(1);
 const LAST_PROBE: Duration = Duration::from_secs(30);
@@ -79,7 +79,7 @@ impl Writer {
         }
         let files = device.run(Operation::Read, 0, || device.directory.files())?;
         let log_bytes =
-            files.iter().find(|(name, _)| *name == FileName::Index).map_or(0, |(_, found)| found.len());
+            files.iter().find(|(name, _)| *name == FileName::Index).map_or(0, |(_, found)| found.length);
         let (geometry, exists) = self.survey(records)?;
         index.reconcile(geometry, exists);
         let blocks = index.len();

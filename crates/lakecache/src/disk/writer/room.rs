@@ -2,8 +2,6 @@
 
 use std::io;
 
-use parking_lot::MutexGuard;
-
 use super::{Writer, is_full};
 use crate::disk::device::Operation;
 use crate::disk::drive::{State, TICK};
@@ -11,6 +9,7 @@ use crate::disk::index::Index;
 use crate::disk::limits::Limits;
 use crate::disk::slot::{Slot, stored_bytes};
 use crate::disk::space::Reclaim;
+use crate::host::MutexGuard;
 
 use crate::version::BlockKey;
 
