@@ -1,43 +1,70 @@
-//! CRC32C, of one buffer or of three chunks at once.
+//! CRC32C, of one buffer or of a slot's chunks.
 
 use super::slot::CHUNK_BYTES;
 
-pub(super) type Chunk = [u8; CHUNK_BYTES as usize];
+type Chunk = [u8; CHUNK_BYTES as usize];
 
 pub(super) fn crc32c(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
+/// Gives each of `chunks` to `accept` with its CRC, in order, until one is refused.
+///
 /// The processor's CRC instruction takes three cycles, and can start one each cycle. A library keeps it
 /// busy by splitting one buffer, and for 4 KiB spends as long again on joining the parts. Separate chunks
-/// need no joining.
-#[allow(unsafe_code)]
-pub(super) fn crc32c_of_three(chunks: [&Chunk; 3]) -> [u32; 3] {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("sse4.2") {
-        // SAFETY: the processor has the one feature that the function needs.
-        return unsafe { interleaved(chunks) };
+/// need no joining, so they are taken three at a time.
+pub(super) fn with_crcs<'a>(
+    mut chunks: impl Iterator<Item = &'a [u8]>,
+    mut accept: impl FnMut(&'a [u8], u32) -> bool,
+) -> bool {
+    while let Some(first) = chunks.next() {
+        let group = [Some(first), chunks.next(), chunks.next()];
+        let whole = group.map(|chunk| <&Chunk>::try_from(chunk?).ok());
+        // A lane that has no whole chunk repeats the first, which costs no time.
+        let crcs = whole[0].and_then(|first| interleaved(whole.map(|chunk| chunk.unwrap_or(first))));
+        for (lane, chunk) in group.into_iter().flatten().enumerate() {
+            let crc = crcs.filter(|_| whole[lane].is_some()).map_or_else(|| crc32c(chunk), |crcs| crcs[lane]);
+            if !accept(chunk, crc) {
+                return false;
+            }
+        }
     }
-    chunks.map(|chunk| crc32c(chunk))
+    true
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn interleaved(_: [&Chunk; 3]) -> Option<[u32; 3]> {
+    None
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "sse4.2")]
-fn interleaved(chunks: [&Chunk; 3]) -> [u32; 3] {
-    use std::arch::x86_64::_mm_crc32_u64;
-    let ([a, b, c], mut sums) = (chunks.map(|chunk| chunk.as_chunks::<8>().0), [u64::from(u32::MAX); 3]);
-    for word in 0..CHUNK_BYTES as usize / 8 {
-        sums[0] = _mm_crc32_u64(sums[0], u64::from_le_bytes(a[word]));
-        sums[1] = _mm_crc32_u64(sums[1], u64::from_le_bytes(b[word]));
-        sums[2] = _mm_crc32_u64(sums[2], u64::from_le_bytes(c[word]));
+#[allow(unsafe_code)]
+fn interleaved(chunks: [&Chunk; 3]) -> Option<[u32; 3]> {
+    #[target_feature(enable = "sse4.2")]
+    fn sums(chunks: [&Chunk; 3]) -> [u32; 3] {
+        use std::arch::x86_64::_mm_crc32_u64;
+        let ([a, b, c], mut sums) = (chunks.map(|chunk| chunk.as_chunks::<8>().0), [u64::from(u32::MAX); 3]);
+        for word in 0..CHUNK_BYTES as usize / 8 {
+            sums[0] = _mm_crc32_u64(sums[0], u64::from_le_bytes(a[word]));
+            sums[1] = _mm_crc32_u64(sums[1], u64::from_le_bytes(b[word]));
+            sums[2] = _mm_crc32_u64(sums[2], u64::from_le_bytes(c[word]));
+        }
+        sums.map(|sum| !(sum as u32))
     }
-    sums.map(|sum| !(sum as u32))
+    // SAFETY: the processor has the one feature that the function needs.
+    is_x86_feature_detected!("sse4.2").then(|| unsafe { sums(chunks) })
 }
 
 #[test]
-fn three_at_once_equal_one_at_a_time() {
-    let chunks: [Chunk; 3] =
-        std::array::from_fn(|chunk| std::array::from_fn(|at| (at * at / 7 + chunk) as u8));
-    assert_eq!(crc32c_of_three(chunks.each_ref()), chunks.map(|chunk| crc32c(&chunk)));
+fn several_at_once_equal_one_at_a_time() {
+    let bytes: Vec<u8> = (0..7 * CHUNK_BYTES).map(|at| (at * at / 7) as u8).collect();
+    for length in (0..=bytes.len()).step_by(CHUNK_BYTES as usize / 2) {
+        let (chunks, mut found) = (bytes[..length].chunks(CHUNK_BYTES as usize), Vec::new());
+        assert!(with_crcs(chunks.clone(), |chunk, crc| {
+            found.push((chunk, crc));
+            true
+        }));
+        assert!(found.into_iter().eq(chunks.map(|chunk| (chunk, crc32c(chunk)))));
+    }
     assert_eq!(crc32c(b"123456789"), 0xe306_9283);
 }

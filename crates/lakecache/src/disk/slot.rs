@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::checksum::{crc32c, crc32c_of_three};
+use super::checksum::with_crcs;
 use crate::version::{BlockKey, mix};
 
 pub(super) const PAGE_BYTES: u64 = 4096;
@@ -123,10 +123,12 @@ impl Codec {
 
     pub fn encode(self, data: &[u8], out: &mut Vec<u8>) {
         out.clear();
-        for (chunk, bytes) in (0..).zip(data.chunks(CHUNK_BYTES as usize)) {
+        with_crcs(data.chunks(CHUNK_BYTES as usize), |bytes, crc| {
+            let chunk = out.len() as u32 / STRIDE_BYTES;
             out.extend_from_slice(bytes);
-            out.extend_from_slice(&self.checksum(chunk, crc32c(bytes)));
-        }
+            out.extend_from_slice(&self.checksum(chunk, crc));
+            true
+        });
     }
 
     /// The part of the slot that holds `range` of the block, in whole chunks.
@@ -138,25 +140,18 @@ impl Codec {
     /// Checks `stored`, which is the [`span`](Self::span) of `range`, and appends the range to `out`.
     #[must_use]
     pub fn decode(self, range: &Range<u32>, stored: &[u8], out: &mut Vec<u8>) -> bool {
-        const STRIDE: usize = STRIDE_BYTES as usize;
-        let mut chunk = range.start / CHUNK_BYTES;
-        let mut accept = |stride: &[u8], crc: Option<u32>| {
-            let Some((bytes, checksum)) = stride.split_last_chunk() else { return false };
-            if self.checksum(chunk, crc.unwrap_or_else(|| crc32c(bytes))) != *checksum {
+        let mut strides = (range.start / CHUNK_BYTES..).zip(stored.chunks(STRIDE_BYTES as usize));
+        let chunks = stored.chunks(STRIDE_BYTES as usize);
+        let chunks = chunks.map(|stride| &stride[..stride.len().saturating_sub(CHECKSUM_BYTES as usize)]);
+        with_crcs(chunks, |bytes, crc| {
+            let Some((chunk, stride)) = strides.next() else { return false };
+            if self.checksum(chunk, crc) != stride[bytes.len()..] {
                 return false;
             }
             let base = chunk * CHUNK_BYTES;
             let (start, end) = (range.start.saturating_sub(base), (range.end - base).min(CHUNK_BYTES));
             out.extend_from_slice(&bytes[start as usize..end as usize]);
-            chunk += 1;
             true
-        };
-        let (threes, _) = stored.as_chunks::<STRIDE>().0.as_chunks::<3>();
-        let sound = threes.iter().all(|strides| {
-            let chunks =
-                strides.each_ref().map(|stride| stride.first_chunk().expect("a stride starts with a chunk"));
-            strides.iter().zip(crc32c_of_three(chunks)).all(|(stride, crc)| accept(stride, Some(crc)))
-        });
-        sound && stored[threes.len() * 3 * STRIDE..].chunks(STRIDE).all(|stride| accept(stride, None))
+        })
     }
 }
