@@ -1,6 +1,8 @@
 //! The cache as a whole: its parts, its settings and its life cycle.
 
 use std::fmt;
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +13,10 @@ use crate::advice::{Advice, Advisor, PrefixTraffic};
 use crate::counters::Counters;
 use crate::disk::{DiskContext, DiskStatus, DiskTier, Fault};
 use crate::host::Mutex;
-use crate::memory::MemoryTier;
+use crate::memory::{Frames, MemoryTier};
 use crate::peers::{Peers, Stores};
 use crate::read::{Budget, Flights, Need, Reservation};
+use crate::settings::machine_memory_bytes;
 use crate::tasks::Tasks;
 use crate::version::BlockKey;
 use crate::versions::VersionTable;
@@ -100,6 +103,17 @@ impl Cache {
     pub fn store(&self, name: &str, origin: Arc<dyn Origin>) -> Store {
         self.0.stores.register(name, &origin);
         Store::new(self.clone(), name, origin, ReadOptions::default())
+    }
+
+    /// Writes the start of `slices` to a socket that does not block, handing over the pages of memory hits in
+    /// place of a copy. `None` if there are too few of those: nothing was written.
+    #[doc(hidden)]
+    pub fn send_without_copy(
+        &self,
+        socket: BorrowedFd<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Option<io::Result<usize>> {
+        self.0.memory.send(socket, slices)
     }
 
     /// The settings in force.
@@ -242,7 +256,10 @@ impl CacheBuilder {
         let has_disk = settings.datacache_enable()
             && settings.block_cache_enable()
             && !settings.datacache_disk_path().is_empty();
-        let memory = Arc::new(MemoryTier::new(memory_limit(&settings), has_disk));
+        let block_size = settings.datacache_block_size();
+        // The budgets can grow while the cache runs, but not usefully past the machine's memory.
+        let frames = Frames::new(block_size, machine_memory_bytes());
+        let memory = Arc::new(MemoryTier::new(memory_limit(&settings), frames, has_disk));
         let counters = Arc::new(Counters::new(32));
         let open_disk = || {
             let hits = memory.clone();
@@ -255,7 +272,6 @@ impl CacheBuilder {
             })
         };
         let disk = has_disk.then(open_disk).transpose()?.map(Arc::new);
-        let block_size = settings.datacache_block_size();
         Ok(Cache(Arc::new(Shared {
             versions: VersionTable::new(&settings, memory.ledger.clone(), disk.clone()),
             flights: Flights::default(),

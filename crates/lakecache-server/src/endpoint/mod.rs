@@ -12,6 +12,7 @@ mod forward;
 mod headers;
 mod listing;
 mod mounted;
+mod plain;
 mod read;
 mod request;
 mod route;
@@ -33,6 +34,7 @@ use tokio::task::JoinSet;
 use auth::ClientKeys;
 pub use buckets::Buckets;
 use error::Code;
+use plain::Plain;
 use route::Router;
 use socket::Activity;
 pub use tls::Tls;
@@ -187,7 +189,10 @@ struct Client {
 impl Client {
     async fn greet(self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = tls else { return Box::pin(self.serve(stream)).await };
+        let Some(tls) = tls else {
+            let cache = self.router.buckets.cache().clone();
+            return Box::pin(self.serve(Plain { stream, cache })).await;
+        };
         match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
             Ok(Ok(stream)) => Box::pin(self.serve(stream)).await,
             Ok(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),

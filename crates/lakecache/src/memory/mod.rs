@@ -3,18 +3,24 @@
 //! It is sharded for hits, but has one budget and one order: eviction takes the entry with the oldest
 //! stamp among the shards' coldest. So an entry may be as large as the whole budget.
 
+mod frames;
 mod held;
 mod ledger;
 mod shard;
+#[cfg(target_os = "linux")]
+mod splice;
 mod system;
 
 use std::any::TypeId;
+use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+pub(crate) use self::frames::{BlockBuffer, Frames};
 pub use self::held::Held;
 pub(crate) use self::ledger::{Charge, Ledger};
 use self::shard::{Entry, Key, Shard, Value};
@@ -38,18 +44,20 @@ pub(crate) struct MemoryTier {
     clock: Padded<AtomicU64>,
     /// Zero while the tier is off.
     limit: AtomicU64,
+    frames: Option<Arc<Frames>>,
     pub ledger: Arc<Ledger>,
 }
 
 impl MemoryTier {
     /// With `reports_touches`, hits are remembered until [`take_touches`](Self::take_touches).
-    pub fn new(limit: u64, reports_touches: bool) -> Self {
+    pub fn new(limit: u64, frames: Option<Arc<Frames>>, reports_touches: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let shards = (cores * 4).next_power_of_two().clamp(16, 64);
         Self {
             shards: (0..shards).map(|_| Padded(Mutex::new(Shard::new(reports_touches)))).collect(),
             clock: Padded(AtomicU64::new(0)),
             limit: AtomicU64::new(limit),
+            frames,
             ledger: Arc::default(),
         }
     }
@@ -70,6 +78,20 @@ impl MemoryTier {
         self.ledger.used() + bytes + ENTRY_OVERHEAD <= self.limit.load(Relaxed)
     }
 
+    /// Room for a block of `length` bytes, which is not charged until it is inserted.
+    pub fn buffer(&self, length: usize) -> BlockBuffer {
+        BlockBuffer::new(self.frames.as_ref(), length)
+    }
+
+    /// See [`Cache::send_without_copy`](crate::Cache::send_without_copy).
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn send(&self, socket: BorrowedFd<'_>, slices: &[IoSlice<'_>]) -> Option<io::Result<usize>> {
+        #[cfg(target_os = "linux")]
+        return splice::send(self.frames.as_ref().filter(|_| self.is_enabled())?, socket, slices);
+        #[cfg(not(target_os = "linux"))]
+        None
+    }
+
     pub fn contains(&self, block: BlockKey) -> bool {
         let key = Key::Block(block);
         self.is_enabled() && self.shard(&key).find(&key).is_some()
@@ -82,18 +104,19 @@ impl MemoryTier {
         }
         let key = Key::Block(block);
         let mut shard = self.shard(&key);
-        let id = shard.find(&key)?;
-        let Value::Block(data) = &shard.entry(id).value else { return None };
-        let bytes = data.slice(range.start as usize..range.end as usize);
-        let access = if touch { shard.record(id, range, self.now()) } else { Access::Continued };
-        Some((bytes, access))
+        let (entry, access) = match touch {
+            true => shard.record(&key, range.clone(), self.now())?,
+            false => (shard.find(&key)?, Access::Continued),
+        };
+        let Value::Block(data) = &entry.value else { return None };
+        Some((data.slice(range.start as usize..range.end as usize), access))
     }
 
     /// Keeps a block, which must own its whole buffer. Returns it charged to the budget, or `None` if
     /// there is no room.
     pub fn insert(&self, version: &Arc<Version>, number: u32, data: Bytes, pass: Pass) -> Option<Bytes> {
         let charge = self.admit(data.len() as u64)?;
-        let data = held::charged(data, charge);
+        let data = held::charged(self.in_frame(data), charge);
         self.list(Key::Block(version.block_key(number)), version, Value::Block(data.clone()), pass);
         Some(data)
     }
@@ -106,11 +129,8 @@ impl MemoryTier {
     ) -> Option<Held<T>> {
         let key = Key::Derived(of, TypeId::of::<T>(), index);
         let mut shard = self.shard(&key);
-        let id = shard.find(&key)?;
-        if touch {
-            shard.refresh(id, self.now());
-        }
-        let Value::Derived(value) = &shard.entry(id).value else { return None };
+        let entry = if touch { shard.refresh(&key, self.now()) } else { shard.find(&key) }?;
+        let Value::Derived(value) = &entry.value else { return None };
         Held::from_any(value.clone())
     }
 
@@ -134,7 +154,7 @@ impl MemoryTier {
     pub fn remove(&self, block: BlockKey) {
         let key = Key::Block(block);
         let mut shard = self.shard(&key);
-        let _entry = shard.find(&key).map(|id| shard.remove(id));
+        let _entry = shard.remove(&key);
         drop(shard);
     }
 
@@ -175,6 +195,17 @@ impl MemoryTier {
         true
     }
 
+    /// A block from the disk moves into a frame, so that its hits too are sent without a copy.
+    fn in_frame(&self, data: Bytes) -> Bytes {
+        if self.frames.as_ref().is_none_or(|frames| frames.frame_bytes() != data.len() || frames.holds(&data))
+        {
+            return data;
+        }
+        let mut buffer = self.buffer(data.len());
+        buffer.append(&data);
+        buffer.freeze()
+    }
+
     fn admit(&self, weight: u64) -> Option<Charge> {
         let bytes = weight.saturating_add(ENTRY_OVERHEAD);
         (bytes <= self.limit.load(Relaxed) && self.make_room(bytes)).then(|| self.ledger.charge(bytes))
@@ -182,7 +213,7 @@ impl MemoryTier {
 
     fn list(&self, key: Key, version: &Arc<Version>, value: Value, pass: Pass) {
         let mut shard = self.shard(&key);
-        let replaced = shard.find(&key).map(|id| shard.remove(id));
+        let replaced = shard.remove(&key);
         let stamp = shard.insert(Entry::new(key, version.clone(), value, pass), self.now());
         drop(shard);
         drop(replaced);
@@ -212,7 +243,7 @@ mod tests {
     fn tier(blocks: u32) -> (MemoryTier, Arc<Version>) {
         let name = ObjectName { store: "s".into(), key: "k".into() };
         let version = Arc::new(Version::new(name, ObjectInfo::new(1 << 30), 1000));
-        let tier = MemoryTier::new(u64::from(blocks) * COST, true);
+        let tier = MemoryTier::new(u64::from(blocks) * COST, None, true);
         (0..blocks).for_each(|number| assert!(insert(&tier, &version, number)));
         (tier, version)
     }

@@ -1,14 +1,18 @@
 //! One shard of the memory tier: an index, an LRU order, and the hits that the disk tier has yet to hear of.
+//!
+//! A hit only stamps its entry: relinking a list would move its neighbours' cache lines between cores. An
+//! entry is queued under an earlier stamp of its own, and takes its new place when it reaches the cold end.
+//! So the first whose two stamps agree is exactly the least recently used.
 
 use std::any::{Any, TypeId};
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use hashbrown::HashTable;
 
-use crate::policy::{EntryId, Order, Standing, Weighted};
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version, VersionKey, mix};
 
@@ -46,6 +50,8 @@ pub(super) struct Entry {
     version: Arc<Version>,
     /// When it was last used, comparable across shards.
     stamp: u64,
+    /// The stamp that it is queued under.
+    queued: u64,
     usage: Usage,
     /// Whether it was hit since the disk tier last asked.
     unreported: bool,
@@ -53,7 +59,7 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn new(key: Key, version: Arc<Version>, value: Value, pass: Pass) -> Self {
-        Self { key, value, version, stamp: 0, usage: Usage::new(pass), unreported: false }
+        Self { key, value, version, stamp: 0, queued: 0, usage: Usage::new(pass), unreported: false }
     }
 
     fn take_touch(&mut self) -> Option<Touch> {
@@ -64,93 +70,112 @@ impl Entry {
     }
 }
 
-/// The ledger does the weighing, since a buffer can outlive its entry.
-impl Weighted for Entry {
-    fn weight(&self) -> u64 {
-        1
-    }
-}
-
 pub(super) struct Touch {
     pub stamp: u64,
     pub block: BlockKey,
     pub usage: Usage,
 }
 
+/// Laid out so that a hit writes one cache line, which the lock before it shares.
+#[repr(C)]
 pub(super) struct Shard {
-    index: HashTable<EntryId>,
-    order: Order<Entry>,
-    tick: u64,
+    clock: Clock,
+    index: HashTable<Box<Entry>>,
     reports_touches: bool,
     unreported: Vec<Key>,
+    /// Each entry's hash, by the stamp that it is queued under. No two in a shard are equal.
+    queue: BTreeMap<u64, u64>,
     /// The unreported hits of entries that have since been removed.
     orphans: Vec<Touch>,
 }
 
+#[derive(Default)]
+struct Clock(u64);
+
+impl Clock {
+    fn stamp(&mut self, now: u64) -> u64 {
+        self.0 = self.0.max(now).max(THREAD_TICK.get()) + 1;
+        THREAD_TICK.set(self.0);
+        self.0
+    }
+}
+
 impl Shard {
     pub fn new(reports_touches: bool) -> Self {
-        let (index, order) = (HashTable::new(), Order::new());
-        Self { index, order, tick: 0, reports_touches, unreported: Vec::new(), orphans: Vec::new() }
+        let (clock, index, unreported, queue, orphans) = Default::default();
+        Self { clock, index, reports_touches, unreported, queue, orphans }
     }
 
-    pub fn find(&self, key: &Key) -> Option<EntryId> {
-        self.index.find(key.bits(), |&id| self.order[id].key == *key).copied()
+    pub fn find(&self, key: &Key) -> Option<&Entry> {
+        self.index.find(key.bits(), |entry| entry.key == *key).map(Box::as_ref)
     }
 
-    pub fn entry(&self, id: EntryId) -> &Entry {
-        &self.order[id]
-    }
-
-    /// Returns the entry's stamp.
+    /// Adds an entry whose key is not here, and returns its stamp.
     pub fn insert(&mut self, entry: Entry, now: u64) -> u64 {
-        let bits = entry.key.bits();
-        let id = self.order.insert(entry);
-        self.index.insert_unique(bits, id, |&id| self.order[id].key.bits());
-        self.refresh(id, now);
-        self.tick
+        let (bits, stamp) = (entry.key.bits(), self.clock.stamp(now));
+        let entry = Box::new(Entry { stamp, queued: stamp, ..entry });
+        self.index.insert_unique(bits, entry, |entry| entry.key.bits());
+        self.queue.insert(stamp, bits);
+        stamp
     }
 
     /// Makes an entry the most recently used.
-    pub fn refresh(&mut self, id: EntryId, now: u64) {
-        self.tick = self.tick.max(now).max(THREAD_TICK.get()) + 1;
-        THREAD_TICK.set(self.tick);
-        self.order[id].stamp = self.tick;
-        self.order.touch(id, false);
+    pub fn refresh(&mut self, key: &Key, now: u64) -> Option<&Entry> {
+        let entry = self.index.find_mut(key.bits(), |entry| entry.key == *key)?;
+        entry.stamp = self.clock.stamp(now);
+        Some(entry)
     }
 
     /// Records a read of a block.
-    pub fn record(&mut self, id: EntryId, range: Range<u32>, now: u64) -> Access {
-        self.refresh(id, now);
-        let entry = &mut self.order[id];
+    pub fn record(&mut self, key: &Key, range: Range<u32>, now: u64) -> Option<(&Entry, Access)> {
+        let entry = self.index.find_mut(key.bits(), |entry| entry.key == *key)?;
+        entry.stamp = self.clock.stamp(now);
         if !entry.unreported && self.reports_touches && self.unreported.len() < MAX_TOUCHES {
             entry.unreported = true;
             self.unreported.push(entry.key);
         }
-        entry.usage.record(range)
+        let access = entry.usage.record(range);
+        Some((entry, access))
     }
 
     /// The caller drops the entry, after unlocking: freeing a large buffer is slow.
-    pub fn remove(&mut self, id: EntryId) -> Entry {
-        let mut entry = self.order.remove(id);
-        if let Ok(cell) = self.index.find_entry(entry.key.bits(), |&other| other == id) {
-            cell.remove();
-        }
-        self.orphans.extend(entry.take_touch());
-        entry
+    pub fn remove(&mut self, key: &Key) -> Option<Entry> {
+        self.take(key.bits(), |entry| entry.key == *key)
     }
 
-    pub fn coldest_stamp(&self) -> Option<u64> {
-        self.order.victim().map(|id| self.order[id].stamp)
+    fn take(&mut self, bits: u64, is_it: impl Fn(&Entry) -> bool) -> Option<Entry> {
+        let mut entry = *self.index.find_entry(bits, |entry| is_it(entry)).ok()?.remove().0;
+        self.queue.remove(&entry.queued);
+        self.orphans.extend(entry.take_touch());
+        Some(entry)
+    }
+
+    /// The stamp and hash of the least recently used entry.
+    fn coldest(&mut self) -> Option<(u64, u64)> {
+        loop {
+            let (&queued, &bits) = self.queue.first_key_value()?;
+            let entry = self.index.find_mut(bits, |entry| entry.queued == queued)?;
+            if entry.stamp == queued {
+                return Some((queued, bits));
+            }
+            entry.queued = entry.stamp;
+            self.queue.pop_first();
+            self.queue.insert(entry.queued, bits);
+        }
+    }
+
+    pub fn coldest_stamp(&mut self) -> Option<u64> {
+        self.coldest().map(|(stamp, _)| stamp)
     }
 
     pub fn evict(&mut self) -> Option<Entry> {
-        self.order.victim().map(|id| self.remove(id))
+        let (stamp, bits) = self.coldest()?;
+        self.take(bits, |entry| entry.queued == stamp)
     }
 
     pub fn remove_where(&mut self, doomed: impl Fn(&Version) -> bool) -> Vec<Entry> {
-        let ids = self.order.coldest_first(Standing::Probation);
-        let ids: Vec<_> = ids.filter(|&id| doomed(&self.order[id].version)).collect();
-        ids.into_iter().map(|id| self.remove(id)).collect()
+        let keys = self.index.iter().filter(|entry| doomed(&entry.version)).map(|entry| entry.key);
+        keys.collect::<Vec<_>>().iter().filter_map(|key| self.remove(key)).collect()
     }
 
     /// Each block's stamp, version and number.
@@ -159,13 +184,14 @@ impl Shard {
             Key::Block(block) => Some((entry.stamp, entry.version.clone(), block.number)),
             Key::Derived(..) => None,
         };
-        self.order.coldest_first(Standing::Probation).filter_map(|id| block(&self.order[id])).collect()
+        self.index.iter().filter_map(|entry| block(entry)).collect()
     }
 
     pub fn drain_touches(&mut self, touches: &mut Vec<Touch>) {
         touches.append(&mut self.orphans);
         while let Some(key) = self.unreported.pop() {
-            touches.extend(self.find(&key).and_then(|id| self.order[id].take_touch()));
+            let entry = self.index.find_mut(key.bits(), |entry| entry.key == key);
+            touches.extend(entry.and_then(|entry| entry.take_touch()));
         }
     }
 }

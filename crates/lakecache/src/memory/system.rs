@@ -1,11 +1,99 @@
-//! Giving freed memory back to the operating system.
+//! The system calls behind the memory tier: mapping its buffers, and giving freed memory back.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr::NonNull;
 
 /// glibc keeps freed blocks in its arenas until asked. Other allocators return them by themselves.
-#[allow(unsafe_code)]
 pub(super) fn release_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: malloc_trim takes no pointer, is thread-safe, and touches only memory that is free.
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// A stretch of address space, which takes memory only where it has been opened.
+pub(super) struct Region {
+    mapping: NonNull<u8>,
+    /// From the mapping's start to the first huge page's.
+    skipped: usize,
+    length: usize,
+}
+
+// SAFETY: A region is only an address. Whoever reaches through it answers for that.
+unsafe impl Send for Region {}
+// SAFETY: As above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// `None` where the address space is limited, or the system is not Linux.
+    pub fn reserve(length: usize) -> Option<Self> {
+        let mapped = length.checked_add(HUGE_PAGE_BYTES).filter(|_| cfg!(target_os = "linux"))?;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+        // SAFETY: The kernel picks the address, so nothing is replaced.
+        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0) };
+        let mapping = NonNull::new(mapping.cast::<u8>()).filter(|_| mapping != libc::MAP_FAILED)?;
+        Some(Self { mapping, skipped: mapping.addr().get().wrapping_neg() % HUGE_PAGE_BYTES, length })
+    }
+
+    pub fn at(&self, offset: usize) -> *mut u8 {
+        self.mapping.as_ptr().wrapping_add(self.skipped + offset)
+    }
+
+    /// Where `bytes` start, if they are in the region.
+    pub fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
+        bytes.as_ptr().addr().checked_sub(self.at(0).addr()).filter(|&offset| offset < self.length)
+    }
+
+    /// Makes whole huge pages usable, and backs them at once: a fault for each small page costs four times
+    /// as much. They are huge only now, or the kernel would later fill in again what was discarded.
+    pub fn open(&self, range: Range<usize>) -> bool {
+        assert!(range.end <= self.length);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: The range is in our mapping, and gains rights only.
+        let opened = unsafe { libc::mprotect(self.at(range.start).cast(), range.len(), access) == 0 };
+        #[cfg(target_os = "linux")]
+        for advice in [libc::MADV_HUGEPAGE, libc::MADV_POPULATE_WRITE, libc::MADV_NOHUGEPAGE] {
+            // SAFETY: None of these changes a byte.
+            unsafe { self.advise(&range, advice) };
+        }
+        opened
+    }
+
+    /// Backs an open range in one call, which is quicker than its faults.
+    pub fn populate(&self, range: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: This changes no byte.
+        unsafe {
+            self.advise(&range, libc::MADV_POPULATE_WRITE)
+        };
+    }
+
+    /// Lets go of a range's pages. A socket that still has them keeps their bytes, and the range gets new
+    /// ones. False if they are still ours, as in a process that locks its memory.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may refer to the range.
+    pub unsafe fn discard(&self, range: Range<usize>) -> bool {
+        // SAFETY: The caller's promise.
+        unsafe { self.advise(&range, libc::MADV_DONTNEED) }
+    }
+
+    unsafe fn advise(&self, range: &Range<usize>, advice: libc::c_int) -> bool {
+        assert!(range.end <= self.length);
+        // SAFETY: The range is in our mapping, and the caller answers for what the advice does to it.
+        unsafe { libc::madvise(self.at(range.start).cast(), range.len(), advice) == 0 }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: The mapping is ours, and each buffer in it keeps the region alive.
+        unsafe { libc::munmap(self.mapping.as_ptr().cast(), self.length + HUGE_PAGE_BYTES) };
     }
 }

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{MAX_PIECE, Reservation, Source, fill};
 use crate::cache::Shared;
 use crate::host::Mutex;
+use crate::memory::BlockBuffer;
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version};
 use crate::{Error, ResolvedOptions, Store, Tier};
@@ -33,7 +34,7 @@ impl Keep {
 }
 
 enum Phase {
-    Arriving(Vec<u8>),
+    Arriving(BlockBuffer),
     /// `data` is under the flight's reservation and not the memory budget, so that the memory tier
     /// can make room however long a window holds the flight.
     Arrived {
@@ -67,8 +68,12 @@ pub(crate) struct Flight {
 
 impl Flight {
     pub fn new(version: Arc<Version>, number: u32, keep: Keep, pass: Pass, room: Reservation) -> Arc<Self> {
-        let state =
-            State { phase: Phase::Arriving(Vec::new()), usage: Usage::new(pass), keep, evicted: false };
+        let state = State {
+            phase: Phase::Arriving(BlockBuffer::EMPTY),
+            usage: Usage::new(pass),
+            keep,
+            evicted: false,
+        };
         let (settled, from_peer, changed) = (AtomicBool::new(false), AtomicBool::new(false), Notify::new());
         Arc::new(Self {
             version,
@@ -118,12 +123,14 @@ impl Flight {
         self.from_peer.store(source != Source::Origin, SeqCst);
         let Phase::Arriving(buffer) = &mut state.phase else { return (0, true) };
         let taken = bytes.len().min(length - buffer.len());
-        buffer.reserve_exact(length - buffer.len());
-        buffer.extend_from_slice(&bytes[..taken]);
+        if buffer.is_empty() {
+            *buffer = store.shared().memory.buffer(length);
+        }
+        buffer.append(&bytes[..taken]);
         let whole = buffer.len() == length;
         if whole {
             // Under the lock, so that no read's usage and no eviction falls between flight and tiers.
-            let data = Bytes::from(std::mem::take(buffer));
+            let data = std::mem::replace(buffer, BlockBuffer::EMPTY).freeze();
             let mut keep = if state.evicted { Keep::default() } else { state.keep };
             keep.on_disk &= source != Source::Owner || store.shared().settings.load().cluster_keep_copies();
             fill::store_block(store, self, data.clone(), state.usage, keep);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-pub(super) fn memory_bytes() -> u64 {
+pub(crate) fn memory_bytes() -> u64 {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     physical_bytes().min(cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).unwrap_or(u64::MAX))
 }

@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 pub use globs::Globs;
+pub(crate) use machine::memory_bytes as machine_memory_bytes;
 pub use size::Size;
 use table::{DECLARATIONS, Values};
 pub use value::{EvictionPolicy, PopulateMode};

@@ -33,6 +33,22 @@ async fn oversized_heads_and_documents_get_an_s3_error() {
 }
 
 #[tokio::test]
+async fn a_slow_client_gets_its_own_bytes_though_their_memory_has_been_reused() {
+    let (origin, node) = start(&[("datacache_mem_size", "2M"), ("enable_prefetch", "false")]).await;
+    let (wanted, other) = (random_bytes(1, MIB), random_bytes(2, 16 * MIB));
+    origin.put("lake/wanted", wanted.clone());
+    origin.put("lake/other", other.clone());
+    node.get("/lake/wanted").await;
+    let mut slow = node.call("GET", "/lake/wanted").open().await;
+    read_until(&mut slow, "\r\n\r\n").await;
+    assert!(node.cache.stats()[Counter::DataCacheReadMemBytes] > 0);
+    assert!(node.get("/lake/other").await.body == other);
+    let mut found = Vec::new();
+    slow.read_to_end(&mut found).await.unwrap();
+    assert!(found == wanted);
+}
+
+#[tokio::test]
 async fn a_connection_too_many_is_told_to_slow_down() {
     let (_origin, node) = start(&[("max_connections", "2")]).await;
     let mut held = Vec::new();
