@@ -30,6 +30,13 @@ const GROWTH: isize = 2;
 const HEAD_START: Lead = Lead { row_groups: 12, bytes: 16 << 20 };
 const MAX_LEAD: Lead = Lead { row_groups: 32, bytes: 64 << 20 };
 
+/// The most that is fetched to find a scan's columns: in bytes, and as a share of the file.
+const MAX_PROBE_BYTES: u64 = 8 << 20;
+const MAX_PROBE_SHARE: u64 = 32;
+
+/// Reads this close together come from different threads: one would have waited for the origin between them.
+const SIDE_BY_SIDE_MILLIS: u32 = 10;
+
 /// How many row groups of a run are looked at. Twice the most threads that share a scan.
 const LONGEST_RUN: usize = 128;
 
@@ -87,6 +94,8 @@ pub(super) struct Learner {
     pending_limit: u64,
     /// Bytes of good guesses, less the price of the waste. Below zero nothing is guessed.
     credit: i64,
+    /// The file's start has been read, and the table's other files did not say which columns go with that.
+    may_probe: bool,
     /// The chunks guessed for the read at hand.
     guesses: Vec<usize>,
 }
@@ -105,6 +114,7 @@ impl Learner {
             pending_bytes: 0,
             pending_limit: MAX_PENDING_BYTES.min(cache_bytes / MAX_PENDING_SHARE),
             credit: 0,
+            may_probe: false,
             guesses: Vec::new(),
         }
     }
@@ -151,6 +161,7 @@ impl Learner {
         self.latest = first / self.width();
         if starts_file {
             let columns = recall(first % self.width());
+            self.may_probe = columns.is_empty();
             let lead = self.affordable(&HEAD_START, columns.iter().copied());
             columns.into_iter().for_each(|column| self.guess(column, 0..lead + 1));
         }
@@ -175,6 +186,36 @@ impl Learner {
             let column = chunk % self.width();
             self.columns[column].guesses.retain(|&(other, _)| other != chunk);
         }
+    }
+
+    /// If the latest read shows threads starting a scan side by side, the narrowest of the other chunks in
+    /// their two row groups. Each thread would wait for its columns one after another, and only then show
+    /// which they are. These are not guesses: most go unread, and that counts for nothing.
+    pub fn probe(&mut self) -> Vec<usize> {
+        let width = self.width();
+        if !self.may_probe || self.outline.row_groups() < 2 {
+            return Vec::new();
+        }
+        let is_side_by_side = |column: usize| {
+            self.state(1, column) == State::Read
+                && self.chunks[column].at.abs_diff(self.chunks[width + column].at) <= SIDE_BY_SIDE_MILLIS
+        };
+        if self.latest > 1 || !self.columns_read(0).any(is_side_by_side) {
+            return Vec::new();
+        }
+        self.may_probe = false;
+        let cost = |column: usize| self.length(column) + self.length(width + column);
+        let mut columns: Vec<_> = (0..width).collect();
+        columns.sort_by_key(|&column| cost(column));
+        let mut room =
+            (self.outline.footer.end / MAX_PROBE_SHARE).min(MAX_PROBE_BYTES).min(self.pending_limit / 4);
+        let affordable = columns
+            .into_iter()
+            .take_while(|&column| room.checked_sub(cost(column)).map(|left| room = left).is_some());
+        affordable
+            .flat_map(|column| [column, width + column])
+            .filter(|&chunk| self.length(chunk) > 0)
+            .collect()
     }
 
     /// The columns in use, if the latest read was part of a scan and not a lookup.

@@ -33,6 +33,12 @@ const GUESSED_TAIL_BYTES: u64 = 256 << 10;
 /// So that a client that only asks for sizes, as a sync does, costs a few tails and no more.
 const MAX_UNUSED_TAILS: u32 = 16;
 
+/// A file of up to this many blocks is fetched whole: its footer and any one chunk take half of that.
+const SMALL_FILE_BLOCKS: u64 = 4;
+
+/// A reader will soon wait for a probe, so that comes in short requests, side by side.
+const PROBE_PART_BYTES: u64 = 512 << 10;
+
 /// Learns which columns of a Parquet file a client reads, and fetches them for the coming row groups.
 ///
 /// It recognises Parquet by its bytes, once a client has read the footer. Only for a key that ends in
@@ -135,6 +141,10 @@ impl Shared {
             // Adjacent columns would look like a sequential read.
             object.stop_sequential_prefetch();
         }
+        if object.size() <= SMALL_FILE_BLOCKS * object.block_size() {
+            object.prefetch(0..object.size());
+            return;
+        }
         let (now, version) = (Instant::now().into_std(), object.version_key());
         let recall = |column| self.lessons.lock().recall(table, version, column, now);
         let Some(guesses) = learner.read(range, now, recall) else { return };
@@ -142,10 +152,18 @@ impl Shared {
             self.lessons.lock().record(table, version, columns, now);
         }
 
+        let probes = learner.probe();
+
         // Chunks that share a block, or lie in adjacent ones, are one request.
         let (block, chunks) = (object.block_size(), &learner.outline().chunks);
         let blocks =
             |&chunk: &usize| chunks[chunk].start / block * block..chunks[chunk].end.next_multiple_of(block);
+        let part = PROBE_PART_BYTES.max(block);
+        for range in join_ranges(probes.iter().map(blocks), 0) {
+            for start in range.clone().step_by(part as usize) {
+                object.prefetch(start..range.end.min(start + part).min(object.size()));
+            }
+        }
         let ranges = join_ranges(guesses.iter().map(blocks), 0);
         if let Some(declined) =
             ranges.iter().find(|range| !object.prefetch(range.start..range.end.min(object.size())))

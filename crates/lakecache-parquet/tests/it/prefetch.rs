@@ -81,6 +81,14 @@ impl Table {
             ..chunk(&self.footer, row_group, columns.end - 1).end
     }
 
+    /// Those blocks, and all of the first two row groups.
+    fn with_probe(&self, needed: &[u64]) -> Vec<u64> {
+        let mut blocks = [needed, &self.blocks(0..2, std::slice::from_ref(&(0..8)))].concat();
+        blocks.sort_unstable();
+        blocks.dedup();
+        blocks
+    }
+
     /// The blocks that such a scan needs.
     fn blocks(&self, row_groups: impl IntoIterator<Item = usize>, reads: &[Range<usize>]) -> Vec<u64> {
         distinct_blocks(
@@ -108,9 +116,34 @@ async fn a_scan_by_any_number_of_threads_waits_a_few_times_and_fetches_only_its_
         let object = LONG.open(&lake, "000000_0").await;
         let round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, threads).await;
         assert!(round_trips <= 10, "{round_trips} round trips with {threads} threads");
-        assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+        let (needed, fetched) = (LONG.blocks(0..ROW_GROUPS, QUERY), blocks(lake.requests().await));
+        assert_eq!(fetched, if threads == 1 { needed.clone() } else { LONG.with_probe(&needed) });
         assert!(lake.count(Counter::PrefetchBytes) > lake.count(Counter::OriginBytes) / 2);
-        assert_eq!(lake.count(Counter::PrefetchUsedBytes), lake.count(Counter::PrefetchBytes));
+        let unused = lake.count(Counter::PrefetchBytes) - lake.count(Counter::PrefetchUsedBytes);
+        assert_eq!(unused, (fetched.len() - needed.len()) as u64 * object.block_size());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn threads_that_start_side_by_side_wait_once_for_all_their_columns_within_a_share_of_the_file() {
+    let lake = Lake::distant(&[]);
+    let object = LONG.open(&lake, "file").await;
+    assert_eq!(LONG.scan(&object, 0..2, QUERY, 2).await, 1);
+
+    let table = Table::new("other", 32);
+    let object = table.open(&lake, "shorter").await;
+    table.scan(&object, 0..32, &QUERY[..1], 2).await;
+    let unneeded = blocks(lake.requests().await).len() - table.blocks(0..32, &QUERY[..1]).len();
+    let share = unneeded as f64 * object.block_size() as f64 / object.size() as f64;
+    assert!((0.02..0.036).contains(&share), "{share}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_of_a_few_blocks_comes_whole_with_its_first_chunk() {
+    for (block_size, round_trips) in [("128K", 1), ("64K", 2)] {
+        let (lake, table) = (Lake::distant(&[("datacache_block_size", block_size)]), Table::new("c", 3));
+        let object = table.open(&lake, "file").await;
+        assert_eq!(table.scan(&object, [0, 1], &QUERY[..1], 1).await, round_trips);
     }
 }
 
@@ -143,10 +176,8 @@ async fn two_queries_on_one_file_each_get_their_own_columns() {
         LONG.scan(&object, 60..ROW_GROUPS, OTHER_QUERY, 2)
     );
     assert!(round_trips.0 <= 10 && round_trips.1 <= 10, "{round_trips:?}");
-    let mut needed = [LONG.blocks(0..ROW_GROUPS, QUERY), LONG.blocks(60..ROW_GROUPS, OTHER_QUERY)].concat();
-    needed.sort_unstable();
-    needed.dedup();
-    assert_eq!(blocks(lake.requests().await), needed);
+    let needed = [LONG.blocks(0..ROW_GROUPS, QUERY), LONG.blocks(60..ROW_GROUPS, OTHER_QUERY)].concat();
+    assert_eq!(blocks(lake.requests().await), LONG.with_probe(&needed));
 }
 
 #[tokio::test(start_paused = true)]
@@ -317,7 +348,9 @@ async fn a_small_cache_gets_a_short_lead_and_fetches_nothing_twice() {
     let object = LONG.open(&lake, "file").await;
     let round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, 2).await;
     assert!(round_trips <= 40, "{round_trips}");
-    assert_eq!(blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+    let (fetched, needed) = (blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+    assert!(fetched.is_sorted_by(|a, b| a < b));
+    assert_eq!(LONG.with_probe(&fetched), LONG.with_probe(&needed));
 }
 
 #[tokio::test(start_paused = true)]
