@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the S3 endpoint. It needs Linux, two cores, and nginx and wrk on PATH.
 
-hits     disk hits against nginx's slice and proxy_cache, on random unaligned ranges of 2 GiB
+hits     memory and disk hits against nginx's slice and proxy_cache, on random unaligned ranges of 2 GiB
 signed   64 KiB memory hits with and without a signature to check
 upload   1 GiB to MinIO, through the node and directly
 """
@@ -208,17 +208,23 @@ def print_rates(label: str, rates: Mapping[str, Rate], base: Rate) -> None:
 
 def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespace) -> None:
     log = folder / "origin.log"
-    settings = {"disable_storage_page_cache": "true", "enable_datacache_async_populate_mode": "false"}
+    tiers = {
+        "memory": {"block_cache_enable": "false", "datacache_mem_size": "3G"},
+        "disk": {"disable_storage_page_cache": "true", "enable_datacache_async_populate_mode": "false"},
+    }
     with on_cores(SERVER_CORES):
         origin = stack.enter_context(Nginx(folder / "origin", f"root {data()}; access_log {log};"))
-        node = stack.enter_context(servers.Node(origin.url, folder / "lakecache", settings))
-        rivals: dict[str, Nginx | servers.Node] = {"lakecache": node}
+        nodes = {
+            tier: stack.enter_context(servers.Node(origin.url, folder / tier, settings))
+            for tier, settings in tiers.items()
+        }
+        rivals: dict[str, Nginx | servers.Node] = {**nodes}
         for size in arguments.slices:
             name, location = f"nginx-{size}", SLICING.format(size=size, origin=origin.url)
             rivals[name] = stack.enter_context(Nginx(folder / name, location))
     for server in rivals.values():
         fill(server.url, OBJECTS)
-    node.flush()
+    nodes["disk"].flush()
     os.sync()
     fetches = log.read_text().count('"GET ')
 

@@ -4,6 +4,7 @@ mod accounting;
 mod adaptor;
 mod advice;
 mod blank_origin;
+mod device;
 mod disk_hits;
 mod disk_index;
 mod memory_hits;
@@ -19,6 +20,8 @@ enum Command {
     MemoryHits(memory_hits::Args),
     /// Disk hits from a hot page cache, beside foyer.
     DiskHits(disk_hits::Args),
+    /// Filling, and disk hits that miss the page cache, beside fio.
+    Device(device::Args),
     /// The time and memory that a large disk index takes to load.
     DiskIndex(disk_index::Args),
     /// Latency and throughput on a slow disk, with and without the I/O adaptor.
@@ -35,6 +38,7 @@ fn main() -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new;
     match Command::parse() {
         Command::MemoryHits(args) => runtime()?.block_on(memory_hits::run(args)),
+        Command::Device(args) => runtime()?.block_on(device::run(args)),
         Command::DiskHits(args) => runtime()?.block_on(disk_hits::run(args)),
         Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
