@@ -49,6 +49,20 @@ impl Writer {
         Ok(())
     }
 
+    /// Called before a slot is overwritten or given back. The file learns first that its block has left, so that
+    /// a kill leaves no entry that looks like damage. If it cannot, space comes first and the checksums decide.
+    pub(super) fn commit_departures(&mut self) {
+        let state = self.drive.state.lock();
+        let is_behind = state.index.journal.bytes() > 0 || state.index.journal.needs_snapshot;
+        drop(state);
+        if is_behind
+            && self.log.is_some()
+            && let Err(error) = self.commit(false)
+        {
+            self.failed(&error);
+        }
+    }
+
     fn snapshot(&mut self) -> io::Result<()> {
         let drive = &self.drive;
         let mut state = drive.state.lock();

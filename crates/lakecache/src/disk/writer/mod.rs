@@ -229,6 +229,9 @@ impl Writer {
     }
 
     fn write_buffer(&mut self, slot: Slot, grows: bool) -> io::Result<()> {
+        if !grows {
+            self.commit_departures();
+        }
         let sparse = self.await_readers(|leased| leased == slot)?.index.space.is_sparse(slot.class);
         // Whole pages spare the kernel a read. A whole slot lets any block move in without free space.
         let padded = match sparse {

@@ -78,7 +78,7 @@ impl Writer {
 
     /// Gives vacant slots back until the files leave room for the records of `need`, or else all of them.
     pub(super) fn reclaim(&mut self, need: Option<Need>) -> io::Result<()> {
-        let (drive, mut moved) = (self.drive.clone(), false);
+        let drive = self.drive.clone();
         loop {
             let state = drive.state.lock();
             let (index, limits) = (&state.index, self.limits(&state));
@@ -93,6 +93,7 @@ impl Writer {
             match step {
                 Reclaim::Punch { class, ref slots } => {
                     drop(state);
+                    self.commit_departures();
                     drop(self.await_readers(|slot| slot.class == class && slots.contains(&slot.number))?);
                     let first = Slot { class, number: slots.start };
                     drive.device.punch(first, 0..slots.len() as u64 * class.slot_bytes())?;
@@ -103,14 +104,10 @@ impl Writer {
                     if !self.copy(key, length, from, to)? {
                         continue;
                     }
-                    moved = true;
                 }
                 Reclaim::Truncate { class, slots } => {
                     drop(state);
-                    // The file learns of a move before the old copy goes. If it cannot, space comes first.
-                    if std::mem::take(&mut moved) {
-                        let _ = self.commit(false);
-                    }
+                    self.commit_departures();
                     drop(self.await_readers(|slot| slot.class == class && slot.number >= slots)?);
                     drive.device.truncate(class, slots)?;
                 }
