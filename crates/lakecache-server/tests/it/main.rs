@@ -1,3 +1,4 @@
 //! The server crate through its sockets.
 
 mod endpoint;
+mod library;

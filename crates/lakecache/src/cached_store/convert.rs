@@ -81,31 +81,51 @@ pub(super) fn get_range(range: ByteRange) -> GetRange {
     }
 }
 
-/// The HTTP status behind an error. object_store keeps the type that holds it private, but prints it.
+/// The rest of the text of the cause that begins with `start`. object_store keeps the types of its causes
+/// private, but prints them. Anywhere else in a text, the words could be a key's or a server's.
+pub(super) fn says(error: &object_store::Error, start: &str) -> Option<String> {
+    causes(error).find_map(|cause| cause.to_string().strip_prefix(start).map(str::to_owned))
+}
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
+}
+
+/// The HTTP status behind an error.
 pub(super) fn status_of(error: &object_store::Error) -> Option<u16> {
-    error.to_string().split_once("non-2xx status code: ")?.1.get(..3)?.parse().ok()
+    match says(error, "Server returned non-2xx status code: ") {
+        Some(rest) => rest.get(..3)?.parse().ok(),
+        // S3's answer in the wrong region.
+        None => says(error, "Received redirect without LOCATION").map(|_| 301),
+    }
+}
+
+fn kind_of(error: &object_store::Error) -> ErrorKind {
+    use object_store::Error::*;
+    match error {
+        NotFound { .. } => ErrorKind::NotFound,
+        PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
+        Precondition { .. } => ErrorKind::VersionChanged,
+        NotSupported { .. } | NotImplemented { .. } => ErrorKind::Unsupported,
+        Generic { .. } if is_refused_file(error) => ErrorKind::PermissionDenied,
+        // A request for the rest of a broken body fails with its own error, wrapped in this one.
+        Generic { source, .. } => match (source.downcast_ref(), status_of(error)) {
+            (Some(NotSupported { .. }), _) => ErrorKind::Unavailable,
+            (Some(inner), _) => kind_of(inner),
+            (_, Some(401 | 403)) => ErrorKind::PermissionDenied,
+            (_, Some(405 | 501)) => ErrorKind::Unsupported,
+            (_, Some(416)) => ErrorKind::InvalidRange,
+            (_, None | Some(408 | 429 | 500..)) => ErrorKind::Unavailable,
+            (_, Some(_)) => ErrorKind::Origin,
+        },
+        _ => ErrorKind::Origin,
+    }
 }
 
 impl Error {
     #[doc(hidden)]
     pub fn from_store(error: object_store::Error) -> Self {
-        use object_store::Error::*;
-        let kind = match &error {
-            NotFound { .. } => ErrorKind::NotFound,
-            PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
-            Precondition { .. } => ErrorKind::VersionChanged,
-            NotSupported { .. } | NotImplemented { .. } => ErrorKind::Unsupported,
-            Generic { .. } if is_refused_file(&error) => ErrorKind::PermissionDenied,
-            Generic { .. } => match status_of(&error) {
-                Some(401 | 403) => ErrorKind::PermissionDenied,
-                Some(405 | 501) => ErrorKind::Unsupported,
-                Some(416) => ErrorKind::InvalidRange,
-                None | Some(408 | 429 | 500..) => ErrorKind::Unavailable,
-                Some(_) => ErrorKind::Origin,
-            },
-            _ => ErrorKind::Origin,
-        };
-        Self::new(kind, error.to_string()).with_source(error)
+        Self::new(kind_of(&error), error.to_string()).with_source(error)
     }
 
     /// The variant that the inner store would have given, so that callers can go on matching it.
@@ -127,7 +147,14 @@ impl Error {
 
 /// A local file's refusal comes as a generic error, but must not be taken for an outage.
 fn is_refused_file(error: &object_store::Error) -> bool {
-    std::iter::successors(error.source(), |&cause| cause.source())
+    causes(error)
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
         .any(|cause| cause.kind() == std::io::ErrorKind::PermissionDenied)
+}
+
+#[test]
+fn a_status_in_the_name_of_a_file_is_no_status() {
+    let source = "Unable to open file /lake/Server returned non-2xx status code: 403: I/O error".into();
+    let error = object_store::Error::Generic { store: "LocalFileSystem", source };
+    assert_eq!(Error::from_store(error).kind(), ErrorKind::Unavailable);
 }

@@ -6,6 +6,7 @@
 mod convert;
 mod origin;
 mod read;
+mod whole;
 mod write;
 
 use std::fmt;

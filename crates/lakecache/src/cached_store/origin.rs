@@ -7,7 +7,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, GetResultPayload, ObjectStore};
 
-use super::convert::{get_range, status_of};
+use super::convert::{get_range, says, status_of};
+use super::whole;
 use crate::{ByteRange, Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest, Result};
 
 /// Up to this much of a local file is read in one call: as a stream it comes 8 KiB a thread switch.
@@ -22,16 +23,12 @@ impl ObjectStoreOrigin {
         Self(store)
     }
 
-    async fn attempt(&self, location: &Path, request: OriginRequest<'_>) -> object_store::Result<GetResult> {
-        let options = GetOptions::new()
-            .with_range(request.range.map(get_range))
-            .with_if_match(request.if_match)
-            .with_version(request.version_id);
-        self.0.get_opts(location, options).await
-    }
-
     async fn get_result(&self, location: &Path, request: OriginRequest<'_>) -> Result<GetResult> {
-        let mut result = self.attempt(location, request.clone()).await;
+        let options = GetOptions::new().with_if_match(request.if_match).with_version(request.version_id);
+        let attempt = |range: Option<ByteRange>| {
+            self.0.get_opts(location, options.clone().with_range(range.map(get_range)))
+        };
+        let mut result = attempt(request.range.clone()).await;
         let Some(range) = &request.range else { return result.map_err(Error::from_store) };
         let resolve = async || {
             let size = self.head(request.key, request.version_id).await?.size;
@@ -39,12 +36,11 @@ impl ObjectStoreOrigin {
         };
         // Azure has no suffix ranges.
         if matches!(range, ByteRange::Suffix(_)) && result.as_ref().is_err_and(refuses_range) {
-            let range = Some(ByteRange::From(resolve().await?.start));
-            result = self.attempt(location, OriginRequest { range, ..request.clone() }).await;
+            result = attempt(Some(ByteRange::From(resolve().await?.start))).await;
         }
         // Some HTTP servers have no ranges at all.
         if result.as_ref().is_err_and(refuses_range) {
-            result = self.attempt(location, OriginRequest { range: None, ..request.clone() }).await;
+            result = whole::get(&*self.0, location, options.clone()).await;
         }
         match result {
             Ok(result) if range.resolve(result.meta.size).is_none() => {
@@ -63,7 +59,7 @@ impl ObjectStoreOrigin {
 
 fn refuses_range(error: &object_store::Error) -> bool {
     matches!(error, object_store::Error::NotSupported { .. })
-        || error.to_string().contains("non-partial response")
+        || says(error, "Received non-partial response").is_some()
 }
 
 /// Stores that do not speak HTTP report a range past the end as they do any other fault.
