@@ -35,7 +35,7 @@ impl DiskTier {
         self.supersede(version);
         let description = Description::encode(&version.name, &version.info);
         for drive in self.drives().filter(|_| description.len() <= MAX_DESCRIPTION_BYTES) {
-            drive.state.lock().index.confirm(version, Description(&description));
+            drive.state.lock().confirm(version, Description(&description));
         }
     }
 

@@ -126,17 +126,23 @@ impl Device {
     pub fn survey(&self) -> io::Result<Geometry> {
         let Capacity { block_bytes, total_bytes, .. } =
             self.run(Operation::Read, 0, || self.directory.capacity())?;
-        let punched = self.run(Operation::Punch, 0, || {
-            let file = self.directory.create_file(FileName::Scratch)?;
+        let mut can_punch = false;
+        let tried = self.run(Operation::Punch, 0, || {
+            // On a full file system no file can be made, but the index can be punched past its end.
+            let file = match self.directory.create_file(FileName::Scratch) {
+                Err(error) if is_full(&error) => self.directory.open_file(FileName::Index)?.ok_or(error)?,
+                created => created?,
+            };
             self.in_memory.store(file.is_in_memory(), Relaxed);
-            let punched = file.punch(0, PAGE_BYTES);
+            let punched = file.punch(file.status()?.length.next_multiple_of(PAGE_BYTES), PAGE_BYTES);
+            can_punch = punched.as_ref().err().is_none_or(is_full);
             self.directory.remove_file(FileName::Scratch).and(punched)
         });
-        let punches_holes = match punched {
-            Ok(()) => block_bytes <= PAGE_BYTES,
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => false,
-            Err(error) => return Err(error),
-        };
+        tried.or_else(|error| match error.kind() == io::ErrorKind::Unsupported || is_full(&error) {
+            true => Ok(()),
+            false => Err(error),
+        })?;
+        let punches_holes = can_punch && block_bytes <= PAGE_BYTES;
         Ok(Geometry { total_bytes, block_bytes: block_bytes.max(PAGE_BYTES), punches_holes })
     }
 
@@ -227,4 +233,9 @@ impl Device {
         }
         Ok(())
     }
+}
+
+pub(super) fn is_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

@@ -19,12 +19,12 @@ use super::index::Index;
 use super::limits::Limits;
 use super::placement::Load;
 use super::pool::Pool;
-use super::record::Name;
+use super::record::{Description, Name};
 use super::slot::{Slot, footprint};
 use super::{DiskStatus, Fill, FillOutcome};
 use crate::counters::Counters;
 use crate::host::{self, Condvar, Hasher, Mutex, MutexGuard};
-use crate::version::{BlockKey, ObjectName, VersionKey};
+use crate::version::{BlockKey, ObjectName, Version, VersionKey};
 
 /// Hangs are counted in ticks and not on the clock, so that a suspended process blames no disk.
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -67,6 +67,8 @@ pub(super) struct State {
     /// How many of the journal's promises are durable.
     pub kept_promises: Option<u64>,
     pub log_bytes: u64,
+    /// The most of the quota that the fill under way will take, and does not yet.
+    pub planned_bytes: u64,
     pub closing: bool,
     pub closed: bool,
     submitted: u64,
@@ -144,6 +146,21 @@ impl State {
         }
     }
 
+    /// Refreshes what is known of a version. Only the writer can make room, so headers that have outgrown
+    /// what is free are left as they were, and the version is checked again after a restart.
+    pub fn confirm(&mut self, version: &Version, description: Description<'_>) {
+        let Some(stored_bytes) = self.index.description_bytes(version.key) else { return };
+        let growth = description.0.len().saturating_sub(stored_bytes) as u64;
+        let reserve = self.limits.reserve_bytes(self.index.snapshot_bytes() + growth);
+        let fits =
+            self.index.space.allocated_bytes() + self.planned_bytes + reserve <= self.limits.quota_bytes;
+        if growth == 0 || fits {
+            self.index.confirm(version, description);
+        } else {
+            self.index.forget(description.name(), None);
+        }
+    }
+
     /// Puts the loaded index to use.
     pub fn install(&mut self, index: Index) {
         self.index = index;
@@ -197,6 +214,7 @@ impl Drive {
             waiters: Vec::new(),
             kept_promises: None,
             log_bytes: 0,
+            planned_bytes: 0,
             closing: false,
             closed: false,
             submitted: 0,

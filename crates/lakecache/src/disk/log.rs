@@ -134,7 +134,7 @@ impl Log {
             frames.try_for_each(|records| log.append(device, &records))?;
             log.sync(device)?;
             device.run(Operation::Write, 0, || directory.rename(FileName::Scratch, FileName::Index))?;
-            device.run(Operation::Sync, 0, || directory.sync())?;
+            Self::sync_name(device)?;
             Ok(log)
         };
         write().inspect_err(|_| {
@@ -145,6 +145,10 @@ impl Log {
     /// Durably removes the index file.
     pub fn remove(device: &Device) -> io::Result<()> {
         device.run(Operation::Write, 0, || device.directory.remove_file(FileName::Index))?;
+        Self::sync_name(device)
+    }
+
+    pub fn sync_name(device: &Device) -> io::Result<()> {
         device.run(Operation::Sync, 0, || device.directory.sync())
     }
 

@@ -270,6 +270,11 @@ impl Index {
         Some((object.key, object.description().info()?, object.current))
     }
 
+    /// The length of a version's description, if it has blocks here.
+    pub fn description_bytes(&self, key: VersionKey) -> Option<usize> {
+        Some(self.objects[self.objects.find(key)?].description().0.len())
+    }
+
     /// Refreshes what is known of a version, if it has blocks here.
     pub fn confirm(&mut self, version: &Version, description: Description<'_>) {
         if self.objects.find(version.key).is_some() {

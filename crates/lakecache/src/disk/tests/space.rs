@@ -195,3 +195,43 @@ fn readers_meet_no_damage_while_blocks_are_evicted_moved_and_saved() {
         assert!(rig.script.peak_bytes.load(SeqCst) <= 3 * MIB);
     }
 }
+
+#[test]
+fn a_cache_that_starts_on_a_full_file_system_serves_what_it_has() {
+    let mut rig = measured("disk_size=4M", true);
+    let blob = rig.store("a", MIB);
+    rig.stop();
+    rig.script
+        .set(|_, call| if call == Operation::Read { Verdict::Pass } else { Verdict::Fail(libc::ENOSPC) });
+    rig.start();
+    assert!(rig.status()[0].healthy && rig.has(&blob));
+}
+
+#[test]
+fn headers_that_outgrow_the_quota_are_not_stored_and_leave_the_version_to_be_checked() {
+    let rig = measured("disk_size=256K block_size=16K", true);
+    let blob = rig.store("a", 64 * KIB);
+    for (length, fits) in [(1000, true), (200_000, false)] {
+        let mut info = blob.version.info.clone();
+        info.headers.push(("x-amz-meta-long".into(), vec![b'x'; length]));
+        let version = Version::new(name("a"), info.clone(), 16 * KIB);
+        version.set_current(true);
+        rig.confirm(&Arc::new(version));
+        rig.settle();
+        let (stored, current) = rig.known_version(&name("a")).unwrap();
+        assert_eq!((stored == info, current), (fits, fits));
+    }
+    assert!(rig.has(&blob) && rig.script.peak_bytes.load(SeqCst).max(rig.allocated()) <= 256 * KIB);
+}
+
+#[test]
+fn pins_end_if_the_files_cannot_get_under_a_smaller_quota_with_them() {
+    let mut rig = measured("disk_size=4M", true);
+    let until = std::time::SystemTime::now() + Duration::from_secs(3600);
+    for size in [600, 800, 1100, 1600, 2100] {
+        assert!(rig.pin(rig.store(&size.to_string(), size).key(0), until));
+    }
+    rig.set("disk_size=20K");
+    rig.settle();
+    assert!(rig.allocated() <= 20 * KIB, "{}", rig.allocated());
+}

@@ -43,6 +43,10 @@ impl Writer {
         }
         if durable {
             log.sync(&drive.device)?;
+            // An earlier process may have been killed between giving the file its name and syncing that.
+            if drive.state.lock().kept_promises.is_none() {
+                Log::sync_name(&drive.device)?;
+            }
             drive.state.lock().kept_promises = Some(promises);
         }
         self.log = Some(log);
@@ -64,6 +68,7 @@ impl Writer {
     }
 
     fn snapshot(&mut self) -> io::Result<()> {
+        self.log_is_gone = false;
         let drive = &self.drive;
         let mut state = drive.state.lock();
         let (promises, mut cursor) = (state.index.journal.promises, state.index.begin_snapshot());
@@ -82,8 +87,9 @@ impl Writer {
     /// Goes on without an index file, which keeps every removal.
     pub(super) fn drop_log(&mut self) -> io::Result<()> {
         self.log = None;
-        if self.drive.state.lock().log_bytes > 0 {
+        if !self.log_is_gone {
             Log::remove(&self.drive.device)?;
+            self.log_is_gone = true;
         }
         let mut state = self.drive.state.lock();
         state.index.journal.reset();

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use self::room::Need;
 use super::FillOutcome;
+use super::device::is_full;
 use super::drive::{Drive, Goal, State};
 use super::index::Stored;
 use super::limits::Limits;
@@ -34,6 +35,8 @@ pub(super) struct Writer {
     shared: Arc<Shared>,
     /// `None` while the index file cannot be appended to, or there is none.
     log: Option<Log>,
+    /// Whether this writer has removed the index file durably, and written none since.
+    log_is_gone: bool,
     /// What the files took when the file system was found full, and when.
     full: Option<(u64, Instant)>,
     last_commit: Instant,
@@ -48,6 +51,7 @@ impl Writer {
             drive,
             shared,
             log: None,
+            log_is_gone: false,
             full: None,
             last_commit: now,
             last_snapshot: now,
@@ -146,6 +150,7 @@ impl Writer {
         let description = Description::encode(&version.name, &version.info);
         let written = self.write(key, &data, description.len());
         let mut state = drive.state.lock();
+        state.planned_bytes = 0;
         let pending = state.take_pending(key);
         let outcome = match (&written, &pending) {
             (&Ok(Ok(slot)), Some(pending)) => {
@@ -202,6 +207,7 @@ impl Writer {
         let least = need.slot_bytes + limits.reserve_bytes(need.record_bytes) + index.pinned_bytes();
         let possible = described <= MAX_DESCRIPTION_BYTES && least <= limits.quota_bytes;
         let fits = need.fits(index, limits);
+        state.planned_bytes = need.slot_bytes + 3 * need.record_bytes;
         drop(state);
         if possible && !fits {
             self.shared.apply_touches();
@@ -243,9 +249,4 @@ impl Writer {
         self.drive.write_errors.store(0, Relaxed);
         Ok(())
     }
-}
-
-fn is_full(error: &io::Error) -> bool {
-    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

@@ -111,14 +111,19 @@ impl Writer {
         Ok((geometry, exists))
     }
 
-    /// Gives back whatever the files hold that the index does not name.
+    /// Gives back whatever the files hold that the index does not name. Even that can meet a full file
+    /// system, which is no reason to do without the blocks that are there.
     fn sweep(&mut self) -> io::Result<()> {
+        self.give_back().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
+    }
+
+    fn give_back(&mut self) -> io::Result<()> {
         let drive = self.drive.clone();
         for class in Class::all() {
             let slots = drive.state.lock().index.space.slots(class);
             drive.device.truncate(class, slots)?;
         }
-        self.keep_house(false, true).or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })?;
+        self.keep_house(false, true)?;
 
         // After a kill, a short block's slot may hold a longer one that the index never heard of.
         let found = drive.device.run(Operation::Read, 0, || drive.device.directory.allocated_bytes())?;
@@ -153,7 +158,7 @@ impl Writer {
             }
         })?;
         self.write_and_read_back().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })?;
-        self.log = None;
+        (self.log, self.log_is_gone) = (None, false);
         if drive.state.lock().early_forgets.is_some() {
             return self.load();
         }

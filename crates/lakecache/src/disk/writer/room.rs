@@ -55,7 +55,10 @@ impl Writer {
         index.set_protected_limit(if self.shared.segmented { protected } else { 0 });
         let mut evicted = 0;
         while !need.fits(&state.index, limits) {
-            let Some(victim) = state.index.victim() else { return (false, evicted > 0) };
+            // Pins keep to half of the quota, but their records and their segments' overhead can pass the rest.
+            let oldest_pin =
+                || state.index.entries().next().filter(|_| !Need::default().fits(&state.index, state.limits));
+            let Some(victim) = state.index.victim().or_else(oldest_pin) else { return (false, evicted > 0) };
             state.index.remove(victim);
             evicted += 1;
             if evicted % EVICTION_BATCH == 0 {
