@@ -15,7 +15,7 @@ use crate::disk::{DiskContext, DiskStatus, DiskTier, Fault};
 use crate::host::Mutex;
 use crate::memory::{Frames, MemoryTier};
 use crate::peers::{Peers, Stores};
-use crate::read::{Budget, Flights, Need, Reservation};
+use crate::read::{Budget, Flights, Need, Relay, Reservation};
 use crate::settings::machine_memory_bytes;
 use crate::tasks::Tasks;
 use crate::version::BlockKey;
@@ -35,6 +35,7 @@ pub struct Cache(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub versions: VersionTable,
     pub flights: Flights,
+    pub relay: Relay,
     pub memory: Arc<MemoryTier>,
     pub disk: Option<Arc<DiskTier>>,
     pub budget: Arc<Budget>,
@@ -275,6 +276,7 @@ impl CacheBuilder {
         Ok(Cache(Arc::new(Shared {
             versions: VersionTable::new(&settings, memory.ledger.clone(), disk.clone()),
             flights: Flights::default(),
+            relay: Relay::default(),
             memory,
             disk,
             budget: Budget::new(settings.max_inflight_bytes()),

@@ -23,6 +23,8 @@ mod read;
 mod read_ahead;
 mod scatter;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod tasks;
 mod usage;

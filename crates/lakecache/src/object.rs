@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// An open object, pinned to one version. Every read through it gives that version's bytes, or fails
-/// with [`ErrorKind::VersionChanged`] once they are neither cached nor at the origin.
+/// with [`ErrorKind::VersionChanged`] once they are neither cached nor at the origin. After the origin
+/// has denied access to the object, reads ask it again and do not use what is cached.
 #[derive(Clone)]
 pub struct Object {
     pub(crate) store: Store,
@@ -77,6 +78,13 @@ impl Object {
         self.store.shared()
     }
 
+    /// Why a read that begins now leaves the cache out. Only the origin can say that a denial is over.
+    #[inline]
+    fn bypass_now(&self) -> Option<Counter> {
+        self.bypass
+            .or_else(|| self.shared().versions.is_denied(&self.version).then_some(Counter::BypassRefused))
+    }
+
     pub(crate) fn check(&self, range: &Range<u64>) -> Result<()> {
         if range.start <= range.end && range.end <= self.size() {
             return Ok(());
@@ -95,7 +103,7 @@ impl Object {
             return Body::cached(self.clone(), range, options, purpose);
         }
         let counted = purpose == Purpose::Read;
-        self.store.count(self.bypass.unwrap_or(Counter::BypassDisabled), u64::from(counted));
+        self.store.count(self.bypass_now().unwrap_or(Counter::BypassDisabled), u64::from(counted));
         Body::direct(Download::pinned(self, range), counted)
     }
 }
@@ -110,7 +118,7 @@ impl Object {
     /// The options in force. For an object that is never cached, they say so.
     pub fn options(&self) -> ResolvedOptions {
         let settings = self.shared().settings.load();
-        match self.bypass {
+        match self.bypass_now() {
             None => self.options.resolve(&settings),
             Some(_) => self.options.clone().with_scan_datacache(false).resolve(&settings),
         }

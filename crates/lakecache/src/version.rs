@@ -12,7 +12,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::info::{ObjectInfo, Validator};
 use crate::prefetch::Runs;
@@ -107,13 +107,16 @@ pub(crate) struct Version {
     pub block_size: u64,
     /// Kept here so that the sequential prefetcher needs no table or lock.
     pub runs: Runs,
+    /// How many refusals the table of versions had seen when it last found none against this object.
+    pub refusals_checked: AtomicU64,
     current: AtomicBool,
 }
 
 impl Version {
     pub fn new(name: ObjectName, info: ObjectInfo, block_size: u64) -> Self {
         let key = VersionKey::new(&name, &info, block_size);
-        Self { name, key, info, block_size, runs: Runs::default(), current: AtomicBool::new(false) }
+        let (runs, refusals_checked, current) = Default::default();
+        Self { name, key, info, block_size, runs, refusals_checked, current }
     }
 
     pub fn block_key(&self, number: u32) -> BlockKey {

@@ -118,6 +118,10 @@ impl Codec {
     }
 
     fn checksum(self, chunk: u32, crc: u32) -> [u8; 4] {
+        #[cfg(test)]
+        if crate::simulation::is_disabled(crate::simulation::Defence::Checksum) {
+            return [0; 4];
+        }
         (crc ^ mix(self.seed, chunk.into()) as u32).to_le_bytes()
     }
 

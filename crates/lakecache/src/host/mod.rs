@@ -10,8 +10,10 @@ mod process;
 mod system;
 
 pub(crate) mod real {
+    #[cfg(not(test))]
     pub use std::time::Instant;
 
+    #[cfg(not(test))]
     pub use hashbrown::DefaultHashBuilder as Hasher;
     pub use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -22,4 +24,7 @@ pub(crate) mod real {
 
 pub(crate) use self::file::Found;
 pub(crate) use self::folder::Capacity;
+#[cfg(not(test))]
 pub(crate) use self::real::*;
+#[cfg(test)]
+pub(crate) use crate::simulation::host::*;

@@ -3,66 +3,17 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
+use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::MAX_PIECE;
+use super::connection::{Connection, Source};
 use super::retry::Retry;
 use crate::info::Validator;
 use crate::peers::{Shared, Sharing};
 use crate::version::{ObjectName, Version};
 use crate::{ByteRange, Counter, Error, ErrorKind, Object, OriginReply, OriginRequest, Result, Store, Tier};
-
-/// A moving average of how long the origin takes to deliver a piece, for the I/O adaptor.
-#[derive(Debug, Default)]
-pub(crate) struct OriginLatency(AtomicU64);
-
-impl OriginLatency {
-    pub fn get(&self) -> Option<Duration> {
-        Some(self.0.load(Relaxed)).filter(|&nanos| nanos > 0).map(Duration::from_nanos)
-    }
-
-    /// Until the origin has been asked, as with immutable paths after a restart, it counts as a slow one.
-    pub fn expected(&self) -> Duration {
-        self.get().unwrap_or(Duration::from_millis(200))
-    }
-
-    fn record(&self, latency: Duration) {
-        let (sample, average) = ((latency.as_nanos() as u64).max(1), self.0.load(Relaxed));
-        self.0.store(if average == 0 { sample } else { average - average / 8 + sample / 8 }, Relaxed);
-    }
-}
-
-/// Who sends a reply.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
-    Origin,
-    /// The stripe's owner, which keeps the blocks too.
-    Owner,
-    EarlierOwner,
-}
-
-/// One reply's body, as far as it has been read.
-struct Connection {
-    body: BoxStream<'static, Result<Bytes>>,
-    unread: Range<u64>,
-    source: Source,
-    /// The time waited so far, and the offset at which that becomes a latency sample.
-    sample: Option<(Duration, u64)>,
-}
-
-impl Connection {
-    fn new(reply: OriginReply, source: Source, waited: Duration) -> Self {
-        let sampled_at = reply.range.end.min(reply.range.start + u64::from(MAX_PIECE));
-        let sample = (source == Source::Origin).then_some((waited, sampled_at));
-        Self { body: reply.body, unread: reply.range, source, sample }
-    }
-}
 
 pub(crate) struct Download {
     store: Store,
@@ -70,6 +21,8 @@ pub(crate) struct Download {
     version_id: Option<Arc<str>>,
     wanted: Range<u64>,
     connection: Option<Connection>,
+    /// Used in place of the first request to the origin.
+    inherited: Option<Connection>,
     /// The cluster to ask first, until one of its replies breaks off.
     sharing: Option<Sharing>,
     /// Who sent the last bytes, or failed to.
@@ -92,6 +45,7 @@ impl Download {
             version_id,
             wanted,
             connection: None,
+            inherited: None,
             sharing: None,
             source: Source::Origin,
             delivered: false,
@@ -108,7 +62,12 @@ impl Download {
     ) -> Result<Self> {
         let request = OriginRequest { key: &name.key, range, if_match: None, version_id };
         let (reply, waited) = call(store, &name, version_id, || store.0.origin.get(request.clone())).await?;
-        Ok(Self::answered(store, name, version_id, reply, (Source::Origin, waited)))
+        let asked = request.range.and_then(|range| range.resolve(reply.info.size));
+        let mut download = Self::answered(store, name, version_id, reply, (Source::Origin, waited));
+        if let Some((open, asked)) = download.connection.as_mut().zip(asked) {
+            open.is_overlong = open.unread.end > asked.end;
+        }
+        Ok(download)
     }
 
     /// Like [`discover`](Self::discover), with one attempt, whose failure says nothing of the object.
@@ -178,6 +137,21 @@ impl Download {
             .is_some_and(|open| open.unread.start <= range.start && range.end <= open.unread.end)
     }
 
+    /// Whether the origin ignored the range, and is sending what comes after it too.
+    pub(super) fn is_overlong(&self) -> bool {
+        self.connection.as_ref().is_some_and(|open| open.is_overlong)
+    }
+
+    /// What is left of such a reply.
+    pub(super) fn bequeath(&mut self) -> Option<Connection> {
+        self.connection.take().filter(|open| open.is_overlong).or(self.inherited.take())
+    }
+
+    pub(super) fn inherit(&mut self, mut rest: Connection) {
+        rest.is_inherited = true;
+        self.inherited = Some(rest);
+    }
+
     /// Sets the bytes to deliver.
     pub fn aim(&mut self, range: Range<u64>) {
         self.connection.take_if(|open| !open.unread.contains(&range.start));
@@ -233,35 +207,18 @@ impl Download {
             None => self.connect().await?,
         };
         self.source = open.source;
-        let (name, started) = (&self.version.name, Instant::now());
-        let mut chunk = self.retry.timed(name, open.body.try_next()).await?.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unavailable,
-                format!("the origin cut {name} short at byte {}", open.unread.start),
-            )
-        })?;
-        match open.source {
-            Source::Origin => self.store.count(Counter::OriginBytes, chunk.len() as u64),
-            _ => self.store.count(Counter::DataCacheReadPeerTimer, started.elapsed().as_nanos() as u64),
-        }
-        let (start, length) = (open.unread.start, chunk.len() as u64);
-        open.unread.start = open.unread.end.min(start + length);
-        if let Some((waited, _)) = &mut open.sample {
-            *waited += started.elapsed();
-        }
-        if let Some((waited, _)) = open.sample.take_if(|(_, offset)| *offset <= open.unread.start) {
-            self.store.0.latency.record(waited);
-        }
-
-        chunk.truncate((open.unread.start.min(self.wanted.end) - start) as usize);
-        chunk.advance((self.wanted.start - start).min(chunk.len() as u64) as usize);
-        if !chunk.is_empty() {
-            self.wanted.start += chunk.len() as u64;
+        let bytes = match open.next(&self.wanted, &self.store, &self.retry, &self.version.name).await {
+            // The origin may have tired of it, which is no failure of this download's.
+            Err(_) if open.is_inherited => return Ok(Bytes::new()),
+            bytes => bytes?,
+        };
+        if !bytes.is_empty() {
+            self.wanted.start += bytes.len() as u64;
             self.delivered = true;
             self.retry.progressed();
         }
         self.connection = Some(open).filter(|open| !open.unread.is_empty());
-        Ok(chunk)
+        Ok(bytes)
     }
 
     async fn connect(&mut self) -> Result<Connection> {
@@ -276,6 +233,9 @@ impl Download {
             }
         }
         self.source = Source::Origin;
+        if let Some(open) = self.inherited.take().filter(|open| open.unread.contains(&range.start)) {
+            return Ok(open);
+        }
         let Version { name, info, .. } = &*self.version;
         // Reading by version id takes a permission of its own, so it is kept for where nothing else pins.
         let (if_match, own_id) = match info.validator() {
@@ -284,6 +244,7 @@ impl Download {
             _ => (None, None),
         };
         let (range, version_id) = (Some(range.into()), self.version_id.as_deref().or(own_id));
+        let refusals = self.store.shared().versions.refusals();
         let get = self.store.0.origin.get(OriginRequest { key: &name.key, range, if_match, version_id });
         let changed = || {
             let message = format!("{name} was overwritten while it was being read; read it again");
@@ -296,15 +257,20 @@ impl Download {
             }
             answer => answer?,
         };
-        if !info.is_same_version(&reply.info) {
+        let is_same = info.is_same_version(&reply.info);
+        #[cfg(test)]
+        let is_same = is_same || crate::simulation::is_disabled(crate::simulation::Defence::VersionCheck);
+        if !is_same {
             return Err(changed());
         }
         if !reply.range.contains(&self.wanted.start) {
             let message = format!("the origin sent bytes {:?} of {name} for {:?}", reply.range, self.wanted);
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        self.store.shared().versions.note_allowed(name);
-        Ok(Connection::new(reply, Source::Origin, waited))
+        self.store.shared().versions.note_allowed(name, refusals);
+        let mut open = Connection::new(reply, Source::Origin, waited);
+        open.is_overlong = open.unread.end > self.wanted.end;
+        Ok(open)
     }
 }
 

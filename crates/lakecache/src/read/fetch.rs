@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
+use super::relay::{Offer, Promise};
 use super::{Download, Flight, Keep, Reservation};
 use crate::cache::Shared;
 use crate::host::Mutex;
@@ -150,23 +151,59 @@ pub(crate) struct Transfer {
     download: Download,
     waiting: VecDeque<Arc<Flight>>,
     error: Option<Error>,
+    /// From an origin that ignores ranges: the reply that an earlier part leaves, and ours for a later one.
+    offer: Option<Offer>,
+    promise: Option<Promise>,
 }
 
 impl Transfer {
     fn new(download: Download, flights: &[Arc<Flight>]) -> Self {
-        Self { download, waiting: flights.iter().cloned().collect(), error: None }
+        let waiting = flights.iter().cloned().collect();
+        let mut transfer = Self { download, waiting, error: None, offer: None, promise: None };
+        let (download, range) = (&transfer.download, transfer.range());
+        if !range.is_empty() && !download.covers(&range) {
+            transfer.offer = download.store().shared().relay.take(download.version().key, range.start);
+        }
+        if transfer.offer.is_some() || transfer.download.is_overlong() {
+            transfer.promise_rest(range.end);
+        }
+        transfer
+    }
+
+    fn range(&self) -> Range<u64> {
+        let (version, ends) = (self.download.version(), self.waiting.front().zip(self.waiting.back()));
+        ends.map_or(0..0, |(first, last)| {
+            version.block_range(first.number).start..version.block_range(last.number).end
+        })
+    }
+
+    fn promise_rest(&mut self, offset: u64) {
+        let version = self.download.version();
+        if self.promise.is_none() && offset < version.info.size {
+            self.promise = self.download.store().shared().relay.offer(version.key, offset);
+        }
     }
 
     pub async fn run(mut self) {
+        if let Some(offer) = self.offer.take()
+            && let Ok(rest) = offer.await
+        {
+            self.download.inherit(rest);
+        }
         self.error = self.feed().await.err();
+        if let Some((promise, rest)) = self.promise.take().zip(self.download.bequeath()) {
+            promise.keep(rest, &self.download.store().shared().tasks);
+        }
     }
 
     async fn feed(&mut self) -> Result<()> {
         let range_of = |flight: &Arc<Flight>| flight.version.block_range(flight.number);
-        let (Some(first), Some(last)) = (self.waiting.front(), self.waiting.back()) else { return Ok(()) };
-        let mut offset = range_of(first).start;
-        self.download.aim(offset..range_of(last).end);
+        let Range { start: mut offset, end } = self.range();
+        self.download.aim(offset..end);
         while let Some(mut chunk) = self.download.next().await? {
+            if self.download.is_overlong() {
+                self.promise_rest(end);
+            }
             while let Some(flight) = self.waiting.front().filter(|_| !chunk.is_empty()) {
                 // An adopted reply can hold blocks that others have.
                 let (taken, whole) = match range_of(flight).start.saturating_sub(offset) {

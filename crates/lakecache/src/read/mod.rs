@@ -6,23 +6,27 @@
 
 mod body;
 mod budget;
+mod connection;
 mod download;
 mod fetch;
 mod fill;
 mod flight;
 mod hit;
 mod reader;
+mod relay;
 mod retry;
 mod window;
 
 pub use body::Body;
 pub use budget::Reservation;
 pub(crate) use budget::{Budget, Need};
-pub(crate) use download::{Download, OriginLatency, Source};
+pub(crate) use connection::{OriginLatency, Source};
+pub(crate) use download::Download;
 pub(crate) use fetch::{Claim, Fetch, Flights, PARTS_IN_FLIGHT, is_at_hand, part_blocks};
 pub(crate) use flight::{Flight, Keep};
 pub(crate) use hit::from_memory;
 pub(crate) use reader::Purpose;
+pub(crate) use relay::Relay;
 
 /// The most that one piece holds outside every budget.
 const MAX_PIECE: u32 = 256 << 10;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
 use super::freshness::{Trust, Verdict};
@@ -81,7 +81,18 @@ pub(super) struct Lookup {
     pub began: Moment,
     pub version_id: Option<Box<str>>,
     pub span: Span,
-    pub answer: watch::Sender<Option<Answer>>,
+    /// `None` if its task was dropped. A `watch` would wake its readers in an order left to chance.
+    pub answer: Arc<SetOnce<Option<Answer>>>,
+    /// Closed while no reader waits for it.
+    pub readers: watch::Sender<()>,
+}
+
+/// The origin's last word on an object was that access is denied, or that it is gone.
+#[derive(Clone, Copy)]
+pub(super) struct Refusal {
+    pub is_denial: bool,
+    /// Its place among the refusals of all objects, from 1.
+    pub number: u64,
 }
 
 pub(super) struct Entry {
@@ -90,8 +101,7 @@ pub(super) struct Entry {
     pub known: Vec<Known>,
     /// A lookup that is taken off this list is fenced: nobody else joins it, and its answer is not trusted.
     pub lookups: Vec<Lookup>,
-    /// The origin's last word on this object was a refusal, or that it is gone.
-    pub refused: bool,
+    pub refusal: Option<Refusal>,
     pub charge: Charge,
 }
 
@@ -135,7 +145,7 @@ impl Entry {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.known.is_empty() && self.lookups.is_empty() && !self.refused
+        self.known.is_empty() && self.lookups.is_empty() && self.refusal.is_none()
     }
 
     pub fn bytes(&self) -> u64 {

@@ -120,9 +120,7 @@ impl Question<'_> {
             let mut joined = versions.join((&name, self.get.version_id), span.clone(), self.trust, suits);
             let is_first = round == 0 && !for_body && hint.is_none() && self.get.version_id.is_none();
             let own = joined.started.take().map(|lookup| self.start(&name, lookup, is_first));
-            let Some(answer) =
-                joined.answer.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone())
-            else {
+            let Some(answer) = joined.answer.wait().await.clone() else {
                 continue;
             };
             let is_current = own.is_some() || joined.began.sequence > arrival.sequence;

@@ -48,7 +48,7 @@ impl Running {
                 tokio::select! {
                     biased;
                     room = shared.budget.reserve(shared.block_size) => room,
-                    () = self.lookup.answer.closed() => return,
+                    () = self.lookup.readers.closed() => return,
                 }
             }
         };
@@ -127,6 +127,6 @@ impl Drop for Running {
     fn drop(&mut self) {
         let unreachable = matches!(&self.answer, Some(Err(error)) if error.kind() == ErrorKind::Unavailable);
         self.store.shared().versions.end(&self.name, &self.lookup, unreachable);
-        self.lookup.answer.send_replace(self.answer.take());
+        let _ = self.lookup.answer.set(self.answer.take());
     }
 }

@@ -5,13 +5,13 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::HashTable;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
-use super::entry::{Answer, Entry, Lookup, Moment, Span};
+use super::entry::{Answer, Entry, Lookup, Moment, Refusal, Span};
 use super::freshness::{Trust, Verdict};
 use super::write::Unsettled;
 use crate::disk::DiskTier;
@@ -70,7 +70,8 @@ pub(super) struct Recalled {
 
 /// A lookup to wait for. If it is `started`, the caller must run it.
 pub(super) struct Joined {
-    pub answer: watch::Receiver<Option<Answer>>,
+    pub answer: Arc<SetOnce<Option<Answer>>>,
+    _reader: watch::Receiver<()>,
     pub began: Moment,
     /// How far its answer can be trusted: not at all while a write is unsettled.
     pub trust: Trust,
@@ -81,8 +82,8 @@ pub(crate) struct VersionTable {
     shards: [Mutex<Shard>; SHARDS],
     hasher: Hasher,
     shard_limit: AtomicU64,
-    /// Whether any object was ever refused. Until then, fetches need not say that they were allowed.
-    any_refused: AtomicBool,
+    /// How many there have been, of any object. While this stands still, a hit need not look for one.
+    refusals: AtomicU64,
     block_size: u64,
     ledger: Arc<Ledger>,
     disk: Option<Arc<DiskTier>>,
@@ -98,7 +99,7 @@ impl VersionTable {
             shards: std::array::from_fn(shard),
             hasher: Hasher::default(),
             shard_limit: AtomicU64::new(0),
-            any_refused: AtomicBool::new(false),
+            refusals: AtomicU64::new(0),
             block_size: settings.datacache_block_size(),
             ledger,
             disk,
@@ -124,14 +125,8 @@ impl VersionTable {
         let shard = &mut *shard;
         let id = shard.find(hash, &name.store, &name.key).unwrap_or_else(|| {
             let (known, lookups, charge) = (Vec::new(), Vec::new(), self.ledger.charge(0));
-            let id = shard.order.insert(Entry {
-                name: name.clone(),
-                hash,
-                known,
-                lookups,
-                refused: false,
-                charge,
-            });
+            let id =
+                shard.order.insert(Entry { name: name.clone(), hash, known, lookups, refusal: None, charge });
             shard.index.insert_unique(hash, id, |&id| shard.order[id].hash);
             id
         });
@@ -197,16 +192,23 @@ impl VersionTable {
             let mut others = entry.lookups.iter().filter(|lookup| lookup.version_id.as_deref() == version_id);
             if let Some(lookup) = others.rfind(|lookup| suits(lookup, trust)) {
                 return Joined {
-                    answer: lookup.answer.subscribe(),
+                    answer: lookup.answer.clone(),
+                    _reader: lookup.readers.subscribe(),
                     began: lookup.began,
                     trust,
                     started: None,
                 };
             }
-            let (sender, answer) = watch::channel(None);
-            let lookup = Lookup { began: now, version_id: version_id.map(Box::from), span, answer: sender };
+            let (answer, (readers, _reader)) = (Arc::new(SetOnce::new()), watch::channel(()));
+            let lookup = Lookup {
+                began: now,
+                version_id: version_id.map(Box::from),
+                span,
+                answer: answer.clone(),
+                readers,
+            };
             entry.lookups.push(lookup.clone());
-            Joined { answer, began: now, trust, started: Some(lookup) }
+            Joined { answer, _reader, began: now, trust, started: Some(lookup) }
         })
     }
 
@@ -219,7 +221,7 @@ impl VersionTable {
             if confirmed.is_some_and(|other| fenced || other.sequence > began.sequence) {
                 return version.clone();
             }
-            entry.refused &= fenced;
+            entry.refusal.take_if(|_| !fenced);
             if !cacheable {
                 entry.known.retain(|known| known.version_id.as_deref() != version_id);
                 return version.clone();
@@ -287,7 +289,7 @@ impl VersionTable {
             if outdated {
                 entry.record(None, version, None);
             }
-            entry.refused
+            entry.refusal.is_some()
         })
     }
 
@@ -309,9 +311,10 @@ impl VersionTable {
                     // Keys that were never there get no entry, or probing for them would flush the table.
                     let is_gone =
                         kind == ErrorKind::NotFound && version_id.is_none() && !entry.known.is_empty();
-                    if kind == ErrorKind::PermissionDenied || is_gone {
-                        entry.refused = true;
-                        self.any_refused.store(true, Relaxed);
+                    let is_denial = kind == ErrorKind::PermissionDenied;
+                    if is_denial || is_gone {
+                        entry.refusal =
+                            Some(Refusal { is_denial, number: self.refusals.fetch_add(1, Relaxed) + 1 });
                     }
                 });
             }
@@ -319,11 +322,35 @@ impl VersionTable {
         }
     }
 
-    /// The origin served this object, so an earlier refusal is over.
-    pub fn note_allowed(&self, name: &ObjectName) {
-        if self.any_refused.load(Relaxed) {
-            self.change(name, |Locked { entry, .. }| entry.refused = false);
+    /// To be taken before a request whose answer goes to [`note_allowed`](Self::note_allowed).
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Relaxed)
+    }
+
+    /// The origin served this object, which ends a refusal that came before the request.
+    pub fn note_allowed(&self, name: &ObjectName, refusals: u64) {
+        if refusals > 0 {
+            self.change(name, |Locked { entry, .. }| entry.refusal.take_if(|it| it.number <= refusals));
         }
+    }
+
+    /// Whether the origin's last word on the object was a denial. It takes a lock only after a new refusal.
+    #[inline]
+    pub fn is_denied(&self, version: &Version) -> bool {
+        let refusals = self.refusals();
+        refusals != version.refusals_checked.load(Relaxed) && self.look_for_denial(version, refusals)
+    }
+
+    #[cold]
+    fn look_for_denial(&self, version: &Version, refusals: u64) -> bool {
+        let ObjectName { store, key } = &version.name;
+        let (shard, hash) = self.lock(store, key);
+        let refusal = shard.find(hash, store, key).and_then(|id| shard.order[id].refusal);
+        let is_denied = refusal.is_some_and(|refusal| refusal.is_denial);
+        if !is_denied {
+            version.refusals_checked.store(refusals, Relaxed);
+        }
+        is_denied
     }
 
     /// Withdraws all trust in an object, and updates the record of its writes.

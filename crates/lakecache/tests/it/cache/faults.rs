@@ -87,6 +87,67 @@ async fn a_refusal_once_seen_is_not_covered_by_cached_blocks() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_open_handle_obeys_a_denial_until_the_origin_lifts_it_but_outlives_a_delete() {
+    let rig = Rig::new(&[LONG_TTL]);
+    let data = rig.origin.put("a", MIB);
+    let object = rig.store.head("a", Get::default()).await.unwrap();
+    object.read(0..10).await.unwrap();
+    // This one is allowed before the denial, and answered after it.
+    rig.origin.state().latency = Duration::from_secs(1);
+    assert!(object.prefetch(2 * BLOCK..3 * BLOCK));
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    rig.origin.state().latency = Duration::ZERO;
+    rig.origin.state().standing_fault = Some(Fault::Fail(ErrorKind::PermissionDenied));
+    for range in [BLOCK..BLOCK + 10, 0..10, 2 * BLOCK..3 * BLOCK] {
+        assert_eq!(object.read(range).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        rig.cache.flush().await;
+    }
+    rig.origin.state().standing_fault = None;
+    rig.requests().await;
+    for expected in [&["GET 0..10"][..], &[]] {
+        assert_eq!(object.read(0..10).await.unwrap(), part(&data, 0..10));
+        assert_eq!(rig.requests().await, expected);
+    }
+    rig.origin.delete("a");
+    assert_eq!(object.read(BLOCK..BLOCK + 10).await.unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(object.read(0..10).await.unwrap(), part(&data, 0..10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_that_ignores_ranges_sends_a_large_object_once_and_not_once_for_each_part() {
+    const SIZE: u64 = 64 * BLOCK;
+    for is_known in [false, true] {
+        // A part is one block.
+        let rig = Rig::new(&[LONG_TTL, ("max_inflight_bytes", "4M")]);
+        let data = rig.origin.put("a", SIZE);
+        if is_known {
+            rig.store.head("a", Get::default()).await.unwrap();
+            rig.requests().await;
+        }
+        rig.origin.state().standing_fault = Some(Fault::IgnoreRange);
+        assert!(rig.whole("a").await == data);
+        // Eight parts are sent before the first reply shows that it is no use.
+        let (requests, sent) = (rig.requests().await.len(), rig.origin.take_sent());
+        assert!(
+            requests <= if is_known { 8 } else { 1 } && sent < 2 * SIZE,
+            "{requests} requests, {sent} bytes"
+        );
+        assert!(rig.whole("a").await == data && rig.requests().await.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_broke_while_it_waited_for_the_next_read_costs_that_no_retry() {
+    let rig = Rig::new(&[LONG_TTL, ("origin_max_retries", "0")]);
+    let data = rig.origin.put("a", 4 * BLOCK);
+    rig.origin.inject([Fault::IgnoreRangeAndCut]);
+    for range in [0..BLOCK, BLOCK..4 * BLOCK] {
+        assert!(rig.read("a", range.clone()).await == part(&data, range));
+    }
+    assert_eq!(rig.requests().await, [blocks(0..1), blocks(2..4)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_fails_a_partly_cached_read_before_its_first_byte() {
     let rig = Rig::new(&[LONG_TTL]);
     rig.origin.put("a", MIB);

@@ -1,5 +1,5 @@
-//! Seeded runs of concurrent reads, writes, cancellations, resizes and origin faults, against plain
-//! byte arrays. `LAKECACHE_TEST_SEEDS` runs more of them.
+//! Concurrent reads, writes, cancellations, resizes and origin faults on real threads and real files,
+//! against plain byte arrays. The simulation does far more, but runs only one thread at a time.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -101,7 +101,7 @@ impl World {
     }
 }
 
-async fn run(seed: u64, directory: Option<&Path>) {
+async fn run(seed: u64, directory: &Path) {
     let mut rng = StdRng::seed_from_u64(seed);
     let settings = [
         ("datacache_block_size", *["4K", "16K", "64K"].choose(&mut rng).unwrap()),
@@ -112,11 +112,7 @@ async fn run(seed: u64, directory: Option<&Path>) {
         ("origin_max_retries", "10"),
         ("enable_prefetch", "true"),
     ];
-    let rig = match directory {
-        Some(directory) => Rig::on_disk(Arc::default(), directory, &settings).await,
-        None => Rig::new(&settings),
-    };
-    rig.origin.state().latency = Duration::from_millis(if directory.is_some() { 0 } else { 2 });
+    let rig = Rig::on_disk(Arc::default(), directory, &settings).await;
     rig.origin.state().ignores_preconditions = rng.random();
     KEYS.iter().for_each(|key| _ = rig.origin.put(key, rng.random_range(0..MAX_SIZE)));
     let world =
@@ -139,20 +135,9 @@ async fn run(seed: u64, directory: Option<&Path>) {
     rig.cache.close().await;
 }
 
-fn seeds(default: u64) -> Range<u64> {
-    0..std::env::var("LAKECACHE_TEST_SEEDS").map_or(default, |count| count.parse().unwrap())
-}
-
-#[tokio::test(start_paused = true)]
-async fn every_read_from_memory_equals_one_allowed_version() {
-    for seed in seeds(40) {
-        run(seed, None).await;
-    }
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn every_read_from_both_tiers_equals_one_allowed_version() {
-    for seed in seeds(10) {
-        run(seed, Some(tempfile::tempdir().unwrap().path())).await;
+    for seed in 0..10 {
+        run(seed, tempfile::tempdir().unwrap().path()).await;
     }
 }

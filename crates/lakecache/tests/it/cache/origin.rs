@@ -21,6 +21,7 @@ pub enum Fault {
     Cut,
     Stall,
     IgnoreRange,
+    IgnoreRangeAndCut,
     WrongRange,
 }
 
@@ -140,7 +141,10 @@ impl Origin for MockOrigin {
         {
             return Err(Error::new(ErrorKind::VersionChanged, "precondition failed"));
         }
-        let mut range = match request.range.filter(|_| fault != Some(Fault::IgnoreRange)) {
+        let mut range = match request
+            .range
+            .filter(|_| !matches!(fault, Some(Fault::IgnoreRange | Fault::IgnoreRangeAndCut)))
+        {
             Some(range) => {
                 range.resolve(info.size).ok_or(Error::new(ErrorKind::InvalidRange, "invalid range"))?
             }
@@ -148,7 +152,7 @@ impl Origin for MockOrigin {
         };
         range.start += u64::from(fault == Some(Fault::WrongRange) && !range.is_empty());
         let mut data = super::part(&data, range.clone());
-        if matches!(fault, Some(Fault::Cut | Fault::Stall)) {
+        if matches!(fault, Some(Fault::Cut | Fault::IgnoreRangeAndCut | Fault::Stall)) {
             data.truncate(data.len() / 2);
         }
         let state = self.0.clone();

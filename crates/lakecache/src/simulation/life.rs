@@ -1,0 +1,301 @@
+//! One run of the cache, from its start to its stop or crash, with its clients and their bad luck.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{SetOnce, oneshot};
+
+use super::audit::{self, Legacy};
+use super::client::Client;
+use super::dice::{any_scale, below, one_in, pick};
+use super::disk::Disk;
+use super::lake::KEYS;
+use super::oracle::Oracle;
+use super::origin::Origin;
+use super::scheduler::{block_on, fail, fibers, pause, spawn, within};
+use super::trace::{Event, count, note, occurrences};
+use super::world::{World, any_live_setting};
+use crate::{Cache, ReadOptions, Store};
+
+pub struct Life {
+    pub cache: Cache,
+    pub origin: Origin,
+    pub disks: Vec<Arc<Disk>>,
+    pub oracle: Oracle,
+    /// How many of the keys are in use, and the longest pause between calls, in hundredths of a second.
+    pub keys: u64,
+    pub pace: u64,
+    /// Every handle that anything was done through.
+    pub stores: RefCell<Vec<Store>>,
+    /// Goes up when an eviction begins, and when it ends.
+    pub evictions: Cell<u64>,
+    pub most_inflight_bytes: Cell<u64>,
+    pub taken_out_before: u64,
+    pub is_closing: Cell<bool>,
+    store: Store,
+    has_ended: Cell<bool>,
+}
+
+/// Fibers that are stopped together.
+#[derive(Default)]
+struct Crew {
+    stop: Rc<SetOnce<()>>,
+    members: Vec<oneshot::Receiver<()>>,
+}
+
+impl Crew {
+    fn hire(&mut self, name: &'static str, work: impl Future<Output = ()> + 'static) {
+        let (stop, (present, member)) = (self.stop.clone(), oneshot::channel::<()>());
+        self.members.push(member);
+        spawn(name, move || {
+            drop(block_on(futures::future::select(Box::pin(stop.wait()), Box::pin(work))));
+            drop(present);
+        });
+    }
+
+    fn join(&mut self) {
+        self.members.drain(..).for_each(|member| _ = block_on(member));
+    }
+
+    fn stop(&mut self) {
+        let _ = self.stop.set(());
+        self.join();
+    }
+}
+
+impl Life {
+    fn start(world: &World) -> Rc<Self> {
+        let (settings, origin, taken_out_before) =
+            (&world.settings, world.origin.clone(), occurrences(Event::TakenOut));
+        let oracle = Oracle::new(&origin, settings, &world.durable_oldest);
+        origin.reset_counts();
+        let cache = Cache::new(settings.clone()).unwrap_or_else(|error| fail(format!("no start: {error}")));
+        Rc::new(Self {
+            store: cache.store("s3://lake", Arc::new(origin.clone())),
+            cache,
+            origin,
+            disks: world.disks.clone(),
+            oracle,
+            keys: pick(&[2, 3, 7, KEYS.len() as u64, KEYS.len() as u64]),
+            pace: pick(&[1, 20, 200]),
+            stores: RefCell::default(),
+            evictions: Cell::new(0),
+            most_inflight_bytes: Cell::new(settings.max_inflight_bytes()),
+            taken_out_before,
+            is_closing: Cell::new(false),
+            has_ended: Cell::new(false),
+        })
+    }
+
+    pub fn scoped(&self, options: ReadOptions) -> Store {
+        let store = self.store.scoped(options);
+        self.stores.borrow_mut().push(store.clone());
+        store
+    }
+
+    /// What a killed process goes on to do, until its fibers are gone, reaches neither a disk nor a user.
+    pub fn is_alive(&self) -> bool {
+        !self.has_ended.get()
+    }
+
+    pub fn has_had_disk_trouble(&self) -> bool {
+        self.is_closing.get() || !self.is_alive() || self.disks.iter().any(|disk| disk.state().ailments > 0)
+    }
+
+    /// A time in milliseconds, in proportion to how long the clients will take.
+    fn a_while(&self) -> u64 {
+        below(200 + 40 * self.pace)
+    }
+
+    async fn plague_disk(self: Rc<Self>, disk: Arc<Disk>) {
+        loop {
+            pause(self.a_while()).await;
+            disk.fall_ill();
+            // A call that hangs for good must hold nobody up either.
+            if one_in(8) {
+                return;
+            }
+            pause(if one_in(4) { below(15_000) } else { self.a_while() }).await;
+            disk.heal();
+        }
+    }
+
+    async fn plague_origin(self: Rc<Self>) {
+        loop {
+            pause(self.a_while()).await;
+            self.origin.worsen();
+            pause(self.a_while()).await;
+            self.origin.recover();
+        }
+    }
+
+    async fn resize(self: Rc<Self>) {
+        loop {
+            pause(self.a_while()).await;
+            let (name, value) = any_live_setting(self.cache.0.block_size);
+            note(format_args!("set {name} {value}"));
+            count(Event::Resize);
+            match name {
+                "datacache_disk_size" => self.disks.iter().for_each(|disk| disk.allow(value)),
+                "max_inflight_bytes" => self.most_inflight_bytes.update(|most| most.max(value)),
+                _ => {}
+            }
+            self.cache.set(name, &value.to_string()).unwrap();
+            if name == "datacache_disk_size" {
+                audit::quota_is_reached(&self, value).await;
+            }
+        }
+    }
+
+    async fn close(self: Rc<Self>) {
+        note(format_args!("close"));
+        self.is_closing.set(true);
+        within(300, "closing", self.cache.close()).await;
+        let in_use =
+            self.disks.iter().zip(self.cache.disks()).any(|(disk, it)| it.healthy && disk.state().is_locked);
+        if in_use {
+            fail("a directory is still locked after closing".into());
+        }
+        if self.is_alive() {
+            count(Event::Close);
+        }
+    }
+
+    /// Waits this long, or until the middle of some change to a disk.
+    fn await_crash(&self, millis: u64) {
+        let Some(disk) = self.disks.get(below(2) as usize) else { return block_on(pause(millis)) };
+        disk.state().fuse = Some(any_scale(200));
+        drop(block_on(futures::future::select(
+            Box::pin(disk.fuse_burnt.notified()),
+            Box::pin(pause(millis)),
+        )));
+    }
+
+    fn end_process(&self) {
+        note(format_args!("the process ends"));
+        self.has_ended.set(true);
+        self.disks.iter().for_each(|disk| disk.end_process());
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    /// While the clients are at work.
+    Crash,
+    CrashWhileClosing,
+    CloseEarly,
+    /// Once they are done.
+    Close,
+    Drop,
+    EvictAndCrash,
+    HealAndClose,
+}
+
+/// Runs the cache once. It has the promise of the run before to keep, and may leave one of its own.
+pub fn live(world: &mut World, legacy: Option<Legacy>) -> Option<Legacy> {
+    use Ending::*;
+    let ending = pick(&[
+        Crash,
+        Crash,
+        Crash,
+        CrashWhileClosing,
+        CloseEarly,
+        Close,
+        Close,
+        Drop,
+        EvictAndCrash,
+        HealAndClose,
+    ]);
+    note(format_args!("start, to end by {ending:?}"));
+    let ailing = if one_in(4) { Vec::new() } else { world.disks.clone() };
+    ailing.iter().filter(|_| legacy.is_none() && one_in(4)).for_each(|disk| disk.fall_ill());
+    let life = Life::start(world);
+    legacy.inspect(|legacy| audit::promise_was_kept(&life, legacy));
+
+    let (mut clients, mut others) = (Crew::default(), Crew::default());
+    (0..2 + below(5)).for_each(|_| clients.hire("client", Client::new(&life).run()));
+    ailing.into_iter().for_each(|disk| others.hire("bad luck", life.clone().plague_disk(disk)));
+    others.hire("bad luck", life.clone().plague_origin());
+    others.hire("operator", life.clone().resize());
+    others.hire("auditor", audit::limits_hold(life.clone()));
+
+    if matches!(ending, Crash | CrashWhileClosing | CloseEarly) {
+        block_on(pause(if one_in(4) { 0 } else { life.a_while() }));
+    } else {
+        clients.join();
+        others.stop();
+        life.origin.recover();
+        audit::all_is_at_rest(&life);
+    }
+    let mut legacy = None;
+    match ending {
+        Drop => {}
+        Crash => life.await_crash(life.a_while()),
+        CrashWhileClosing => {
+            others.hire("closer", life.clone().close());
+            life.await_crash(any_scale(100));
+        }
+        CloseEarly => {
+            block_on(life.clone().close());
+            clients.join();
+        }
+        EvictAndCrash => legacy = audit::evict(&life),
+        Close | HealAndClose => {
+            if ending == HealAndClose {
+                audit::disks_work_again(&life);
+            }
+            legacy = audit::note_contents(&life);
+            block_on(life.clone().close());
+        }
+    }
+    let crashes = matches!(ending, Crash | CrashWhileClosing | EvictAndCrash);
+    audit::count_paths(&life);
+    if ending != Drop {
+        life.end_process();
+    }
+    clients.stop();
+    others.stop();
+    world.settings = (*life.cache.settings()).clone();
+    world.durable_oldest = life.oracle.keys.borrow().iter().map(|known| known.durable_oldest).collect();
+    let_go(world, life);
+
+    for mut disk in world.disks.iter().map(|disk| disk.state()) {
+        // The index may not have learnt that a slot was used again.
+        disk.may_be_damaged |= crashes || disk.ailments > 0;
+        (disk.ailments, disk.grave_ailments) = (0, 0);
+    }
+    let cuts_power = if crashes { !one_in(3) } else { one_in(5) };
+    if cuts_power {
+        world.disks.iter().for_each(|disk| disk.cut_power());
+        count(Event::PowerCut);
+    } else if crashes {
+        count(Event::Kill);
+    }
+    let is_sound = world.disks.iter().all(|disk| disk.has_sound_index());
+    legacy.filter(|legacy| is_sound && (!cuts_power || matches!(legacy, Legacy::Evicted(_))))
+}
+
+/// Drops the cache. Nothing of it may be left, and only a disk's own threads may wait for that disk.
+fn let_go(world: &World, life: Rc<Life>) {
+    let await_fibers = |may_stay: fn(&str) -> bool| {
+        for millis in (0..20).map(|doublings| 1 << doublings) {
+            if fibers().into_iter().all(|name| name == "main" || may_stay(name)) {
+                return;
+            }
+            block_on(pause(millis));
+        }
+        fail(format!("these outlive the cache: {:?}", fibers()));
+    };
+    let (ledger, is_alive) = (life.cache.0.memory.ledger.clone(), life.is_alive());
+    spawn("dropper", move || drop(life));
+    if is_alive {
+        await_fibers(|name| name.starts_with("lakecache-"));
+        count(Event::Drop);
+        world.disks.iter().for_each(|disk| disk.end_process());
+    }
+    await_fibers(|_| false);
+    if ledger.used() > 0 || world.disks.iter().any(|disk| disk.state().open_files > 0) {
+        fail(format!("the cache left files open, or {} bytes of memory charged", ledger.used()));
+    }
+}

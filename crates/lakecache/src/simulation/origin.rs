@@ -1,0 +1,209 @@
+//! The origin's answers to reads, and the trouble that it has.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::dice::{any_scale, below, one_in, pick, some_of};
+use super::lake::{Content, KEYS, Lake};
+use super::scheduler::pause;
+use super::trace::{Event, count, note};
+use crate::{Error, ErrorKind, ObjectInfo, OriginReply, OriginRequest, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Trouble {
+    Stalls,
+    Throttles,
+    CutsBodies,
+    IgnoresRanges,
+    MisreadsRanges,
+    Slow,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub lake: Lake,
+    pub requests: u64,
+    pub sent_bytes: u64,
+    prone_to: Vec<Trouble>,
+    /// With the odds against its striking a request.
+    trouble: Option<(Trouble, u64)>,
+    ignores_preconditions: bool,
+    latency_millis: u64,
+    denials: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Origin(Arc<Mutex<State>>);
+
+impl Origin {
+    pub fn new(block_size: u64) -> Self {
+        use Trouble::*;
+        Self(Arc::new(Mutex::new(State {
+            lake: Lake::new(block_size),
+            requests: 0,
+            sent_bytes: 0,
+            prone_to: some_of(&[Stalls, Throttles, CutsBodies, IgnoresRanges, MisreadsRanges, Slow]),
+            trouble: None,
+            ignores_preconditions: one_in(2),
+            latency_millis: pick(&[0, 2, 30]),
+            denials: 0,
+        })))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+
+    pub fn reset_counts(&self) {
+        let mut state = self.state();
+        (state.requests, state.sent_bytes) = (0, 0);
+    }
+
+    /// Begins one of the troubles that it is prone to, or denies access to a key.
+    pub fn worsen(&self) {
+        let state = &mut *self.state();
+        if state.prone_to.is_empty() || one_in(3) {
+            let key = any_scale(KEYS.len() as u64 - 1) as usize;
+            state.denials += 1;
+            state.lake.keys[key].denial.get_or_insert(state.denials);
+            return note(format_args!("{} is denied", KEYS[key]));
+        }
+        state.trouble = Some((pick(&state.prone_to), pick(&[1, 2, 5])));
+        note(format_args!("origin: {:?}", state.trouble));
+    }
+
+    pub fn recover(&self) {
+        let mut state = self.state();
+        state.trouble = None;
+        state.lake.keys.iter_mut().for_each(|key| key.denial = None);
+        note(format_args!("origin: well"));
+    }
+
+    fn strikes(&self, trouble: Trouble) -> bool {
+        self.state().trouble.is_some_and(|(current, odds)| current == trouble && one_in(odds))
+    }
+
+    pub async fn travel(&self) {
+        let most = if self.strikes(Trouble::Slow) { 400 } else { self.state().latency_millis };
+        pause(below(most + 1)).await;
+    }
+
+    fn fail(&self, key: usize, kind: ErrorKind) -> Error {
+        self.state().lake.keys[key].note_failure(kind);
+        note(format_args!("{}: {kind:?}", KEYS[key]));
+        Error::new(kind, "the origin says so")
+    }
+
+    /// Never ends. The failure is the cache's giving up.
+    async fn stall<T>(&self, key: usize) -> T {
+        struct Abandoned<'a>(&'a Origin, usize);
+        impl Drop for Abandoned<'_> {
+            fn drop(&mut self) {
+                self.0.fail(self.1, ErrorKind::Unavailable);
+            }
+        }
+        count(Event::Stall);
+        let _abandoned = Abandoned(self, key);
+        std::future::pending().await
+    }
+
+    /// The answer is decided half way through the round trip.
+    async fn find(&self, key: usize, version_id: Option<&str>) -> Result<Content> {
+        self.state().requests += 1;
+        self.travel().await;
+        let found = {
+            let stored = &self.state().lake.keys[key];
+            let mut contents = stored.contents_from(0).map(|(_, content)| content);
+            let content = match version_id {
+                Some(_) => contents.find(|content| content.info.version_id.as_deref() == version_id),
+                None => stored.current(),
+            };
+            note(format_args!("{} is at #{}", KEYS[key], stored.newest()));
+            match stored.denial {
+                Some(_) => Err(ErrorKind::PermissionDenied),
+                None => content.cloned().ok_or(ErrorKind::NotFound),
+            }
+        };
+        self.travel().await;
+        if self.strikes(Trouble::Stalls) && one_in(2) {
+            return self.stall(key).await;
+        }
+        if self.strikes(Trouble::Throttles) {
+            count(Event::Throttle);
+            return Err(self.fail(key, ErrorKind::Unavailable));
+        }
+        found.map_err(|kind| self.fail(key, kind))
+    }
+
+    fn body(&self, key: usize, bytes: Bytes) -> BoxStream<'static, Result<Bytes>> {
+        let pieces = stream::unfold((self.clone(), bytes), move |(origin, mut rest)| async move {
+            if rest.is_empty() {
+                return None;
+            }
+            if one_in(3) {
+                origin.travel().await;
+            }
+            if origin.strikes(Trouble::Stalls) && one_in(2) {
+                return origin.stall(key).await;
+            }
+            if origin.strikes(Trouble::CutsBodies) && one_in(2) {
+                count(Event::Cut);
+                let error = origin.fail(key, ErrorKind::Unavailable);
+                return one_in(2).then(|| (Err(error), (origin, Bytes::new())));
+            }
+            let piece = rest.split_to(rest.len().min(below(2 * rest.len() as u64 + 2) as usize));
+            origin.state().sent_bytes += piece.len() as u64;
+            Some((Ok(piece), (origin, rest)))
+        });
+        pieces.boxed()
+    }
+}
+
+fn index_of(key: &str) -> usize {
+    KEYS.iter().position(|&known| known == key).expect("the cache asks only for what it was asked")
+}
+
+#[async_trait]
+impl crate::Origin for Origin {
+    async fn get(&self, request: OriginRequest<'_>) -> Result<OriginReply> {
+        note(format_args!("{request:?}"));
+        let key = index_of(request.key);
+        let Content { info, bytes } = self.find(key, request.version_id).await?;
+        if request.if_match.is_some_and(|etag| Some(etag) != info.etag.as_deref()) {
+            if !self.state().ignores_preconditions {
+                return Err(self.fail(key, ErrorKind::VersionChanged));
+            }
+            count(Event::IgnoredPrecondition);
+        }
+        let mut range = 0..info.size;
+        if request.range.is_some() && self.strikes(Trouble::IgnoresRanges) {
+            count(Event::IgnoredRange);
+        } else if let Some(asked) = request.range {
+            range = asked.resolve(info.size).ok_or_else(|| self.fail(key, ErrorKind::InvalidRange))?;
+            if self.strikes(Trouble::MisreadsRanges) {
+                count(Event::IgnoredRange);
+                self.fail(key, ErrorKind::Unavailable);
+                range.start = below(range.end);
+                range.end = range.start + 1 + below(info.size - range.start);
+            }
+        }
+        let body = self.body(key, bytes.slice(range.start as usize..range.end as usize));
+        Ok(OriginReply { info, range, body })
+    }
+
+    async fn head(&self, key: &str, version_id: Option<&str>) -> Result<ObjectInfo> {
+        note(format_args!("HEAD {key} {version_id:?}"));
+        Ok(self.find(index_of(key), version_id).await?.info)
+    }
+
+    fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
+        let state = self.state();
+        let keys = KEYS.iter().zip(&state.lake.keys).filter(|(name, _)| name.starts_with(prefix));
+        let listed = keys.filter_map(|(&name, key)| Some(Ok((name.to_owned(), key.current()?.listed()))));
+        stream::iter(listed.collect::<Vec<_>>()).boxed()
+    }
+}
