@@ -260,7 +260,9 @@ pub fn live(world: &mut World, legacy: Option<Legacy>) -> Option<Legacy> {
     world.durable_oldest = life.oracle.keys.borrow().iter().map(|known| known.durable_oldest).collect();
     let_go(world, life);
 
-    for mut disk in world.disks.iter().map(|disk| disk.state()) {
+    for disk in &world.disks {
+        disk.heal();
+        let mut disk = disk.state();
         // The index may not have learnt that a slot was used again.
         disk.may_be_damaged |= crashes || disk.ailments > 0;
         (disk.ailments, disk.grave_ailments) = (0, 0);

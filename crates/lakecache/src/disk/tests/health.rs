@@ -130,3 +130,13 @@ fn a_disk_that_hangs_at_the_start_holds_up_no_other_and_misses_no_eviction() {
     eventually("both are in use", || rig.status().iter().all(|disk| disk.healthy));
     assert_eq!(rig.hits(&blob, PEEK), 0);
 }
+
+#[test]
+fn closing_ends_although_the_removal_of_the_files_hangs() {
+    let rig = Rig::scripted(1, "disk_size=4M persistence_enable=false");
+    rig.store("a", MIB);
+    *rig.script.patience.lock() = Some(Duration::from_millis(200));
+    rig.script.hang(Operation::Write);
+    let mut closing = Box::pin(rig.close());
+    eventually("closing ends", || futures::FutureExt::now_or_never(&mut closing).is_some());
+}

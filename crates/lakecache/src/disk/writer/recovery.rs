@@ -188,7 +188,9 @@ impl Writer {
         }
         if !self.shared.persistent {
             drive.pool.close();
-            drive.state.lock().closed = true;
+            // The drive stays open, with nothing in it, so that a call which hangs here is still seen.
+            let empty = Index::new(self.shared.block_size.into(), &self.shared.ledger);
+            let _index = std::mem::replace(&mut drive.state.lock().index, empty);
             return Class::all().try_for_each(|class| drive.device.truncate(class, 0));
         }
         self.shared.apply_touches();
