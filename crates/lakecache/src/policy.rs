@@ -1,4 +1,4 @@
-//! The eviction order that every tier shares: LRU, or SLRU where part of it is protected.
+//! The eviction order of the disk tier and the table of versions: LRU, or SLRU where part of it is protected.
 //!
 //! A new entry joins probation, a repeated access promotes it, an entry pushed out of the protected
 //! segment returns to probation, and only probation evicts. Pinned entries stand outside both. With a
