@@ -1,6 +1,7 @@
 //! The lakecache program: `serve` runs a node, and most other commands talk to one.
 
 mod advise;
+mod check;
 mod client;
 mod config;
 mod demo;
@@ -48,6 +49,8 @@ enum Command {
     Drain(drain::Drain),
     /// Show the hit ratio that a node's traffic would have at other cache sizes
     Advise(advise::Advise),
+    /// Verify a stopped cache directory, and show what it holds
+    Check(check::Check),
 }
 
 impl Command {
@@ -61,6 +64,7 @@ impl Command {
             Self::Evict(command) => command.run().await,
             Self::Drain(command) => command.run().await,
             Self::Advise(command) => command.run().await,
+            Self::Check(command) => command.run(),
         }
     }
 }

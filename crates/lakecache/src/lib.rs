@@ -37,6 +37,8 @@ pub use cached_store::{CachedStore, ObjectStoreOrigin};
 pub use contents::{Evicted, WarmOptions, WarmSelector, Warmed};
 pub use counters::{Counter, Histogram, Stats, Tier};
 #[doc(hidden)]
+pub use disk::{Checked, Damage, Holding, check_directory};
+#[doc(hidden)]
 pub use disk::{DiskStatus, Fault, Operation};
 pub use error::{Error, ErrorKind, Result};
 pub use info::ObjectInfo;

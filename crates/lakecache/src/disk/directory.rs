@@ -23,7 +23,7 @@ pub(super) enum FileName {
 }
 
 impl FileName {
-    fn text(self) -> String {
+    pub fn text(self) -> String {
         match self {
             Self::Index => "lakecache.index".into(),
             Self::Scratch => "lakecache.index.new".into(),
@@ -33,7 +33,7 @@ impl FileName {
         }
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let segment = || {
             let (capacity, number) =
                 text.strip_prefix("lakecache-")?.strip_suffix(".segment")?.split_once('-')?;

@@ -21,15 +21,19 @@ use crate::version::mix;
 
 pub(super) const FORMAT: u32 = 1;
 const MAGIC: [u8; 8] = *b"LAKECACH";
-const HEADER_BYTES: usize = 32;
+pub(super) const HEADER_BYTES: usize = 32;
 pub(super) const FRAME_HEADER_BYTES: u64 = 8;
-const MAX_FRAME_BYTES: u64 = 8 << 20;
+pub(super) const MAX_FRAME_BYTES: u64 = 8 << 20;
 
 /// The format that a directory's index has, if the start of its header is intact.
 pub(super) fn stored_format(directory: &Directory) -> Option<u32> {
     let mut start = [0; 16];
     directory.open_file(FileName::Index).ok()??.read_exact_at(&mut start, 0).ok()?;
-    let mut input = Input(&start);
+    parse_format(&start)
+}
+
+pub(super) fn parse_format(start: &[u8]) -> Option<u32> {
+    let mut input = Input(start);
     let (magic, format, checksum) = (input.array()?, input.u32()?, input.u32()?);
     (magic == MAGIC && checksum == crc32c(&start[..12])).then_some(format)
 }
@@ -42,6 +46,18 @@ fn header(block_size: u32, generation: u64) -> Vec<u8> {
     out.put_u64_le(generation);
     out.put_u32_le(crc32c(&out));
     out
+}
+
+/// The block size and the generation in an intact header of this format.
+pub(super) fn parse_header(found: &[u8]) -> Option<(u32, u64)> {
+    let mut input = Input(found.get(16..)?);
+    let (size, generation) = (input.u32()?, input.u64()?);
+    let is_block_size = size.is_power_of_two() && (4 << 10..=16 << 20).contains(&size);
+    (is_block_size && header(size, generation) == found).then_some((size, generation))
+}
+
+pub(super) fn frame_checksum(generation: u64, offset: u64, records: &[u8]) -> u32 {
+    crc32c(records) ^ mix(generation, offset) as u32
 }
 
 /// What [`Log::replay`] found.
@@ -65,7 +81,7 @@ impl Log {
     }
 
     fn checksum(&self, offset: u64, records: &[u8]) -> u32 {
-        crc32c(records) ^ mix(self.generation, offset) as u32
+        frame_checksum(self.generation, offset, records)
     }
 
     /// Gives `apply` each record that can be read. A damaged frame is passed over.
@@ -80,11 +96,7 @@ impl Log {
         };
         let (length, mut found) = (file.status()?.length, [0; HEADER_BYTES]);
         let mut log = Self { file, generation: 0, length };
-        let fields = log.read(device, 0, &mut found).and_then(|()| {
-            let mut input = Input(&found[16..]);
-            Some((input.u32()?, input.u64()?)).filter(|&(size, generation)| header(size, generation) == found)
-        });
-        match fields {
+        match log.read(device, 0, &mut found).and_then(|()| parse_header(&found)) {
             None => return Ok(Replayed::Damaged),
             Some((size, _)) if size != block_size => return Ok(Replayed::OtherBlockSize(size)),
             Some((_, generation)) => log.generation = generation,

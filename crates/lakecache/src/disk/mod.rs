@@ -5,6 +5,7 @@
 //! across I/O, so no call but `open` waits for a device. `docs/disk.md` gives the stored format.
 
 mod adaptor;
+mod check;
 mod checksum;
 mod contents;
 mod device;
@@ -33,6 +34,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
+pub use check::{Checked, Damage, Holding, check_directory};
 pub use device::{Fault, Operation};
 pub(crate) use tier::DiskTier;
 

@@ -1,0 +1,72 @@
+//! Reading an index file to the same result as a start, while noting where it is damaged.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+
+use super::{Checked, counted};
+use crate::disk::directory::FileName;
+use crate::disk::index::Index;
+use crate::disk::log::{
+    FORMAT, FRAME_HEADER_BYTES, HEADER_BYTES, MAX_FRAME_BYTES, frame_checksum, parse_format, parse_header,
+};
+use crate::disk::record::{Input, Record};
+
+/// The index and its block size, unless the header is lost.
+pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Option<(Index, u32)>> {
+    let (length, mut reader, mut header) = (file.metadata()?.len(), BufReader::new(file), Vec::new());
+    // A header that the device cannot read is as lost as a damaged one.
+    let _ = reader.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header);
+    if let Some(format) = parse_format(&header).filter(|&format| format > FORMAT) {
+        let message = format!("a newer lakecache wrote it, in format {format}; check it with that one");
+        return Err(io::Error::other(message));
+    }
+    let Some((block_size, generation)) = parse_header(&header) else {
+        checked.blame(FileName::Index, "a damaged header, so nothing in the segments can be found");
+        return Ok(None);
+    };
+    (checked.format, checked.block_size) = (Some(FORMAT), Some(block_size));
+
+    let mut index = Index::new(block_size.into(), &Arc::default());
+    let (mut offset, mut records, mut unsound, mut first) = (HEADER_BYTES as u64, Vec::new(), 0, None);
+    while offset < length {
+        let stated = match read_frame(&mut reader, length - offset, &mut records) {
+            Ok(stated) => stated,
+            Err(cause) => {
+                let lost = counted(length - offset, "byte");
+                checked.blame(FileName::Index, format_args!("the last {lost} lost: {cause}"));
+                break;
+            }
+        };
+        let (mut input, mut sound) =
+            (Input(&records), stated == frame_checksum(generation, offset, &records));
+        while sound && !input.0.is_empty() {
+            sound = Record::decode(&mut input).map(|record| index.replay(record)).is_some();
+        }
+        if !sound {
+            unsound += 1;
+            first.get_or_insert(offset);
+        }
+        offset += FRAME_HEADER_BYTES + records.len() as u64;
+    }
+    if let Some(first) = first {
+        let frames = counted(unsound, "damaged frame");
+        checked.blame(FileName::Index, format_args!("{frames}, the first at byte {first}"));
+    }
+    Ok(Some((index, block_size)))
+}
+
+/// Reads the next frame of the `left` bytes into `records`, and gives the checksum that it states.
+fn read_frame(reader: &mut impl Read, left: u64, records: &mut Vec<u8>) -> io::Result<u32> {
+    let cut_short = || io::Error::other("the file ends inside a frame");
+    let (left, mut head) = (left.checked_sub(FRAME_HEADER_BYTES).ok_or_else(cut_short)?, [[0; 4]; 2]);
+    reader.read_exact(head.as_flattened_mut())?;
+    let [length, checksum] = head.map(u32::from_le_bytes);
+    if !(1..=MAX_FRAME_BYTES).contains(&length.into()) {
+        return Err(io::Error::other("a frame has an impossible length"));
+    } else if u64::from(length) > left {
+        return Err(cut_short());
+    }
+    records.resize(length as usize, 0);
+    reader.read_exact(records).map(|()| checksum)
+}
