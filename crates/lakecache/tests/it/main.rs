@@ -2,3 +2,4 @@
 
 mod cache;
 mod cached_store;
+mod formats;
