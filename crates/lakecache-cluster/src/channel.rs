@@ -27,6 +27,9 @@ const HELLO_BYTES: usize = 38;
 /// The largest block, with the description of its object.
 const MAX_FRAME_BYTES: usize = 17 << 20;
 
+/// A frame gets this much room on the word of its length, which no MAC has confirmed yet, and then more as it comes.
+const FIRST_READ_BYTES: usize = 512 << 10;
+
 /// What makes a node a member.
 pub(crate) struct Credentials {
     key: [u8; 32],
@@ -150,8 +153,16 @@ impl Receiver {
         if length > limit {
             return Err(broken("a frame is too long"));
         }
-        let mut frame = vec![0; length + MAC_BYTES];
-        self.0.read_exact(&mut frame).await?;
+        let mut frame = Vec::new();
+        while let missing @ 1.. = length + MAC_BYTES - frame.len() {
+            let step = missing.min(frame.len().max(FIRST_READ_BYTES));
+            if frame.len() == frame.capacity() {
+                frame.reserve_exact(step);
+            }
+            if (&mut self.0).take(missing as u64).read_buf(&mut frame).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
         let (payload, mac) = frame.split_at(length);
         if self.1.next_mac(payload) != *mac {
             return Err(broken("a frame is damaged, or it has another secret"));
@@ -160,6 +171,9 @@ impl Receiver {
         Ok(frame.into())
     }
 }
+
+#[cfg(test)]
+mod fuzz;
 
 #[cfg(test)]
 mod tests {

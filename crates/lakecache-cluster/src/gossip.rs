@@ -182,6 +182,9 @@ impl Socket for SealedSocket {
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -188,9 +188,10 @@ choices! {
 }
 
 #[cfg(test)]
-mod tests {
-    use rand::prelude::*;
+mod fuzz;
 
+#[cfg(test)]
+mod tests {
     use super::*;
 
     fn requests() -> Vec<Request> {
@@ -217,21 +218,5 @@ mod tests {
         }
         let reply = Reply::Outcome(Outcome::Warmed(Warmed::default()));
         assert_eq!(Reply::decode(reply.encode().into()), Some(reply));
-    }
-
-    #[test]
-    fn a_mangled_message_is_refused_or_means_exactly_what_it_says() {
-        let (mut rng, frames) =
-            (StdRng::seed_from_u64(1), requests().iter().map(Field::encode).collect::<Vec<_>>());
-        for _ in 0..50_000 {
-            let mut frame = frames.choose(&mut rng).unwrap().clone();
-            for _ in 0..rng.random_range(1..4) {
-                *frame.choose_mut(&mut rng).unwrap() =
-                    *[0, 1, 2, 4, 0xff, rng.random()].choose(&mut rng).unwrap();
-            }
-            frame.truncate(rng.random_range(0..4 * frame.len()));
-            assert!(Request::decode(frame.clone().into()).is_none_or(|request| request.encode() == frame));
-            assert!(Reply::decode(frame.clone().into()).is_none_or(|reply| reply.encode() == frame));
-        }
     }
 }

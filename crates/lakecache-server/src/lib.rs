@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod admin;
+mod descriptors;
 mod endpoint;
 mod guard;
 pub mod mount;

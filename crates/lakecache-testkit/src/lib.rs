@@ -93,7 +93,8 @@ impl TestOrigin {
         self.put_with_headers(path, data, &[])
     }
 
-    /// Writes an object that has headers of its own, such as `content-type`.
+    /// Writes an object that has headers of its own, such as `content-type`. An `etag` among them
+    /// takes the place of the hash of its bytes.
     pub fn put_with_headers(&self, path: &str, data: impl Into<Bytes>, headers: &[(&str, &str)]) -> String {
         let header = |(name, value): &(&str, &str)| {
             (name.parse().expect("a header name"), value.parse().expect("a header value"))

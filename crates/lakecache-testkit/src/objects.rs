@@ -101,11 +101,12 @@ impl Objects {
         }
     }
 
-    pub fn put(&mut self, path: &str, data: Bytes, headers: HeaderMap) -> Arc<Object> {
+    pub fn put(&mut self, path: &str, data: Bytes, mut headers: HeaderMap) -> Arc<Object> {
         self.create_bucket(path);
+        let given = headers.remove("etag").and_then(|etag| Some(etag.to_str().ok()?.to_owned()));
         let object = Arc::new(Object {
             size: data.len() as u64,
-            etag: etag_of(&data),
+            etag: given.unwrap_or_else(|| etag_of(&data)),
             content: Content::Memory(data),
             version_id: self.versioning.then(|| self.next_id()),
             modified: whole_seconds(SystemTime::now()),

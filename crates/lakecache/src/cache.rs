@@ -141,7 +141,7 @@ impl Cache {
     pub fn stats(&self) -> Stats {
         let (shared, disks) = (&self.0, self.disks());
         let mut stats = shared.counters.stats();
-        stats.set(Counter::MemQuotaBytes, shared.settings.load().datacache_mem_size());
+        stats.set(Counter::MemQuotaBytes, memory_limit(&shared.settings.load()));
         stats.set(Counter::MemUsedBytes, shared.memory.ledger.used());
         stats.set(Counter::DiskQuotaBytes, disks.iter().map(|disk| disk.quota_bytes).sum());
         stats.set(Counter::DiskUsedBytes, disks.iter().map(|disk| disk.used_bytes).sum());

@@ -117,7 +117,7 @@ counters! {
     BypassRefused,
     /// Reads served past the TTL under `serve_stale_seconds`.
     StaleReads,
-    /// The memory budget.
+    /// The memory budget, or 0 while the memory tier is off.
     MemQuotaBytes,
     /// Memory in use, out of that budget.
     MemUsedBytes,

@@ -4,6 +4,8 @@
 //! table to the next, and [`files`] bounds what is remembered. A file's lock is taken before the lessons'.
 
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod learner;
 mod lessons;
 

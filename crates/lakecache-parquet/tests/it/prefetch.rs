@@ -353,23 +353,24 @@ async fn a_small_cache_gets_a_short_lead_and_fetches_nothing_twice() {
     assert_eq!(LONG.with_probe(&fetched), LONG.with_probe(&needed));
 }
 
-#[tokio::test(start_paused = true)]
-async fn random_reads_of_a_randomly_damaged_file_give_its_bytes() {
-    let (table, mut rng) = (Table::new("c", 4), StdRng::seed_from_u64(2));
-    let (lake, size) = (Lake::new(&[]), table.bytes.len() as u64);
-    for _ in 0..200 {
-        let mut bytes = table.bytes.to_vec();
-        bytes[rng.random_range(size - 1500..size) as usize] = rng.random();
-        let object = lake.put("file", &bytes.clone().into());
-        object.read(size - 20_000..size).await.unwrap();
-        for _ in 0..8 {
-            let start = rng.random_range(0..size);
-            let end = size.min(start + rng.random_range(0..100_000));
-            assert!(object.read(start..end).await.unwrap() == bytes[start as usize..end as usize]);
-            sleep(Duration::from_millis(rng.random_range(0..4000))).await;
-        }
-    }
-    assert!(lake.count(Counter::PrefetchBytes) > 0);
+#[test]
+fn a_scan_of_a_file_with_any_footer_gives_its_bytes() {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let (table, lake) = (Table::new("c", 4), Lake::new(&[("datacache_mem_size", "2M")]));
+    let tail = table.bytes.len() - 8;
+    let length = u32::from_le_bytes(table.bytes[tail..tail + 4].try_into().unwrap()) as usize;
+    let (data, footer) = table.bytes[..tail].split_at(tail - length);
+    lakecache_fuzz::Fuzzer::new([footer]).rounds(100).allowance(4 * table.bytes.len()).run(|footer| {
+        let bytes = Bytes::from([data, footer, &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat());
+        let (object, before) = (lake.put("file", &bytes), lake.count(Counter::PrefetchBytes));
+        runtime.block_on(async {
+            read_footer(&object).await;
+            table.scan(&object, 0..4, OTHER_QUERY, 1).await;
+            assert!(lake.requests().await.iter().all(|range| range.end <= object.size()));
+        });
+        lake.count(Counter::PrefetchBytes) > before
+    });
 }
 
 #[tokio::test(start_paused = true)]

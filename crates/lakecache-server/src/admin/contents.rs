@@ -117,8 +117,10 @@ impl Running {
 
 pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) -> Result<Reply, Refusal> {
     let store = (node.resolver)(&location.bucket)?;
+    let turn = node.jobs.clone().acquire_owned().await;
     // It runs to its end even if the client goes away, so that no tier is left out.
     let evicting = tokio::spawn(async move {
+        let _turn = turn;
         let evicted = store.evict(&location.prefix).await?;
         tracing::info!(
             location = location.to_string(),
@@ -137,8 +139,9 @@ pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) 
 
 /// Answers when every block is handed over, which goes on if the client goes away.
 pub(super) async fn drain(node: &Node) -> Result<Reply, Refusal> {
-    let cache = node.cache.clone();
+    let (cache, turn) = (node.cache.clone(), node.jobs.clone().acquire_owned().await);
     let draining = tokio::spawn(async move {
+        let _turn = turn;
         let lakecache::Drained { sent_bytes, present_bytes, lost_bytes, .. } = cache.drain().await?;
         tracing::info!(sent_bytes, present_bytes, lost_bytes, "drained");
         Ok(reply::json(&Drained { sent_bytes, present_bytes, lost_bytes }))

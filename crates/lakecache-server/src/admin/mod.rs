@@ -33,6 +33,8 @@ pub const TOKEN_VARIABLE: &str = "LAKECACHE_ADMIN_TOKEN";
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_WARMS: usize = 16;
+/// Evictions and drains, which go on when their client leaves.
+const MAX_JOBS: usize = 256;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head, and again for its body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -55,6 +57,7 @@ struct Node {
     started: Instant,
     history: Mutex<History>,
     warms: Arc<Semaphore>,
+    jobs: Arc<Semaphore>,
 }
 
 impl Admin {
@@ -83,7 +86,15 @@ impl Admin {
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         let (history, warms) = (Mutex::default(), Arc::new(Semaphore::new(MAX_WARMS)));
-        let node = Node { cache, resolver, token, started: Instant::now(), history, warms };
+        let node = Node {
+            cache,
+            resolver,
+            token,
+            started: Instant::now(),
+            history,
+            warms,
+            jobs: Arc::new(Semaphore::new(MAX_JOBS)),
+        };
         Ok(Self { listener, address, node: Arc::new(node) })
     }
 
@@ -96,14 +107,16 @@ impl Admin {
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let mut shutdown = std::pin::pin!(shutdown);
         let (mut connections, mut tick) = (JoinSet::new(), interval(history::TICK));
+        let most = MAX_CONNECTIONS.min(crate::descriptors::SHARES.admin);
         tick.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             tokio::select! {
                 () = &mut shutdown => break,
                 _ = tick.tick() => self.node.history.lock().record(self.node.started.elapsed(), &self.node.cache.stats()),
                 Some(_) = connections.join_next() => {}
-                accepted = self.listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                accepted = self.listener.accept(), if connections.len() < most => match accepted {
                     Ok((stream, _)) => drop(connections.spawn(converse(self.node.clone(), stream))),
+                    Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         tracing::warn!(%error, "the admin API cannot accept a connection");
                         sleep(Duration::from_secs(1)).await;

@@ -33,7 +33,10 @@ impl From<lakecache::Error> for Refusal {
 
 impl From<Refusal> for Reply {
     fn from(Refusal(status, message): Refusal) -> Self {
-        let mut reply = text(&message);
+        let shown = |letter: char| {
+            if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
+        };
+        let mut reply = text(&message.chars().map(shown).collect::<String>());
         *reply.status_mut() = status;
         reply
     }

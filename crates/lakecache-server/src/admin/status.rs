@@ -40,11 +40,9 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
             "avoided": member.avoided,
         })
     });
-    let settings = node.cache.settings();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "ready": node.cache.is_ready(),
-        "memory_enabled": settings.datacache_enable() && !settings.disable_storage_page_cache(),
         "uptime_seconds": node.started.elapsed().as_secs_f64(),
         "stats": counters(&node.cache.stats()),
         "history": history,

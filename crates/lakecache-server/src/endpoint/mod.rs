@@ -9,6 +9,8 @@ mod conditions;
 mod connection;
 mod error;
 mod forward;
+#[cfg(test)]
+mod fuzz;
 mod headers;
 mod listing;
 mod mounted;
@@ -31,6 +33,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::descriptors::SHARES;
 use auth::ClientKeys;
 pub use buckets::Buckets;
 use error::Code;
@@ -40,7 +43,7 @@ use socket::Activity;
 pub use tls::Tls;
 
 const BACKLOG: u32 = 4096;
-/// How many connections past `max_connections` are told so at one time. Further ones are just closed.
+/// How many connections past `max_connections` are told so at one time. Further ones wait in the backlog.
 const MAX_REFUSALS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long requests under way get to finish when the endpoint stops.
@@ -120,6 +123,14 @@ impl Endpoint {
             ));
         }
         let tls = Tls::from_settings(&buckets.cache().settings())?;
+        if buckets.cache().settings().max_connections() > SHARES.clients as u64 {
+            let (open_files, connections) = (SHARES.limit, SHARES.clients);
+            tracing::warn!(
+                open_files,
+                connections,
+                "the limit on open files (ulimit -n) allows fewer clients than max_connections"
+            );
+        }
         let listener = listen(address).map_err(|error| refuse(&error))?;
         let address = listener.local_addr().map_err(|error| refuse(&error))?;
         Ok(Self { listener, address, router: Arc::new(Router::new(buckets, options.keys)), tls })
@@ -141,20 +152,20 @@ impl Endpoint {
         let (mut connections, mut shutdown) = (JoinSet::new(), std::pin::pin!(shutdown));
         let slots = Arc::new(());
         loop {
+            let limit =
+                || SHARES.clients.min(self.router.buckets.cache().settings().max_connections() as usize);
+            let has_room = connections.len() < limit() + MAX_REFUSALS.min(SHARES.refusals);
             let accepted = tokio::select! {
                 () = &mut shutdown => break,
                 Some(_) = connections.join_next() => continue,
-                accepted = self.listener.accept() => accepted,
+                accepted = self.listener.accept(), if has_room => accepted,
             };
             match accepted {
                 Ok((stream, _)) => {
-                    let limit = self.router.buckets.cache().settings().max_connections() as usize;
-                    let activity = (Arc::strong_count(&slots) <= limit).then(|| Activity::new(slots.clone()));
-                    if activity.is_some() || connections.len() < limit + MAX_REFUSALS {
-                        let client =
-                            Client { router: self.router.clone(), activity, stopping: stopping.clone() };
-                        connections.spawn(client.greet(stream, self.tls.as_mut().map(Tls::acceptor)));
-                    }
+                    let activity =
+                        (Arc::strong_count(&slots) <= limit()).then(|| Activity::new(slots.clone()));
+                    let client = Client { router: self.router.clone(), activity, stopping: stopping.clone() };
+                    connections.spawn(client.greet(stream, self.tls.as_mut().map(Tls::acceptor)));
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -204,8 +215,8 @@ impl Client {
         match self.activity {
             Some(activity) => connection::serve(stream, &self.router, activity, self.stopping).await,
             None => {
-                let busy =
-                    Code::SlowDown.because("this node has as many connections as max_connections allows");
+                let busy = Code::SlowDown
+                    .because("this node has as many connections as max_connections and its open files allow");
                 connection::close(stream, Some(busy), true).await;
             }
         }

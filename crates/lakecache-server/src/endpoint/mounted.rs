@@ -1,6 +1,6 @@
 //! Calls on a mounted bucket, other than reads of its objects.
 
-use http::{HeaderMap, Method, Response};
+use http::{HeaderMap, HeaderValue, Method, Response};
 use lakecache::Store;
 
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
@@ -21,7 +21,10 @@ pub(super) async fn answer(
         return Ok(xml_reply(HeaderMap::new(), document));
     }
     if of_bucket && request.method == Method::HEAD {
-        return Ok(Response::new(Payload::EMPTY));
+        // Clients find a bucket's region here. It is the one that an empty LocationConstraint stands for.
+        let mut response = Response::new(Payload::EMPTY);
+        response.headers_mut().insert("x-amz-bucket-region", HeaderValue::from_static("us-east-1"));
+        return Ok(response);
     }
     if of_bucket && request.method == Method::GET && request.has_only(&["location"]) {
         return Ok(xml_reply(

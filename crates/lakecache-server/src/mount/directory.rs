@@ -46,6 +46,12 @@ impl Directory {
         if path.starts_with(&self.root) { Ok(path) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
+    /// Whether `path` is inside, or would be once it was made.
+    pub fn encloses(&self, path: &Path) -> bool {
+        let existing = path.ancestors().find(|above| above.symlink_metadata().is_ok());
+        existing.and_then(|above| above.canonicalize().ok()).is_some_and(|real| real.starts_with(&self.root))
+    }
+
     fn open(&self, key: &str) -> io::Result<(File, ObjectInfo)> {
         let path = self.resolve(key)?;
         let mut file = File::open(&self.root)?;
@@ -90,6 +96,11 @@ impl Directory {
         for child in fs::read_dir(self.resolve(folder)?)? {
             let key = self.child_key(folder, &child?).filter(|key| request.wants(key));
             keys.extend(key.filter(|key| request.token.as_ref().is_none_or(|last| key > last)));
+            // However large the folder, only the first keys are kept.
+            if keys.len() == 2 * PAGE_ENTRIES {
+                keys.select_nth_unstable(PAGE_ENTRIES);
+                keys.truncate(PAGE_ENTRIES + 1);
+            }
         }
         keys.sort_unstable();
         let token = (keys.len() > PAGE_ENTRIES).then(|| keys[PAGE_ENTRIES - 1].clone());

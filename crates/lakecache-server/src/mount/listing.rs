@@ -1,7 +1,7 @@
 //! ListObjects, versions 1 and 2, over a mount. A continuation token is the last key, so none is stored.
 
 use std::fmt::Display;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -73,7 +73,10 @@ impl<'a> Request<'a> {
         let Some(info) = info else {
             return format!("<CommonPrefixes>{}</CommonPrefixes>", self.key_element("Prefix", key));
         };
-        let modified = DateTime::<Utc>::from(info.last_modified.unwrap_or(UNIX_EPOCH));
+        // A file's time can be any number, and a listing's ends with the year 9999.
+        let last = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
+        let modified =
+            DateTime::<Utc>::from(info.last_modified.unwrap_or(UNIX_EPOCH).clamp(UNIX_EPOCH, last));
         let fields = [
             self.key_element("Key", key),
             // Whole seconds, to agree with the Last-Modified header.
@@ -132,7 +135,8 @@ impl Mounted {
             && let Some(entry) = entries.try_next().await?
         {
             let entry = request.roll_up(entry);
-            if entry.key == *page.last().map_or(&request.after, |last| &last.key) {
+            // As on S3, a common prefix must itself sort behind the start.
+            if entry.key <= *page.last().map_or(&request.after, |last| &last.key) {
                 continue;
             }
             if page.len() == request.max_keys {

@@ -126,7 +126,7 @@ pub(super) fn bucket_of(root: &str) -> &str {
     root.split_once("://").map_or(root, |(_, bucket)| bucket)
 }
 
-fn unusable(error: object_store::Error) -> Error {
+pub(super) fn unusable(error: object_store::Error) -> Error {
     invalid(error.to_string())
 }
 

@@ -3,6 +3,7 @@
 //! Every key passes `keys::is_plain` and is then appended to the mount's own prefix, so none reaches
 //! outside it. Listings show only keys that pass.
 
+mod confined;
 mod directory;
 mod keys;
 mod listing;
@@ -92,10 +93,15 @@ impl Mount {
         })
     }
 
-    /// The mount as a store for a local user, who may write to it and whose own links it follows.
+    /// The mount as a store that can be written.
     #[doc(hidden)]
     pub fn open_store(&self, s3: &S3Service) -> Result<Location> {
-        let Location { name, store } = location::open(&self.place, s3).map_err(|error| self.failed(error))?;
+        let opened = match &self.place {
+            Place::Directory(root) => confined::Confined::new(root)
+                .map(|store| Location { name: store.to_string(), store: Arc::new(store) }),
+            remote => location::open(remote, s3),
+        };
+        let Location { name, store } = opened.map_err(|error| self.failed(error))?;
         let prefix = self.place.prefix();
         let path = object_store::path::Path::parse(&prefix).map_err(|error| invalid(error.to_string()))?;
         let name = format!("{name}/{prefix}{}", self.bucket);

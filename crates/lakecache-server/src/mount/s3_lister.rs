@@ -1,12 +1,12 @@
 //! Lists an `s3://` mount through the node's own S3 client, which keeps keys raw.
 
 use async_trait::async_trait;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, StatusCode};
 use lakecache::{Error, ErrorKind, Result};
 
 use super::walk::{Entry, Lister, Page, PageRequest};
 use crate::s3::uri::{Query, decode_component};
-use crate::s3::{Call, MAX_XML_BYTES, Payload, S3Service, xml};
+use crate::s3::{Call, MAX_XML_BYTES, OriginRefusal, Payload, S3Service, xml};
 
 pub(super) struct S3Lister {
     pub service: S3Service,
@@ -32,24 +32,21 @@ impl Lister for S3Lister {
         let (head, body) = self.service.send(&call, Payload::EMPTY).await?.into_parts();
         let body = body.into_bytes(MAX_XML_BYTES).await;
         let body = body.map_err(|error| failed(ErrorKind::Unavailable, &error.to_string()))?;
-        let kind = match head.status.as_u16() {
-            200 => {
-                return parse(&body).ok_or_else(|| failed(ErrorKind::Origin, "the reply is not a listing"));
-            }
-            401 | 403 => ErrorKind::PermissionDenied,
-            404 => ErrorKind::NotFound,
-            408 | 429 | 500.. => ErrorKind::Unavailable,
-            _ => ErrorKind::Origin,
-        };
-        let code = xml::text_at(&body, "Error/Code").unwrap_or_default();
-        Err(failed(kind, &format!("the origin answered {} {}", head.status, code.escape_debug())))
+        if head.status == StatusCode::OK {
+            let page = parse(&body).filter(|page| page.token.is_none() || page.token != request.token);
+            return page
+                .ok_or_else(|| failed(ErrorKind::Origin, "the reply is not a valid ListObjectsV2 page"));
+        }
+        let refusal = OriginRefusal { status: head.status, headers: head.headers, body };
+        Err(failed(refusal.kind(), &refusal.to_string()))
     }
 }
 
 fn parse(body: &[u8]) -> Option<Page> {
-    let (mut page, mut is_listing, mut encoded) = (Page::default(), false, false);
+    let (mut page, mut is_listing, mut encoded, mut truncated) = (Page::default(), false, false, false);
     xml::walk(body, |path, text| match path.strip_prefix("ListBucketResult") {
         Some("") => is_listing = true,
+        Some("/IsTruncated") => truncated = text == "true",
         Some("/EncodingType") => encoded = text == "url",
         Some("/NextContinuationToken") if !text.is_empty() => page.token = Some(text.into()),
         Some("/CommonPrefixes/Prefix") => page.entries.push(Entry { key: text.into(), info: None }),
@@ -59,5 +56,7 @@ fn parse(body: &[u8]) -> Option<Page> {
     for entry in page.entries.iter_mut().filter(|_| encoded) {
         entry.key = decode_component(&entry.key)?;
     }
-    is_listing.then_some(page)
+    // A server that knows only version 1 gives no token, and its first page must not pass for the whole.
+    page.token.take_if(|_| !truncated);
+    (is_listing && truncated == page.token.is_some()).then_some(page)
 }

@@ -98,15 +98,13 @@ async fn listings_equal_a_model_of_s3() {
         let prefix: String = key.chars().take(random.random_range(0..5)).collect();
         let delimiter = *["", "/", "/", "-"].choose(&mut random).unwrap();
         let after = if random.random() { "" } else { all.choose(&mut random).unwrap() };
-        // A folder whose last key is `after` may still show, since it is not opened to find out.
-        let after = if delimiter == "/" && after.contains('/') { "" } else { after };
         let roll_up =
             |key: &String| match key[prefix.len()..].find(delimiter).filter(|_| !delimiter.is_empty()) {
                 Some(at) => key[..=prefix.len() + at].to_owned(),
                 None => key.clone(),
             };
         let matching = keys.iter().filter(|key| key.starts_with(&prefix) && key.as_str() > after);
-        let expected: BTreeSet<_> = matching.map(roll_up).filter(|name| name != after).collect();
+        let expected: BTreeSet<_> = matching.map(roll_up).filter(|name| name.as_str() > after).collect();
         let request = [&prefix, delimiter, after, ["1", "7", "1000"][round % 3]];
         for mount in &mounts {
             assert_eq!(
@@ -121,7 +119,7 @@ async fn listings_equal_a_model_of_s3() {
 #[tokio::test]
 async fn a_large_folder_is_listed_whole() {
     let (directory, origin) = (tempfile::tempdir().unwrap(), TestOrigin::start());
-    let keys: Vec<_> = (0..2100).map(|number| format!("t/{number:04}")).collect();
+    let keys: Vec<_> = (0..4100).map(|number| format!("t/{number:04}")).collect();
     for key in &keys {
         write(directory.path().join(key), "");
         origin.put(&format!("data/{key}"), "");
@@ -190,6 +188,34 @@ async fn links_are_followed_only_inside_a_directory() {
     for prefix in ["out-folder/", "out-sibling/s", "../", "/", "a/../../", "pipe/"] {
         assert_eq!(list(&mount, true, [prefix, "/", "", "1000"]).await, [""; 0], "{prefix}");
     }
+
+    let mount: Mount = format!("lake={}", root.display()).parse().unwrap();
+    let store = mount.open_store(&service(&TestOrigin::start())).unwrap().store;
+    let listed: Vec<_> =
+        store.list(None).map_ok(|meta| String::from(meta.location)).try_collect().await.unwrap();
+    assert_eq!(listed, ["a/file", "absolute", "b/to-a/file"]);
+    assert_eq!(store.list_with_delimiter(None).await.unwrap().common_prefixes, ["a".into(), "b".into()]);
+    assert_eq!(store.list(Some(&"out-sibling".into())).count().await, 0);
+    let inside = &"a/to-b/new/file".into();
+    store.put(inside, "written".into()).await.unwrap();
+    assert_eq!(fs::read(root.join("b/new/file")).unwrap(), b"written");
+    for key in ["out-file", "out-folder/secret", "out-sibling/new/file", "dangling/file"] {
+        let path = &key.into();
+        for outcome in [
+            store.get(path).await.map(drop),
+            store.put(path, "written".into()).await.map(drop),
+            store.put_multipart(path).await.map(drop),
+            store.copy(path, inside).await,
+            store.rename(inside, path).await,
+            store.delete(path).await,
+        ] {
+            assert!(
+                matches!(outcome, Err(object_store::Error::PermissionDenied { .. })),
+                "{key}: {outcome:?}"
+            );
+        }
+    }
+    assert_eq!(fs::read(absolute_outside).unwrap(), b"outside");
 }
 
 #[tokio::test]
@@ -246,4 +272,15 @@ async fn an_s3_location_is_written_and_read_through_the_nodes_client() {
     store.delete(&path).await.unwrap();
     assert!(matches!(store.head(&path).await, Err(object_store::Error::NotFound { .. })));
     assert!(origin.requests().iter().all(|request| request.header("authorization").is_some()));
+}
+
+#[tokio::test]
+async fn a_files_absurd_time_is_listed_as_the_last_that_s3_has() {
+    // Only some file systems keep such a time.
+    let directory = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 60);
+    fs::File::create(directory.path().join("a")).unwrap().set_modified(time).unwrap();
+    let document = mounted(directory.path().display(), None).listing(&Query::default()).await.unwrap();
+    let modified = xml::text_at(document.as_bytes(), "ListBucketResult/Contents/LastModified").unwrap();
+    assert!(chrono::DateTime::parse_from_rfc3339(&modified).is_ok(), "{modified}");
 }

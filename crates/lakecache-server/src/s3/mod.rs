@@ -37,8 +37,12 @@ const DEFAULT_REGION: &str = "us-east-1";
 /// How many buckets' regions are remembered.
 const MAX_REGIONS: usize = 10_000;
 /// How a request in the wrong region, or with expired credentials, is answered.
-const TURNED_AWAY: [StatusCode; 3] =
-    [StatusCode::MOVED_PERMANENTLY, StatusCode::TEMPORARY_REDIRECT, StatusCode::BAD_REQUEST];
+const TURNED_AWAY: [StatusCode; 4] = [
+    StatusCode::MOVED_PERMANENTLY,
+    StatusCode::FOUND,
+    StatusCode::TEMPORARY_REDIRECT,
+    StatusCode::BAD_REQUEST,
+];
 const MAX_ERROR_BYTES: usize = 256 << 10;
 /// The most XML that the node reads into memory as one document.
 pub(crate) const MAX_XML_BYTES: usize = 8 << 20;
@@ -203,14 +207,23 @@ impl S3Service {
             }
             let (head, error) = response.into_parts();
             let error = error.into_bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
-            let named = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
-            let named = named.map(str::to_owned).or_else(|| xml::text_at(&error, "Error/Region"));
+            let code = xml::text_at(&error, "Error/Code").unwrap_or_default();
+            let mut named = region_in(&head.headers).or_else(|| xml::text_at(&error, "Error/Region"));
+            // The answer to a HEAD has no body to say why.
+            let is_mute = call.method == Method::HEAD;
+            let may_be_elsewhere =
+                matches!(&*code, "PermanentRedirect" | "IllegalLocationConstraintException")
+                    || (is_mute && !self.shared.regions.read().contains_key(call.bucket));
+            if named.is_none() && may_be_elsewhere && !(is_mute && call.key.is_empty()) {
+                let (query, headers) = (&Query::default(), HeaderMap::new());
+                let ask = Call { method: Method::HEAD, bucket: call.bucket, key: "", query, headers };
+                named = region_in(self.send_once(&ask, Payload::EMPTY, &region).await?.headers());
+            }
             if let Some(named) = named.filter(|named| address::is_region(named) && **named != *region) {
                 region = named.into();
             } else if let Some(credentials) = &self.shared.credentials
                 && repeats == 0
-                // The answer to a HEAD has no body to say why.
-                && (call.method == Method::HEAD || xml::text_at(&error, "Error/Code").is_some_and(|code| code == "ExpiredToken"))
+                && (is_mute || matches!(&*code, "ExpiredToken" | "TokenRefreshRequired"))
             {
                 credentials.renew().await;
             } else {
@@ -259,6 +272,7 @@ impl S3Service {
             let (method, key) = (&call.method, call.key.escape_debug());
             Error::new(kind, format!("{method} {}/{key} failed: {}", self.name(call.bucket), causes(cause)))
         };
+        let turn = transport::turn().await;
         let mut url = self.shared.address.url(region, call.bucket, call.key, self.virtual_host);
         if !call.query.0.is_empty() {
             url = format!("{url}?{}", call.query.canonical());
@@ -284,8 +298,14 @@ impl S3Service {
             })?;
         }
         let response = self.shared.client.request(request).await;
-        Ok(response.map_err(|error| failed(ErrorKind::Unavailable, &error))?.map(Payload::from_origin))
+        Ok(response
+            .map_err(|error| failed(ErrorKind::Unavailable, &error))?
+            .map(|body| Payload::from_origin(body, turn)))
     }
+}
+
+fn region_in(headers: &HeaderMap) -> Option<String> {
+    Some(headers.get("x-amz-bucket-region")?.to_str().ok()?.to_owned())
 }
 
 /// Whether a call is POST Object, whose key and signature are in its body.

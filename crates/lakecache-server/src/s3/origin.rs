@@ -27,6 +27,22 @@ pub(crate) struct OriginRefusal {
     pub body: Bytes,
 }
 
+impl OriginRefusal {
+    pub fn kind(&self) -> ErrorKind {
+        match self.status.as_u16() {
+            400 if xml::text_at(&self.body, "Error/Code").is_some_and(|code| code == "RequestTimeout") => {
+                ErrorKind::Unavailable
+            }
+            401 | 403 => ErrorKind::PermissionDenied,
+            404 => ErrorKind::NotFound,
+            412 => ErrorKind::VersionChanged,
+            416 => ErrorKind::InvalidRange,
+            408 | 429 | 500 | 502.. => ErrorKind::Unavailable,
+            _ => ErrorKind::Origin,
+        }
+    }
+}
+
 impl fmt::Display for OriginRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the origin answered {}", self.status)?;
@@ -56,19 +72,13 @@ impl BucketOrigin {
     ) -> Result<Response<Payload>> {
         let call = Call { method, bucket: &self.bucket, key, query: &query, headers };
         let response = self.service.send(&call, Payload::EMPTY).await?;
-        let kind = match response.status().as_u16() {
-            200 | 206 => return Ok(response),
-            401 | 403 => ErrorKind::PermissionDenied,
-            404 => ErrorKind::NotFound,
-            412 => ErrorKind::VersionChanged,
-            416 => ErrorKind::InvalidRange,
-            408 | 429 | 500 | 502.. => ErrorKind::Unavailable,
-            _ => ErrorKind::Origin,
-        };
+        if matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
+            return Ok(response);
+        }
         let (head, body) = response.into_parts();
         let body = body.into_bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
         let refusal = OriginRefusal { status: head.status, headers: head.headers, body };
-        Err(self.error(kind, key, &refusal).with_source(refusal))
+        Err(self.error(refusal.kind(), key, &refusal).with_source(refusal))
     }
 
     /// An empty key would name the bucket, and read its listing as an object.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -19,6 +19,9 @@ use lakecache::{Error, ErrorKind, Result};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::descriptors::SHARES;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// S3 closes a connection that has idled for 20 seconds.
@@ -68,9 +71,15 @@ pub(super) fn client(tls: bool, ca_bundle: Option<&Path>) -> Result<Client> {
     Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(POOL_IDLE)
-        .pool_max_idle_per_host(POOL_SIZE)
+        .pool_max_idle_per_host(POOL_SIZE.min(SHARES.idle_origin_connections))
         .http1_max_buf_size(BUFFER_BYTES)
         .build(connector.wrap_connector(tcp)))
+}
+
+/// Waits until the process can spare a descriptor for one more request.
+pub(super) async fn turn() -> SemaphorePermit<'static> {
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(SHARES.origin_requests));
+    TURNS.acquire().await.expect("it is never closed")
 }
 
 /// The body of a request or of a reply. An error in a stream cuts the connection, so that the other
@@ -84,15 +93,18 @@ pub(crate) enum Payload {
 impl Payload {
     pub const EMPTY: Self = Self::Whole(Bytes::new());
 
-    /// A reply's body, which fails if the origin falls silent.
-    pub fn from_origin(body: Incoming) -> Self {
+    /// A reply's body, which fails if the origin falls silent. Its request's turn lasts as long as it does.
+    pub fn from_origin(body: Incoming, turn: SemaphorePermit<'static>) -> Self {
         if body.is_end_stream() {
             return Self::EMPTY;
         }
-        let pieces = futures::stream::try_unfold(body.into_data_stream(), async |mut body| {
-            let piece = tokio::time::timeout(SILENCE, body.next()).await?.transpose();
-            Ok(piece.map_err(|error| io::Error::other(super::causes(&error)))?.map(|piece| (piece, body)))
-        });
+        let pieces =
+            futures::stream::try_unfold((body.into_data_stream(), turn), async |(mut body, turn)| {
+                let piece = tokio::time::timeout(SILENCE, body.next()).await?.transpose();
+                Ok(piece
+                    .map_err(|error| io::Error::other(super::causes(&error)))?
+                    .map(|piece| (piece, (body, turn))))
+            });
         Self::Stream(pieces.boxed())
     }
 

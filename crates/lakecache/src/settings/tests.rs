@@ -1,8 +1,5 @@
 use std::time::Duration;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use super::*;
 
 fn with(name: &str, value: &str) -> Settings {
@@ -201,18 +198,5 @@ fn variables_set_settings_and_leave_secrets_alone() {
     for row in Settings::default().list() {
         let variable = format!("LAKECACHE_{}", row.name.to_uppercase());
         assert!(variables(&[(&variable, row.default)]).unwrap().is_given(row.name), "{variable}");
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-    #[test]
-    fn any_text_is_accepted_or_refused_by_name(value in r#"[0-9.%kKgGiB é'#";,{}\[\]\\*-]{0,8}"#) {
-        for declaration in DECLARATIONS {
-            if let Err(error) = file(format!("{} = {value}", declaration.name)) {
-                prop_assert!(error.to_string().contains(declaration.name));
-            }
-        }
     }
 }

@@ -144,7 +144,6 @@ async function refresh() {
     });
     if (reply.status === 401) return askForToken(Boolean(token));
     latest = await reply.json();
-    if (!latest.memory_enabled) latest.stats.MemQuotaBytes = 0;
   } catch {
     if (mine.signal.aborted) return;
     setState("Not answering", "bad");

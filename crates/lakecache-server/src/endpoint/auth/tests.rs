@@ -113,6 +113,7 @@ fn a_change_to_anything_signed_is_refused() {
     for (from, to, code) in [
         ("AKIA", "BKIA", Code::InvalidAccessKeyId),
         ("host;", "", Code::AccessDenied),
+        ("host;", "host;range;", Code::AuthorizationHeaderMalformed),
         ("/s3/", "/sts/", Code::AuthorizationHeaderMalformed),
         ("/20130524/", "/20130523/", Code::AuthorizationHeaderMalformed),
         (CREDENTIAL, "", Code::AuthorizationHeaderMalformed),

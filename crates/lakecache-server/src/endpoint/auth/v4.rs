@@ -1,6 +1,7 @@
 //! Signature Version 4: in a header, in a presigned URL, and along a body's chunks.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -174,13 +175,15 @@ impl Claim<'_> {
 
     /// An unsigned `x-amz-copy-source` would turn a presigned upload into a read of any object.
     fn check_coverage(&self, request: &S3Request) -> S3Result<()> {
+        // Each mention copies the header into the signed text. The list is sorted, but for a client's slip.
+        let signed = || self.signed_headers.split(';');
+        if !signed().is_sorted_by(|a, b| a < b) && signed().collect::<HashSet<_>>().len() < signed().count() {
+            return Err(self.malformed.because("SignedHeaders names a header twice"));
+        }
         let names = request.headers.keys().map(|name| name.as_str());
         // The payload's hash has a line of its own in the signed text.
         let needed = names.filter(|name| name.starts_with("x-amz-") && *name != "x-amz-content-sha256");
-        match needed
-            .chain(["host"])
-            .find(|name| !self.signed_headers.split(';').any(|signed| signed == *name))
-        {
+        match needed.chain(["host"]).find(|name| !signed().any(|signed| signed == *name)) {
             Some(name) => Err(Code::AccessDenied.because(format!("the header {name} is not signed"))),
             None => Ok(()),
         }

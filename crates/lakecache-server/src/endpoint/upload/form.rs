@@ -14,6 +14,7 @@ use crate::s3::sigv4::{self, SigningKey};
 
 /// For all that precedes the file's data. S3 allows 20 KiB.
 const MAX_FIELD_BYTES: usize = 64 << 10;
+const MAX_KEY_BYTES: usize = 1024;
 const SIGNATURE_FIELDS: [&str; 7] = [
     "awsaccesskeyid",
     "signature",
@@ -63,7 +64,19 @@ impl Form {
             if name == "file" {
                 let file = parameter(headers, "filename").and_then(|path| path.rsplit(['/', '\\']).next());
                 if let Some((_, key)) = fields.iter_mut().find(|field| field.0 == "key") {
-                    *key = key.replace("${filename}", file.unwrap_or_default());
+                    let (file, places) = (file.unwrap_or_default(), key.matches("${filename}").count());
+                    if key.len() - places * "${filename}".len() + places * file.len() > MAX_KEY_BYTES {
+                        return Err(malformed(&format!("has a key of over {MAX_KEY_BYTES} bytes")));
+                    }
+                    *key = key.replace("${filename}", file);
+                }
+                // The origin must not find a part where we found none, or miss the file's.
+                let delimiter = format!("--{boundary}");
+                if fields.iter().any(|field| field.1.contains(&delimiter))
+                    || headers.contains(&delimiter)
+                    || !headers.trim_start_matches([' ', '\t']).starts_with("\r\n")
+                {
+                    return Err(malformed("has its boundary inside a field"));
                 }
                 return Ok(Some((
                     Self { boundary: boundary.into(), fields, file_headers: headers.into() },
@@ -188,3 +201,6 @@ impl Upload {
         self.input = [text.as_bytes(), &self.input].concat().into();
     }
 }
+
+#[cfg(test)]
+mod fuzz;

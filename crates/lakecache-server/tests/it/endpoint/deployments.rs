@@ -30,7 +30,9 @@ async fn a_bucket_in_another_region_is_found_once() {
         let right = exchange.head.contains("/eu-west-2/s3/aws4_request");
         seen.lock().push(format!("{} {right}", exchange.head.split(" HTTP").next().unwrap()));
         async move {
+            let opt_in = "<Error><Code>IllegalLocationConstraintException</Code></Error>";
             match (right, exchange.head.contains(" /old")) {
+                (false, _) if exchange.head.contains("opt-in/") => exchange.answer(400, "", opt_in).await,
                 (true, _) => exchange.answer(200, "etag: \"1\"\r\n", "data").await,
                 (false, true) => exchange.answer(400, "", "<Error><Region>eu-west-2</Region></Error>").await,
                 (false, false) => exchange.answer(301, "x-amz-bucket-region: eu-west-2\r\n", "").await,
@@ -41,11 +43,61 @@ async fn a_bucket_in_another_region_is_found_once() {
     for (method, target, size, requests) in [
         ("GET", "/lake/a", 0, &["GET /lake/a false", "GET /lake/a true"][..]),
         ("PUT", "/lake/b", MIB, &["PUT /lake/b true"]),
+        ("GET", "/opt-in/a", 0, &["GET /opt-in/a false", "HEAD /opt-in false", "GET /opt-in/a true"]),
         ("PUT", "/old/a", 9, &["PUT /old/a false", "PUT /old/a true"]),
         ("PUT", "/new/a", MIB, &["HEAD /new false", "HEAD /new true", "PUT /new/a true"]),
     ] {
         assert_eq!(node.call(method, target).body(vec![0; size]).send().await.text(), "data");
         assert_eq!(std::mem::take(&mut *log.lock()), requests);
+    }
+}
+
+#[tokio::test]
+async fn a_400_that_will_pass_is_tried_again() {
+    for (code, status) in
+        [("RequestTimeout", 200), ("ExpiredToken", 200), ("TokenRefreshRequired", 200), ("InvalidToken", 400)]
+    {
+        let refusal = Mutex::new(Some(format!("<Error><Code>{code}</Code></Error>")));
+        let url = scripted::origin(move |exchange| {
+            let refusal = refusal.lock().take();
+            async move {
+                match refusal {
+                    Some(document) => exchange.answer(400, "", &document).await,
+                    None => exchange.answer(200, "etag: \"1\"\r\n", "data").await,
+                }
+            }
+        });
+        let node = Node::start(&url.await, &[], EndpointOptions::default()).await;
+        assert_eq!(node.get("/lake/a").await.status, status, "{code}");
+    }
+}
+
+#[tokio::test]
+async fn a_mount_names_its_region_and_refuses_a_listing_that_cannot_go_on() {
+    for token in ["", "<NextContinuationToken>same</NextContinuationToken>"] {
+        let page = format!("<ListBucketResult><IsTruncated>true</IsTruncated>{token}</ListBucketResult>");
+        let url = scripted::origin(move |exchange| {
+            let page = page.clone();
+            async move { exchange.answer(200, "", &page).await }
+        });
+        let service = S3Service::with_keys(&url.await, "us-east-1", "id", "secret").unwrap();
+        let (cache, mount) = (Cache::new(Settings::default()).unwrap(), "lake=s3://data".parse().unwrap());
+        let buckets = Buckets::new(cache, Some(service), vec![mount]).unwrap();
+        let endpoint =
+            Endpoint::bind(([127, 0, 0, 1], 0).into(), buckets, EndpointOptions::default()).await.unwrap();
+        let address = endpoint.local_addr();
+        tokio::spawn(endpoint.serve(std::future::pending()));
+        assert_eq!(
+            Call::new(address, "HEAD", "/lake").send().await.header("x-amz-bucket-region"),
+            Some("us-east-1")
+        );
+        assert!(
+            Call::new(address, "GET", "/lake")
+                .send()
+                .await
+                .element("Message")
+                .contains("not a valid ListObjectsV2")
+        );
     }
 }
 
@@ -76,10 +128,8 @@ async fn odd_replies_of_real_servers_are_understood() {
             },
         );
     let node = Node::start(&url.await, &[], EndpointOptions::default()).await;
-    assert_eq!(
-        node.call("GET", "/lake/empty").with("range", "bytes=-8").send().await.outcome(),
-        (416, "InvalidRange")
-    );
+    let reply = node.call("GET", "/lake/empty").with("range", "bytes=-8").send().await;
+    assert_eq!((reply.status, reply.text(), reply.header("content-range")), (200, "", None));
     assert_eq!(node.get("/lake/unsized").await.text(), "data");
     assert!(node.get("/lake/broken").await.element("Message").contains("Content-Range"));
 }

@@ -3,6 +3,7 @@
 mod access;
 mod deployments;
 mod forms;
+mod fuzz;
 mod limits;
 mod reads;
 mod scripted;

@@ -5,17 +5,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use futures::executor::block_on;
-use rand::prelude::*;
 
 use super::rig::*;
 use crate::disk::checksum::crc32c;
 use crate::disk::device::Device;
 use crate::disk::directory::Directory;
-use crate::disk::index::Index;
 use crate::disk::log::Log;
-use crate::disk::record::{BlockRecord, Description, Input, Record};
+use crate::disk::record::{BlockRecord, Description, Record};
 use crate::disk::slot::{Class, Codec, Slot};
-use crate::disk::space::Geometry;
 use crate::disk::*;
 use crate::info::ObjectInfo;
 
@@ -104,33 +101,6 @@ fn a_directory_of_a_newer_format_is_left_untouched() {
     std::fs::write(&theirs[1], &header).unwrap();
     rig.start();
     assert_eq!(rig.status().len(), 1, "a damaged header claims nothing");
-}
-
-#[test]
-fn mangled_records_that_pass_their_checksum_cause_no_panic() {
-    let rig = Rig::new(1, "block_size=4K");
-    let mut sound = Vec::new();
-    for (index, size) in (0..).zip([4096 + 600, 5000, 9000]) {
-        let blob = rig.blob(&index.to_string(), size);
-        object_record(&blob.version, &mut sound);
-        blob.numbers().for_each(|number| block_record(&blob.version, number, 3 * index + number, &mut sound));
-        Record::Remove(blob.key(index)).encode(&mut sound);
-        Record::Forget(blob.version.key).encode(&mut sound);
-    }
-    for seed in 0..3000 {
-        let (mut rng, mut bytes) = (StdRng::seed_from_u64(seed), sound.repeat(2));
-        for _ in 0..rng.random_range(1..12) {
-            *bytes.choose_mut(&mut rng).unwrap() = *[0, 1, 2, 0xff, rng.random()].choose(&mut rng).unwrap();
-        }
-        let (mut index, mut input) = (Index::new(4096, &rig.ledger), Input(&bytes));
-        while !input.0.is_empty() {
-            Record::decode(&mut input).into_iter().for_each(|record| index.replay(record));
-        }
-        index.reconcile(Geometry::default(), |slot, _| slot.number < 100);
-        (0..3).for_each(|key| drop(index.known_version((&name(&key.to_string())).into())));
-        index.clear();
-        assert_eq!((index.space.used_bytes(), rig.ledger.used()), (0, 0), "seed {seed}");
-    }
 }
 
 #[test]

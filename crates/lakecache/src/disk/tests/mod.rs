@@ -6,6 +6,7 @@ mod cache;
 mod contents;
 mod damage;
 mod format;
+mod fuzz;
 mod health;
 mod order;
 mod rig;
