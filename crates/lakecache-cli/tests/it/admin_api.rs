@@ -176,3 +176,19 @@ fn a_warm_reports_progress_and_then_its_end_or_its_failure() {
         assert!(last["done"] == !refused && last["error"].is_string() == refused, "{last}");
     }
 }
+
+#[test]
+fn the_memory_quota_is_zero_while_the_tier_is_off() {
+    let site = Site::new();
+    let node = site.start("--set datacache_mem_size=8M --set disable_storage_page_cache=true");
+    assert_eq!(node.stats()["MemQuotaBytes"], 0);
+    assert_eq!(node.request("PUT /api/config/disable_storage_page_cache", &[], "false").status, 200);
+    assert_eq!(node.stats()["MemQuotaBytes"], 8 << 20);
+}
+
+#[test]
+fn a_refusal_is_one_line_whatever_it_quotes() {
+    let site = Site::new();
+    let reply = site.start("").request("POST /api/evict", &[], r#"{"two\nlines": 1}"#);
+    assert!(reply.status == 400 && reply.text().lines().count() == 1, "{}", reply.text());
+}

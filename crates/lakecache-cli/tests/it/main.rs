@@ -1,9 +1,15 @@
 //! The `lakecache` program, run as real processes on loopback.
 
 mod admin_api;
+mod check;
 mod cluster;
 mod commands;
+mod damage;
 mod demo;
+mod kills;
+mod lake;
+mod load;
 mod node;
 mod origin_access;
 mod serve;
+mod soak;

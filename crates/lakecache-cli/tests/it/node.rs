@@ -13,7 +13,12 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(300);
+
+pub fn number_from_env(variable: &str, default: u64) -> u64 {
+    let number = |text: String| text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number"));
+    std::env::var(variable).map_or(default, number)
+}
 
 /// An origin, and a home directory of the test's own.
 pub struct Site {
@@ -28,9 +33,11 @@ impl Site {
         Self { origin, home: TempDir::new().unwrap() }
     }
 
-    /// The program, with no variable but explicit keys and a loopback endpoint.
+    /// The program, with no variable but explicit keys and a loopback endpoint. `LAKECACHE_TEST_PROGRAM` may
+    /// give the absolute path of another build.
     pub fn program(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_lakecache"));
+        let program = std::env::var_os("LAKECACHE_TEST_PROGRAM");
+        let mut command = Command::new(program.unwrap_or(env!("CARGO_BIN_EXE_lakecache").into()));
         command.env_clear().current_dir(self.home.path()).env("HOME", self.home.path()).stdin(Stdio::null());
         command.env("AWS_ENDPOINT_URL", self.origin.url()).envs([
             ("AWS_ACCESS_KEY_ID", "origin-key"),
@@ -54,6 +61,16 @@ impl Site {
 
     pub fn start(&self, flags: &str) -> Node {
         Node::start(&mut self.serve(flags))
+    }
+
+    /// The report of `lakecache check`, whose exit status must agree with it.
+    pub fn check(&self, directory: &str) -> Value {
+        let Output { status, stdout, stderr } =
+            self.program().args(["check", "--json", directory]).output().unwrap();
+        let report: Value =
+            serde_json::from_slice(&stdout).unwrap_or_else(|_| panic!("{}", stderr.escape_ascii()));
+        assert_eq!(status.success(), report["damage"].as_array().unwrap().is_empty(), "{report}");
+        report
     }
 
     /// A command aimed at `node`. `words` are split at spaces.
@@ -166,6 +183,13 @@ impl Node {
                 .unwrap_or_else(|_| panic!("no {start:?} in {:?}", self.log));
             self.log.push(serde_json::from_str(&line).unwrap_or_else(|_| panic!("not JSON: {line}")));
         }
+    }
+
+    /// A figure such as `VmRSS`, from the Linux kernel.
+    pub fn memory_bytes(&self, name: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| word.strip_suffix(':') != Some(name));
+        words.nth(1).unwrap().parse::<usize>().unwrap() << 10
     }
 
     pub fn signal(&self, signal: Signal) {
