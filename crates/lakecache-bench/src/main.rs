@@ -7,6 +7,8 @@ mod blank_origin;
 mod device;
 mod disk_hits;
 mod disk_index;
+mod footprint;
+mod many_objects;
 mod memory_hits;
 mod model;
 mod warm_scan;
@@ -22,8 +24,10 @@ enum Command {
     DiskHits(disk_hits::Args),
     /// Filling, and disk hits that miss the page cache, beside fio.
     Device(device::Args),
-    /// The time and memory that a large disk index takes to load.
+    /// The start, the memory and the hits of a disk tier, beside one of ten times the size.
     DiskIndex(disk_index::Args),
+    /// The memory of the table of versions and of the prefetcher, over a million files.
+    ManyObjects(many_objects::Args),
     /// Latency and throughput on a slow disk, with and without the I/O adaptor.
     Adaptor(adaptor::Args),
     /// Warm Parquet scans through the page cache, beside the parquet crate on a local file.
@@ -41,6 +45,7 @@ fn main() -> anyhow::Result<()> {
         Command::Device(args) => runtime()?.block_on(device::run(args)),
         Command::DiskHits(args) => runtime()?.block_on(disk_hits::run(args)),
         Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
+        Command::ManyObjects(args) => runtime()?.block_on(many_objects::run(args)),
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
         Command::WarmScan(args) => warm_scan::run(args),
         Command::Advice(args) => advice::run(args),
