@@ -1,23 +1,34 @@
 //! The S3 endpoint, admin API and status page of lakecache.
+//!
+//! The programs `lakecache` and `lakecache-sql` are built from this crate. It offers nothing to others: its
+//! items may change in any release.
 
 #[doc(hidden)]
 pub mod admin;
 mod descriptors;
 mod endpoint;
 mod guard;
+#[doc(hidden)]
 pub mod mount;
 #[doc(hidden)]
 pub mod node;
 mod s3;
 
+#[doc(hidden)]
 pub use endpoint::{Buckets, Endpoint, EndpointOptions, Tls};
+#[doc(hidden)]
 pub use mount::Mount;
+#[doc(hidden)]
 pub use s3::S3Service;
 
 /// Here, because this crate has every dependency that the page's examples use.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]
 struct LibraryPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/parquet.md")]
+struct ParquetPage;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

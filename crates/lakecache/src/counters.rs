@@ -29,6 +29,7 @@ macro_rules! counters {
             }
 
             /// One line on what it counts.
+            #[doc(hidden)]
             pub fn meaning(self) -> &'static str {
                 match self {
                     $(Self::$name => concat!($($doc),+).trim_start(),)+
@@ -137,6 +138,7 @@ const COUNTERS: usize = Counter::ALL.len();
 
 impl Counter {
     /// Whether this is a level of the whole node, not a running total.
+    #[doc(hidden)]
     pub fn is_gauge(self) -> bool {
         self as usize >= Self::MemQuotaBytes as usize
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 /// A part of an object. As in HTTP, an end past the object's own is cut back to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum ByteRange {
     /// From `start` up to, but not including, `end`.
     Bounded(Range<u64>),

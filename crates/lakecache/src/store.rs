@@ -208,9 +208,9 @@ impl Store {
         self.count(reason, 1);
         let covers =
             |download: &Download| get.select(download.version()).is_ok_and(|range| download.covers(&range));
-        let mut download = match begun {
-            Some(download) if covers(&download) => *download,
-            _ => Download::discover(self, self.name_of(key), get.version_id, get.range.clone()).await?,
+        let mut download = match begun.filter(|download| covers(download)) {
+            Some(download) => *download,
+            None => Download::discover(self, self.name_of(key), get.version_id, get.range.clone()).await?,
         };
         let range = get.select(download.version())?;
         download.aim(range.clone());

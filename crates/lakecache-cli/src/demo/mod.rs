@@ -37,7 +37,13 @@ and point DuckDB at it:
     CREATE SECRET (TYPE s3, ENDPOINT '127.0.0.1:9400', URL_STYLE 'path', USE_SSL false);
     SELECT count(*) FROM 's3://your-bucket/your-table/*.parquet';";
 
+const EXAMPLES: &str = "\
+Examples:
+  lakecache demo
+  lakecache demo --scale 0.1 --delay 100ms   less data, from further away";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Demo {
     /// The TPC-H scale factor, from 0.001 to 10. At 1 the table takes about 230 MB of temporary space
     #[arg(long, default_value_t = 1.0, value_parser = scale_factor)]

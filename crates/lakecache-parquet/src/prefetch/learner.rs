@@ -13,7 +13,7 @@
 //! A guess that is still unread well after its turn is waste. Waste closes the whole file, until reads that
 //! continue runs have paid for it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -207,15 +207,23 @@ impl Learner {
         let cost = |column: usize| self.length(column) + self.length(width + column);
         let mut columns: Vec<_> = (0..width).collect();
         columns.sort_by_key(|&column| cost(column));
-        let mut room =
+        let room =
             (self.outline.footer.end / MAX_PROBE_SHARE).min(MAX_PROBE_BYTES).min(self.pending_limit / 4);
-        let affordable = columns
-            .into_iter()
-            .take_while(|&column| room.checked_sub(cost(column)).map(|left| room = left).is_some());
-        affordable
-            .flat_map(|column| [column, width + column])
-            .filter(|&chunk| self.length(chunk) > 0)
-            .collect()
+        let (mut chunks, mut blocks) = (Vec::new(), HashSet::new());
+        for chunk in columns.into_iter().flat_map(|column| [column, width + column]) {
+            let Range { start, end } = self.outline.chunks[chunk];
+            if self.length(chunk) > room {
+                break;
+            }
+            if start < end {
+                blocks.extend(start / self.block_size..end.div_ceil(self.block_size));
+                if blocks.len() as u64 * self.block_size > room {
+                    break;
+                }
+                chunks.push(chunk);
+            }
+        }
+        chunks
     }
 
     /// The columns in use, if the latest read was part of a scan and not a lookup.

@@ -35,8 +35,9 @@ const GUESSED_TAIL_BYTES: u64 = 256 << 10;
 /// So that a client that only asks for sizes, as a sync does, costs a few tails and no more.
 const MAX_UNUSED_TAILS: u32 = 16;
 
-/// A file of up to this many blocks is fetched whole: its footer and any one chunk take half of that.
+/// A file within both of these is fetched whole: its footer and any one chunk take half of that.
 const SMALL_FILE_BLOCKS: u64 = 4;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 /// A reader will soon wait for a probe, so that comes in short requests, side by side.
 const PROBE_PART_BYTES: u64 = 512 << 10;
@@ -143,7 +144,7 @@ impl Shared {
             // Adjacent columns would look like a sequential read.
             object.stop_sequential_prefetch();
         }
-        if object.size() <= SMALL_FILE_BLOCKS * object.block_size() {
+        if object.size() <= SMALL_FILE_BYTES.min(SMALL_FILE_BLOCKS * object.block_size()) {
             object.prefetch(0..object.size());
             return;
         }

@@ -44,7 +44,8 @@ impl AsyncWrite for Plain {
             match self.stream.try_io(Interest::WRITABLE, send) {
                 Ok(Some(sent)) => return Poll::Ready(Ok(sent)),
                 Ok(None) => return Pin::new(&mut self.stream).poll_write_vectored(context, slices),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
                 Err(error) => return Poll::Ready(Err(error)),
             }
         }

@@ -10,9 +10,12 @@ use async_trait::async_trait;
 use crate::{Object, Result};
 
 /// Picks the parts of an object to warm. `lakecache-parquet` has one for columns.
+///
+/// Only lakecache's own crates implement it: its method may change in any release.
 #[async_trait]
 pub trait WarmSelector: Send + Sync + 'static {
     /// The ranges of `object` to load.
+    #[doc(hidden)]
     async fn ranges(&self, object: &Object) -> Result<Vec<Range<u64>>>;
 }
 

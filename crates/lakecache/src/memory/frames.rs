@@ -8,7 +8,7 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -25,17 +25,19 @@ pub(crate) struct Frames {
     region: Region,
     frame_bytes: usize,
     count: usize,
+    /// The frames from this one on have never been opened. Taken before `free`.
+    opened: Mutex<usize>,
     free: Mutex<Free>,
     /// A bit for each frame.
     lent: Box<[AtomicU64]>,
+    /// Pages could not be discarded, so a frame that is lent would be lost for good.
+    is_locked: AtomicBool,
 }
 
 #[derive(Default)]
 struct Free {
     backed: Vec<usize>,
     discarded: Vec<usize>,
-    /// The frames from this one on have never been opened.
-    opened: usize,
 }
 
 impl Frames {
@@ -46,7 +48,8 @@ impl Frames {
             usize::try_from(most_bytes).ok()?.checked_next_multiple_of(frame_bytes.max(HUGE_PAGE_BYTES))?;
         let (region, count) = (Region::reserve(length)?, length / frame_bytes);
         let lent = (0..count.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        Some(Arc::new(Self { region, frame_bytes, count, free: Mutex::default(), lent }))
+        let (opened, free, is_locked) = Default::default();
+        Some(Arc::new(Self { region, frame_bytes, count, opened, free, lent, is_locked }))
     }
 
     pub fn frame_bytes(&self) -> usize {
@@ -55,6 +58,10 @@ impl Frames {
 
     pub fn holds(&self, bytes: &[u8]) -> bool {
         self.region.offset_of(bytes).is_some()
+    }
+
+    pub fn can_lend(&self) -> bool {
+        !self.is_locked.load(Relaxed)
     }
 
     /// Promises that the pages under `bytes`, which a frame [holds](Self::holds), will never change.
@@ -74,17 +81,22 @@ impl Frames {
             self.region.populate(self.place(number..number + 1));
             number
         } else {
-            let batch = free.opened..free.opened + HUGE_PAGE_BYTES.div_ceil(self.frame_bytes);
-            if batch.end > self.count {
-                return None;
-            }
-            free.opened = batch.end;
             drop(free);
-            self.region.open(self.place(batch.clone())).then_some(())?;
-            self.free.lock().backed.extend(batch.clone().skip(1).rev());
-            batch.start
+            self.open()?
         };
         Some(Frame { frames: self.clone(), number, length: 0 })
+    }
+
+    /// Opens the next huge page, and gives its first frame. One at a time, so that the mappings merge.
+    fn open(&self) -> Option<usize> {
+        let mut opened = self.opened.lock();
+        let batch = *opened..*opened + HUGE_PAGE_BYTES.div_ceil(self.frame_bytes);
+        if batch.end > self.count || !self.region.open(self.place(batch.clone())) {
+            return None;
+        }
+        *opened = batch.end;
+        self.free.lock().backed.extend(batch.clone().skip(1).rev());
+        Some(batch.start)
     }
 
     fn place(&self, frames: Range<usize>) -> Range<usize> {
@@ -127,15 +139,20 @@ impl Drop for Frame {
     fn drop(&mut self) {
         let (frames, number) = (&*self.frames, self.number);
         let (word, bit) = frames.lent_bit(number);
-        if word.fetch_and(!bit, Relaxed) & bit == 0 {
+        let was_lent = word.fetch_and(!bit, Relaxed) & bit != 0;
+        if !was_lent {
             let mut free = frames.free.lock();
             if free.backed.len() * frames.frame_bytes < SPARE_BYTES {
                 return free.backed.push(number);
             }
         }
-        // SAFETY: Its only owner is going. If the pages stay, the frame is never used again.
+        // SAFETY: Its only owner is going.
         if unsafe { frames.region.discard(frames.place(number..number + 1)) } {
-            frames.free.lock().discarded.push(number);
+            return frames.free.lock().discarded.push(number);
+        }
+        frames.is_locked.store(true, Relaxed);
+        if !was_lent {
+            frames.free.lock().backed.push(number);
         }
     }
 }
@@ -204,6 +221,29 @@ mod tests {
             assert!((0..).zip(&blocks).all(|(byte, block)| *block == vec![byte; FRAME]));
         }
         assert!(Frames::new(FRAME as u64 / 2, 1 << 30).is_none());
+    }
+
+    #[test]
+    fn any_number_of_frames_take_a_few_mappings() {
+        let frames = Frames::new(HUGE_PAGE_BYTES as u64, 1 << 30).unwrap();
+        let taken: Vec<_> = (0..16).map(|_| frames.take().unwrap()).collect();
+        let ours = taken[0].start().addr()..=taken[15].start().addr();
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let starts = maps.lines().filter_map(|line| usize::from_str_radix(line.split('-').next()?, 16).ok());
+        let mappings = starts.filter(|start| ours.contains(start)).count();
+        assert!(mappings <= 3, "{mappings} mappings");
+    }
+
+    #[test]
+    fn where_memory_is_locked_lending_stops_and_only_lent_frames_are_lost() {
+        let frames = Frames::new(FRAME as u64, 1).unwrap();
+        let lent = block(&frames, FRAME, 1);
+        frames.lend(&lent);
+        // SAFETY: Locking changes no byte.
+        assert_eq!(unsafe { libc::mlock(lent.as_ptr().cast(), FRAME) }, 0);
+        drop(lent);
+        let free = frames.free.lock();
+        assert!(!frames.can_lend() && free.discarded.is_empty() && !free.backed.contains(&0));
     }
 
     #[test]

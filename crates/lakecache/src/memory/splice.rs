@@ -30,7 +30,10 @@ pub(super) fn send(
 ) -> Option<io::Result<usize>> {
     let (head, rest) = slices.split_at(slices.iter().position(|slice| frames.holds(slice))?);
     let pages = &rest[..rest.iter().take_while(|slice| frames.holds(slice)).count()];
-    if pages.iter().map(|slice| slice.len()).sum::<usize>() < MIN_BYTES || REFUSED.load(Relaxed) {
+    if pages.iter().map(|slice| slice.len()).sum::<usize>() < MIN_BYTES
+        || REFUSED.load(Relaxed)
+        || !frames.can_lend()
+    {
         return None;
     }
     let pipe = PIPE.take().or_else(open_pipe)?;
@@ -64,10 +67,30 @@ fn send_head(socket: BorrowedFd<'_>, head: &[IoSlice<'_>]) -> io::Result<usize> 
 }
 
 fn open_pipe() -> Option<(PipeReader, PipeWriter)> {
+    // SAFETY: Zeroes are a valid `sigaction`, and without a new action the call only reads the present one.
+    let on_sigpipe = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
+        action.sa_sigaction
+    };
+    // Unlike `send`, `splice` cannot be told not to raise it.
+    if on_sigpipe != libc::SIG_IGN {
+        return refuse(&"SIGPIPE is not ignored");
+    }
     let pipe = io::pipe().ok()?;
-    // SAFETY: The descriptor is open. If the size is refused, the usual one only takes more calls.
-    unsafe { libc::fcntl(pipe.1.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
-    Some(pipe)
+    // SAFETY: The descriptor is open, and the calls take no pointer.
+    let bytes = unsafe {
+        libc::fcntl(pipe.1.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES);
+        libc::fcntl(pipe.1.as_raw_fd(), libc::F_GETPIPE_SZ)
+    };
+    if bytes < MIN_BYTES as libc::c_int { refuse(&"the user's pipes are at their limit") } else { Some(pipe) }
+}
+
+fn refuse<T>(why: &dyn std::fmt::Display) -> Option<T> {
+    if !REFUSED.swap(true, Relaxed) {
+        tracing::info!(%why, "memory hits are copied to their sockets, not spliced");
+    }
+    None
 }
 
 fn count(returned: isize) -> io::Result<usize> {
@@ -75,12 +98,13 @@ fn count(returned: isize) -> io::Result<usize> {
 }
 
 fn unless_refused(result: io::Result<usize>) -> Option<io::Result<usize>> {
-    let code = result.as_ref().err().and_then(io::Error::raw_os_error);
-    if matches!(code, Some(libc::ENOSYS | libc::EPERM | libc::EACCES | libc::EINVAL | libc::EOPNOTSUPP)) {
-        REFUSED.store(true, Relaxed);
-        return None;
+    use libc::{EACCES, EINVAL, ENOSYS, EOPNOTSUPP, EPERM};
+    match result {
+        Err(error) if matches!(error.raw_os_error(), Some(EACCES | EINVAL | ENOSYS | EOPNOTSUPP | EPERM)) => {
+            refuse(&error)
+        }
+        result => Some(result),
     }
-    Some(result)
 }
 
 #[cfg(test)]

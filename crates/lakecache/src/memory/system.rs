@@ -37,7 +37,15 @@ impl Region {
         // SAFETY: The kernel picks the address, so nothing is replaced.
         let mapping = unsafe { libc::mmap(std::ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0) };
         let mapping = NonNull::new(mapping.cast::<u8>()).filter(|_| mapping != libc::MAP_FAILED)?;
-        Some(Self { mapping, skipped: mapping.addr().get().wrapping_neg() % HUGE_PAGE_BYTES, length })
+        let region = Self { mapping, skipped: mapping.addr().get().wrapping_neg() % HUGE_PAGE_BYTES, length };
+        // With the flags that it will end with, each part that is opened joins the mapping before it. A
+        // process may have only about 65,000 mappings.
+        #[cfg(target_os = "linux")]
+        // SAFETY: This changes no byte.
+        unsafe {
+            region.advise(&(0..length), libc::MADV_NOHUGEPAGE)
+        };
+        Some(region)
     }
 
     pub fn at(&self, offset: usize) -> *mut u8 {
@@ -80,6 +88,12 @@ impl Region {
     ///
     /// Nothing may refer to the range.
     pub unsafe fn discard(&self, range: Range<usize>) -> bool {
+        // A part of a huge page would stay in use until memory runs short. This splits the page first.
+        #[cfg(target_os = "linux")]
+        // SAFETY: This changes no byte.
+        unsafe {
+            self.advise(&range, libc::MADV_COLD)
+        };
         // SAFETY: The caller's promise.
         unsafe { self.advise(&range, libc::MADV_DONTNEED) }
     }

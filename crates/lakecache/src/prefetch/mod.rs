@@ -10,6 +10,8 @@ use crate::usage::Pass;
 use crate::{Counter, Object, ResolvedOptions, Store};
 
 /// Watches reads and fetches ahead of them. `lakecache-parquet` has one for Parquet columns.
+///
+/// Only lakecache's own crates implement it: its methods may change in any release.
 pub trait Prefetcher: Send + Sync + 'static {
     /// Called at the start of each read, hit or miss, inside the reader's runtime. It must be quick.
     #[doc(hidden)]

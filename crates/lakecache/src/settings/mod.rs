@@ -121,6 +121,7 @@ impl Settings {
     }
 
     /// Checks the settings against each other. A cache does this when it starts and at each change.
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
         let (low, safe) = (self.datacache_disk_low_level(), self.datacache_disk_safe_level());
         if low >= safe {
