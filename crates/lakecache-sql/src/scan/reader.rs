@@ -1,7 +1,7 @@
 //! Gives DataFusion's Parquet decoder the cache's reader, and tells that reader what to read ahead.
 //!
-//! Read-ahead starts with the first request for whole column chunks, and covers the same columns of the row
-//! groups still to come. So a scan that the page index narrows to a few pages fetches only those.
+//! Read-ahead starts with the first request for nearly whole column chunks, and covers the same columns of
+//! the row groups still to come. So a scan that the page index narrows to a few pages fetches only those.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -93,7 +93,9 @@ impl Split {
     }
 }
 
-/// If `request` is for whole chunks of one of `groups`: those columns, from that row group on.
+/// If `request` is for most of some chunks of one of `groups`: those columns, from that row group on.
+///
+/// Once the page index has been consulted, the decoder asks page by page, even for all pages.
 fn continuation(
     layout: &ParquetMetaData,
     groups: &[usize],
@@ -102,9 +104,19 @@ fn continuation(
     groups.iter().enumerate().find_map(|(position, &group)| {
         let chunks = layout.row_group(group).columns();
         let leaf = |range: &Range<u64>| {
-            chunks.iter().position(|chunk| chunk.byte_range() == (range.start, range.end - range.start))
+            chunks.iter().position(|chunk| {
+                let (start, length) = chunk.byte_range();
+                start <= range.start && range.end.saturating_sub(start) <= length
+            })
         };
-        let leaves: Vec<_> = request.iter().map(leaf).collect::<Option<_>>()?;
+        let mut leaves: Vec<_> = request.iter().map(leaf).collect::<Option<_>>()?;
+        leaves.sort_unstable();
+        leaves.dedup();
+        let asked: u64 = request.iter().map(|range| range.end.saturating_sub(range.start)).sum();
+        let whole: u64 = leaves.iter().map(|&leaf| chunks[leaf].byte_range().1).sum();
+        if whole == 0 || asked < whole - whole / 8 {
+            return None;
+        }
         Some((
             groups[position..].to_vec(),
             ProjectionMask::leaves(layout.file_metadata().schema_descr(), leaves),

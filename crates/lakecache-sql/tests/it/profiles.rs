@@ -49,6 +49,17 @@ async fn a_profile_has_every_figure_with_its_extremes_even_at_zero() {
 }
 
 #[tokio::test]
+async fn a_filter_that_keeps_every_page_is_read_ahead_like_none() {
+    let mut served = Vec::new();
+    for sql in ["SELECT sum(a) FROM single", "SELECT sum(a) FROM single WHERE a > 0"] {
+        let lake = Lake::new().await.with_tables().await;
+        lake.rows(sql).await;
+        served.push(figures(&lake.rows("SHOW PROFILE").await)["read-ahead-cache.read.hit-bytes"].to_owned());
+    }
+    assert!(served[0].ends_with(" KB") && served[0] == served[1], "{served:?}");
+}
+
+#[tokio::test]
 async fn the_extremes_are_those_of_the_partitions() {
     let lake = Lake::new().await.with_tables().await;
     lake.rows("SET datafusion.execution.enable_file_stream_work_stealing = false").await;
