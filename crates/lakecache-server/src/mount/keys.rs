@@ -9,7 +9,7 @@ pub(super) const MAX_KEY_BYTES: usize = 1024;
 ///
 /// Servers differ in what they undo before they resolve a path: some decode it twice, some take a
 /// backslash for a slash, some drop what follows a semicolon. No reading may yield a dot segment.
-pub(super) fn is_plain(key: &str) -> bool {
+pub fn is_plain(key: &str) -> bool {
     if key.len() > MAX_KEY_BYTES
         || key.split('/').any(str::is_empty)
         || key.chars().any(|c| c.is_ascii_control())

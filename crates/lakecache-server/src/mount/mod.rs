@@ -25,6 +25,8 @@ use lakecache::{Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest
 use object_store::prefix::PrefixStore;
 
 use crate::s3::S3Service;
+#[doc(hidden)]
+pub use keys::is_plain;
 use location::{Kind, Place};
 pub use location::{Location, open_location};
 use walk::{Entry, Lister};

@@ -24,6 +24,7 @@ use tokio::runtime::{Builder, Handle};
 
 use crate::error::describe;
 use crate::{Session, SessionBuilder};
+pub use mysql::serve_one;
 use print::Format;
 use shell::{Ending, Shell};
 use stores::Stores;

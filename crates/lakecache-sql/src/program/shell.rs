@@ -1,24 +1,27 @@
 //! Runs statements from scripts, a terminal or standard input.
 
 use std::io::{self, BufRead, IsTerminal, Read};
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
 use datafusion::error::DataFusionError;
+use futures::FutureExt;
 use rustyline::error::ReadlineError;
 use rustyline::history::{DefaultHistory, History};
 use rustyline::{Config, DefaultEditor};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::print::{Format, note, print};
-use crate::error::describe;
+use crate::error::{describe, from_panic};
 use crate::statement::Script;
 use crate::{Output, Session, units};
 
 const MAX_STATEMENT_BYTES: usize = 256 << 20;
 const HISTORY_ENTRIES: usize = 1000;
 const SIGINT: u8 = 2;
+const SIGPIPE: u8 = 13;
 const SIGTERM: u8 = 15;
 
 const HELP: &str = "\
@@ -38,8 +41,6 @@ pub(super) enum Ending {
 enum Outcome {
     Ran,
     Failed,
-    /// Nobody reads the results any more.
-    Unread,
     Signal(u8),
 }
 
@@ -83,13 +84,14 @@ impl<'a> Shell<'a> {
                 Output::Done { affected_rows } => format!("OK, {} affected", rows(affected_rows)),
             })
         };
+        let work = AssertUnwindSafe(work).catch_unwind().map(|outcome| outcome.map_err(from_panic)?);
         match self.signals.or(work).await {
             Err(number) => return Outcome::Signal(number),
             Ok(Ok(summary)) if self.is_interactive => {
                 note(format_args!("{summary} ({})\n", units::time(started.elapsed())))
             }
             Ok(Ok(_)) => {}
-            Ok(Err(error)) if is_broken_pipe(&error) => return Outcome::Unread,
+            Ok(Err(error)) if is_broken_pipe(&error) => return Outcome::Signal(SIGPIPE),
             Ok(Err(error)) => {
                 note(format_args!("error: {}", describe(&error)));
                 return Outcome::Failed;
@@ -105,7 +107,6 @@ impl<'a> Shell<'a> {
         {
             match self.run(sql).await {
                 Outcome::Ran => {}
-                Outcome::Unread => break,
                 Outcome::Failed => return Ending::Failure,
                 Outcome::Signal(number) => return Ending::Signal(number),
             }
@@ -136,6 +137,7 @@ impl<'a> Shell<'a> {
                     return Ok(ending);
                 }
                 Line::Text(text) if is_first && is_command(text, &["help", "\\?", "\\h"]) => note(HELP),
+                Line::Text(text) if is_first => pending.extend([text.trim_start_matches('\u{feff}'), "\n"]),
                 Line::Text(text) => pending.extend([text, "\n"]),
                 Line::End => {}
             }
@@ -155,7 +157,6 @@ impl<'a> Shell<'a> {
                 match self.run(sql).await {
                     Outcome::Failed if !self.is_interactive => ending = Ending::Failure,
                     Outcome::Ran | Outcome::Failed => {}
-                    Outcome::Unread => return Ok(ending),
                     Outcome::Signal(SIGINT) if self.is_interactive => {
                         note("cancelled");
                         script.rest = None;

@@ -1,19 +1,21 @@
 //! The program's stores: `s3://` names the mounts and the origin's buckets, as at the endpoint, and any other
 //! kind of location is opened from the environment.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::error::Result;
 use lakecache::{Cache, ErrorKind, ObjectStoreOrigin};
-use lakecache_server::mount::open_location;
+use lakecache_server::mount::{is_plain, open_location};
 use lakecache_server::node::NodeArgs;
 use lakecache_server::{Buckets, Mount, S3Service};
 use object_store::ObjectStore;
+use percent_encoding::percent_decode_str;
 use tokio::sync::OnceCell;
 
-use crate::error::external;
-use crate::storage::{Direct, Location, Resolver, Root};
+use crate::error::{external, refuse};
+use crate::storage::{Direct, LOCAL, Location, Resolver, Root};
 
 #[derive(Clone)]
 pub(super) struct Stores(Arc<Inner>);
@@ -101,8 +103,35 @@ struct Behind {
     writer: OnceCell<Arc<dyn ObjectStore>>,
 }
 
+impl Behind {
+    /// Where the root really is. A mount's URL is percent-encoded, and our locations are so over HTTP only.
+    fn location(&self) -> Result<Location> {
+        let location = match self.stores.mount(&self.root).map(Mount::url) {
+            Some(url) if url.contains("://") && !url.starts_with("http") => {
+                Location::parse(&percent_decode_str(url).decode_utf8_lossy())
+            }
+            other => Location::parse(other.unwrap_or(&self.root)),
+        };
+        Ok(location?.as_folder())
+    }
+}
+
 #[async_trait]
 impl Direct for Behind {
+    fn directory(&self) -> Option<PathBuf> {
+        let location = self.location().ok().filter(|location| location.root == LOCAL)?;
+        Some(format!("/{}", location.key).into())
+    }
+
+    fn check_writable(&self, file: &Location) -> Result<()> {
+        if self.stores.mount(&self.root).is_some() && !is_plain(&file.key) {
+            refuse!(
+                "cannot write {file}: a mount serves no key that is so long, or that decodes to a dot segment"
+            );
+        }
+        Ok(())
+    }
+
     async fn writer(&self) -> Result<Arc<dyn ObjectStore>> {
         let open = || async {
             let opened = match self.stores.mount(&self.root) {
@@ -115,8 +144,7 @@ impl Direct for Behind {
     }
 
     async fn address(&self) -> Result<(Location, Vec<(String, String)>)> {
-        let location =
-            Location::parse(self.stores.mount(&self.root).map_or(&self.root, Mount::url))?.as_folder();
+        let location = self.location()?;
         let options = match location.root.strip_prefix("s3://") {
             Some(bucket) => {
                 let service = self.stores.service_for(&location.root).await?;

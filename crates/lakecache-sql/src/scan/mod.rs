@@ -169,6 +169,10 @@ impl Scan<'_> {
             described.push(split);
         }
         let complete = described.len() == total;
+        // DataFusion would take the least and greatest value of a partition column from a file without rows too.
+        described.retain(|split| {
+            split.statistics.as_ref().is_none_or(|file| file.num_rows != Precision::Exact(0))
+        });
         Ok((described, complete))
     }
 
@@ -236,6 +240,13 @@ impl Scan<'_> {
             None => {
                 let mut options = state.table_options().parquet.clone();
                 options.global = state.config_options().execution.parquet.clone();
+                // As `arrow_schema` reads INT96. DataFusion then loses the ids of nested columns.
+                let needs_id = |field: &Arc<Field>| {
+                    let stored = layout.columns.0.get(field.name());
+                    field.data_type().is_nested() && matches!(stored, Some(columns::Stored::FieldId(_)))
+                };
+                options.global.coerce_int96 =
+                    (!layout.schema.fields().iter().any(needs_id)).then(|| "us".into());
                 Arc::new(ParquetSource::new(schema).with_table_parquet_options(options))
             }
         };

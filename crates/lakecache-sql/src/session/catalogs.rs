@@ -16,8 +16,20 @@ use crate::table::{ExternalCatalog, LakeTable};
 
 pub(super) const INFORMATION_SCHEMA: &str = "information_schema";
 
-/// Properties that must not be written to the warehouse.
-const SECRETS: [&str; 2] = ["token", "credential"];
+/// How the properties end that must not be written to the warehouse.
+const SECRETS: [&str; 5] = ["token", "credential", "secret", "password", "key"];
+/// How those begin that would configure a store.
+const STORES: [&str; 6] = ["aws.", "s3.", "azure.", "adls.", "gcp.", "gcs."];
+
+/// The iceberg crate's name for a property.
+fn short_name(property: &str) -> &str {
+    let short = property.trim_start_matches("iceberg.catalog.").trim_start_matches("oauth2.");
+    if short == "server-uri" { "oauth2-server-uri" } else { short }
+}
+
+fn variable(value: &str) -> Option<&str> {
+    value.strip_prefix("${")?.strip_suffix('}')
+}
 
 impl Session {
     pub(super) fn external_catalog(&self, name: &str) -> Option<Arc<dyn ExternalCatalog>> {
@@ -140,7 +152,12 @@ impl Session {
         {
             table.source.format.refresh();
             if let Some(definition) = &table.source.definition {
-                self.shared.storage.listings.forget(&definition.location);
+                let location = &definition.location;
+                self.shared.storage.listings.forget(location);
+                if !location.is_folder() {
+                    // A single file's version is the cache's, which must now doubt it as after a write.
+                    self.scans.reads().root(location).await?.cached.begin_write(&location.key).finish().await;
+                }
             }
         }
         self.lake_table(&self.statement_state(false), name).await.map(|_| Output::DONE)
@@ -176,6 +193,27 @@ impl Session {
         Ok(Output::DONE)
     }
 
+    /// Refuses properties that would be ignored, or would put a secret in the warehouse. Those that are already
+    /// stored are not asked about again.
+    pub(super) fn check_properties(&self, given: &[(String, String)]) -> Result<()> {
+        for (property, value) in given {
+            let name = short_name(property).to_lowercase();
+            let is_secret = name.starts_with("header.") || SECRETS.iter().any(|end| name.ends_with(end));
+            if STORES.iter().any(|start| name.starts_with(start)) {
+                refuse!(
+                    "{property:?} is not supported: files are read with this node's own origin and credentials"
+                );
+            } else if url::Url::parse(value).is_ok_and(|url| url.password().is_some()) {
+                refuse!("{property:?} cannot carry a password: use \"iceberg.catalog.oauth2.credential\"");
+            } else if is_secret && variable(value).is_none() && self.shared.warehouse.is_some() {
+                refuse!(
+                    "{property:?} would be stored in the warehouse: write \"${{NAME}}\" to take it from a variable"
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Takes StarRocks' properties. It does no I/O.
     pub(super) async fn open_catalog(
         &self,
@@ -184,9 +222,8 @@ impl Session {
     ) -> Result<Arc<dyn ExternalCatalog>> {
         let (mut properties, mut kinds) = (HashMap::new(), ("", "rest"));
         for (property, value) in given {
-            let short = property.trim_start_matches("iceberg.catalog.").trim_start_matches("oauth2.");
-            let variable = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-            match (property.as_str(), variable) {
+            let short = short_name(property);
+            match (property.as_str(), variable(value)) {
                 ("type", _) => kinds.0 = value,
                 ("iceberg.catalog.type", _) => kinds.1 = value,
                 (_, Some(variable)) => {
@@ -195,19 +232,7 @@ impl Session {
                     };
                     properties.insert(short.to_owned(), value);
                 }
-                _ if (SECRETS.contains(&short) || short.starts_with("header."))
-                    && self.shared.warehouse.is_some() =>
-                {
-                    refuse!(
-                        "{property:?} would be stored in the warehouse: write \"${{NAME}}\" to take it from a variable"
-                    )
-                }
-                _ if property.starts_with("aws.") => {
-                    refuse!(
-                        "{property:?} is not supported: files are read with this node's own origin and credentials"
-                    )
-                }
-                _ => drop(properties.insert(short.replace("server-uri", "oauth2-server-uri"), value.clone())),
+                _ => drop(properties.insert(short.to_owned(), value.clone())),
             }
         }
         if !kinds.0.eq_ignore_ascii_case("iceberg") || !kinds.1.eq_ignore_ascii_case("rest") {

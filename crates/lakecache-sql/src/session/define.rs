@@ -241,6 +241,7 @@ impl Session {
         if !is_free()? {
             return Ok(Output::DONE);
         }
+        self.check_properties(properties)?;
         let catalog = self.open_catalog(&name, properties).await?;
         catalog.databases().await?;
         let pairs: Vec<_> = properties

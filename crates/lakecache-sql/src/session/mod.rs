@@ -4,6 +4,7 @@ mod analyze;
 mod builder;
 mod cache_select;
 mod catalogs;
+mod decimals;
 mod define;
 mod explain;
 mod folding;

@@ -104,6 +104,9 @@ impl Session {
             {
                 folding::alias_repeats(&mut query.body);
             }
+            if let ast::Statement::Insert(insert) = &mut *statement {
+                super::decimals::keep_exact(insert, |name| Some(tables.get(name)?.schema()));
+            }
             let plan = Names { state, tables, scope }.planner(true).sql_statement_to_plan(*statement)?;
             if !matches!(plan, LogicalPlan::Dml(_)) && as_query(&parsed.folded).is_none()
                 || matches!(plan, LogicalPlan::Ddl(_))

@@ -19,8 +19,10 @@ impl TypePlanner for Types {
             SqlType::Datetime(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
             SqlType::Binary(_) | SqlType::Varbinary(_) | SqlType::Blob(_) => DataType::Binary,
             SqlType::Double(_) => DataType::Float64,
-            SqlType::Custom(name, text) if name.to_string().eq_ignore_ascii_case("arrow") => {
-                text.concat().parse()?
+            SqlType::Custom(name, text)
+                if name.to_string().eq_ignore_ascii_case("arrow") && text.len() == 1 =>
+            {
+                text[0].parse()?
             }
             _ => return Ok(None),
         };

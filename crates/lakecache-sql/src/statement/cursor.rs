@@ -5,20 +5,17 @@ use datafusion::sql::parser::{DFParserBuilder, Statement as DataFusionStatement}
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{Name, Parsed, text};
+use super::text::is_blank;
+use super::{Name, Parsed, limits, text};
 use crate::error::refuse;
 
-/// Operators in one statement. A long chain of them is a deep tree, which is built and dropped recursively.
-const MAX_OPERATORS: usize = 4000;
+/// How the statements for DataFusion begin. Its parser knows many more, which we could only refuse afterwards.
+const QUERY_STARTS: [&str; 8] = ["SELECT", "WITH", "VALUES", "FROM", "TABLE", "INSERT", "COPY", "DELETE"];
 
 pub(super) struct Cursor<'a> {
     tokens: &'a [TokenWithSpan],
     /// The next token that is not blank.
     at: usize,
-}
-
-fn is_blank(token: &TokenWithSpan) -> bool {
-    matches!(token.token, Token::Whitespace(_))
 }
 
 fn is_word(token: &Token, expected: &str) -> bool {
@@ -34,27 +31,14 @@ pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<DataFusionStatement> {
 
 impl<'a> Cursor<'a> {
     pub fn new(tokens: &'a [TokenWithSpan]) -> Result<Self> {
-        let (mut operators, mut follows_value) = (0, false);
-        for token in tokens.iter().filter(|token| !is_blank(token)).map(|token| &token.token) {
-            let is_value = matches!(
-                token,
-                Token::Word(_)
-                    | Token::Number(..)
-                    | Token::SingleQuotedString(_)
-                    | Token::RParen
-                    | Token::RBracket
-            );
-            let is_symbol = !is_value && !matches!(token, Token::Comma | Token::LParen | Token::Period);
-            let is_joiner = || {
-                ["AND", "OR", "XOR", "IS", "LIKE", "IN", "UNION", "EXCEPT", "INTERSECT", "JOIN"]
-                    .iter()
-                    .any(|word| is_word(token, word))
-            };
-            operators += usize::from(follows_value && (is_symbol || is_joiner()));
-            follows_value = is_value;
-        }
-        if operators > MAX_OPERATORS {
-            refuse!("the statement has more than {MAX_OPERATORS} operators: use IN lists or VALUES");
+        let plain = || tokens.iter().filter(|token| !is_blank(token)).map(|token| &token.token);
+        limits::check(plain())?;
+        // A comment for MySQL alone, which is read as SQL, can hold one.
+        if plain().any(|token| *token == Token::SemiColon) {
+            refuse!("syntax error: expected one statement, and found several");
+        } else if plain().any(|token| is_word(token, "TABLESAMPLE")) {
+            // DataFusion would read every row.
+            refuse!("TABLESAMPLE is not supported: filter with random()");
         }
         let mut cursor = Self { tokens, at: 0 };
         cursor.seek(0);
@@ -195,7 +179,7 @@ impl<'a> Cursor<'a> {
             }
             self.advance();
         }
-        Ok(text::render(self.slice(start, self.at)))
+        text::render(self.slice(start, self.at))
     }
 
     /// Where the last `word (` from here on is, if anywhere.
@@ -211,6 +195,9 @@ impl<'a> Cursor<'a> {
 
     /// Hands the tokens from here to `end` to DataFusion.
     pub fn parse_until(&mut self, end: usize) -> Result<Parsed> {
+        if *self.peek() != Token::LParen && !QUERY_STARTS.iter().any(|word| self.sees(&[word])) {
+            return self.expected("a query or another statement that is supported");
+        }
         let mut tokens = self.slice(self.at, end).to_vec();
         self.seek(end);
         let as_typed = parse(tokens.clone())?;

@@ -38,7 +38,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
         Kind::Table if external => external_table(cursor)?,
         Kind::Table => Object::NativeTable(native_table(cursor)?),
         Kind::View => {
-            let tail = text::render(cursor.slice(cursor.position(), cursor.end()));
+            let tail = text::render(cursor.slice(cursor.position(), cursor.end()))?;
             let columns =
                 if *cursor.peek() == Token::LParen { cursor.list(Cursor::word)? } else { Vec::new() };
             cursor.expect(&["AS"])?;
@@ -78,7 +78,7 @@ fn external_table(cursor: &mut Cursor) -> Result<Object> {
     tokens.extend_from_slice(&tail);
     match cursor::parse(tokens)? {
         DataFusionStatement::CreateExternalTable(definition) => {
-            Ok(Object::ExternalTable { definition, tail: text::render(&tail) })
+            Ok(Object::ExternalTable { definition, tail: text::render(&tail)? })
         }
         _ => cursor.expected("STORED AS and LOCATION"),
     }

@@ -3,6 +3,7 @@
 mod control;
 mod cursor;
 mod define;
+mod limits;
 mod text;
 
 use std::time::Duration;
@@ -13,7 +14,7 @@ use datafusion::sql::parser::{CreateExternalTable, Statement as DataFusionStatem
 use cursor::Cursor;
 pub(crate) use text::{Script, quote_name, quote_string};
 
-use crate::error::refuse;
+use crate::error::{from_panic, refuse};
 
 /// A dotted name, in lower case.
 pub(crate) type Name = Vec<String>;
@@ -142,6 +143,10 @@ impl Object {
 
 impl Statement {
     pub fn parse(sql: &str) -> Result<Self> {
+        std::panic::catch_unwind(|| Self::parse_unguarded(sql)).map_err(from_panic)?
+    }
+
+    fn parse_unguarded(sql: &str) -> Result<Self> {
         let mut statements = Script::new(sql).statements();
         let Some(sql) = statements.next() else { refuse!("the statement is empty") };
         if statements.next().is_some() {

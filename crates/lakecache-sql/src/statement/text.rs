@@ -5,6 +5,8 @@ use datafusion::sql::sqlparser::dialect::MySqlDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use crate::error::refuse;
+
 /// A script, cut at its semicolons.
 #[derive(Debug, Default)]
 pub(crate) struct Script<'a> {
@@ -62,32 +64,42 @@ impl<'a> Script<'a> {
     }
 }
 
-/// Both kinds of quotes give the same token, so the generic grammar, which is the widest, can parse them.
+/// All kinds of strings give the same token, so the generic grammar, which is the widest, can parse them.
 pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens =
         Tokenizer::new(&MySqlDialect {}, sql).tokenize_with_location().map_err(ParserError::from)?;
     for token in &mut tokens {
-        if let Token::DoubleQuotedString(text) = &mut token.token {
+        if let Token::DoubleQuotedString(text) | Token::NationalStringLiteral(text) = &mut token.token {
             token.token = Token::SingleQuotedString(std::mem::take(text));
         }
     }
     Ok(tokens)
 }
 
-/// One line that tokenizes to the same tokens.
-pub(super) fn render(tokens: &[TokenWithSpan]) -> String {
+/// One line that tokenizes to the same tokens. Anything else could be other statements when it is read back.
+pub(super) fn render(tokens: &[TokenWithSpan]) -> Result<String> {
     let mut text = String::new();
     for token in tokens {
         match &token.token {
             Token::Whitespace(_) if text.is_empty() || text.ends_with(' ') => {}
             Token::Whitespace(_) => text.push(' '),
-            Token::SemiColon | Token::EOF => {}
             Token::SingleQuotedString(string) => text += &quote_string(string),
             Token::Word(word) if word.quote_style.is_some() => text += &quote_name(&word.value),
             other => text += &other.to_string(),
         }
     }
-    text.trim_end().to_owned()
+    let again = tokenize(&text).unwrap_or_default();
+    let mut again = again.iter().filter(|token| !is_blank(token));
+    for token in tokens.iter().filter(|token| !is_blank(token)) {
+        if again.next().is_none_or(|again| again.token != token.token) {
+            refuse!("a definition cannot hold {}{}: write it another way", token.token, token.span.start);
+        }
+    }
+    Ok(text.trim_end().to_owned())
+}
+
+pub(super) fn is_blank(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
 }
 
 pub(crate) fn quote_string(text: &str) -> String {

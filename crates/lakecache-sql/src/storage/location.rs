@@ -51,6 +51,10 @@ impl Location {
         if segments.any(|segment| matches!(segment, "" | "." | "..")) {
             refuse!("the location {location} has an empty, \".\" or \"..\" segment");
         }
+        // URL parsers drop tabs and line breaks, which could make such a segment.
+        if location.key.contains(|letter: char| letter.is_ascii_control()) {
+            refuse!("the location {:?} has a control character", location.to_string());
+        }
         Ok(location)
     }
 

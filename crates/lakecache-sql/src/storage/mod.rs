@@ -4,11 +4,13 @@
 //! table's metadata names, so those two hold all the access rules.
 
 mod listing;
+mod local;
 mod location;
 mod reads;
 mod view;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -21,6 +23,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub(crate) use listing::{Listing, Listings};
+pub(crate) use local::lock_folder;
 pub(crate) use location::{LOCAL, Location};
 pub(crate) use reads::{Reads, cannot_read};
 pub(crate) use view::StoreView;
@@ -57,6 +60,14 @@ pub(crate) trait Direct: Send + Sync {
     /// Where it really is, and object_store's options for it, for a library that opens stores itself.
     #[cfg_attr(not(feature = "hudi"), allow(dead_code))]
     async fn address(&self) -> Result<(Location, Vec<(String, String)>)>;
+
+    /// The directory that its keys are relative to, if it is local.
+    fn directory(&self) -> Option<PathBuf>;
+
+    /// Refuses a file that the store would not show once it is written.
+    fn check_writable(&self, _file: &Location) -> Result<()> {
+        Ok(())
+    }
 }
 
 struct Registered(Location, Arc<dyn ObjectStore>);
@@ -70,9 +81,19 @@ impl Direct for Registered {
     async fn address(&self) -> Result<(Location, Vec<(String, String)>)> {
         Ok((self.0.clone(), Vec::new()))
     }
+
+    fn directory(&self) -> Option<PathBuf> {
+        (self.0.root == LOCAL).then(|| "/".into())
+    }
 }
 
 impl Root {
+    /// Other stores are durable once they have answered.
+    pub async fn make_durable(&self, file: &Location) -> Result<()> {
+        let Some(directory) = self.direct.directory() else { return Ok(()) };
+        Ok(local::sync(directory.join(&file.key)).await?)
+    }
+
     fn new(cache: &Cache, url: &str, store: Arc<dyn ObjectStore>) -> Self {
         let name = if url == LOCAL { "file" } else { url };
         let cached = cache.store(name, Arc::new(ObjectStoreOrigin::new(Arc::clone(&store))));
@@ -167,7 +188,7 @@ impl Storage {
 
     fn is_served(&self, location: &Location) -> bool {
         // By name, since a mount can show the warehouse under another address.
-        !location.key.split('/').any(|segment| segment.eq_ignore_ascii_case(DEFINITIONS))
+        !location.key.split('/').any(|segment| segment.to_lowercase().starts_with(DEFINITIONS))
             && (self.warehouse.as_ref().is_some_and(|warehouse| warehouse.contains(location))
                 || self.resolver.as_ref().is_some_and(|resolver| resolver.is_served(&location.root)))
     }
@@ -182,6 +203,21 @@ impl Storage {
         let mut task = JoinSet::new();
         task.spawn_on(work, io);
         task.join_next().await.expect("one task was spawned").map_err(external)?
+    }
+
+    /// Runs `put`, which makes `file` appear, and drops what was known of it.
+    pub async fn write(
+        &self,
+        root: &Root,
+        file: &Location,
+        put: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let guard = root.cached.begin_write(&file.key);
+        let outcome = put.await.and(root.make_durable(file).await);
+        self.listings.forget(file);
+        outcome.map_err(|error| error.context(format!("cannot write {file}")))?;
+        guard.finish().await;
+        Ok(())
     }
 
     /// Removes files, and what is known of them.

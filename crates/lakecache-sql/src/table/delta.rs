@@ -6,7 +6,6 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::scan::state::ScanFile;
 use delta_kernel::schema::{ColumnMetadataKey, MetadataValue, StructField};
@@ -19,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{Chosen, DataFile, Format, Layout, Snapshot, partitions};
+use super::{Chosen, DataFile, Format, Layout, Opening, Snapshot, Wish, partitions};
 use crate::error::{external, refuse};
 use crate::scan::{ColumnMap, Stored};
 use crate::storage::{Listing, Location, Reads, StoreView, cannot_read};
@@ -63,11 +62,7 @@ struct DeltaSnapshot {
 }
 
 impl Format for Delta {
-    fn snapshot<'a>(
-        &'a self,
-        _: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
         Box::pin(async move {
             let folder = self.0.join("_delta_log/")?;
             let log = Log { listing: reads.list(&folder).await?, folder };
@@ -164,12 +159,9 @@ impl Snapshot for DeltaSnapshot {
         &self.layout
     }
 
-    fn choose<'a>(
+    fn files<'a>(
         &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-        columns: &'a [String],
-        filters: &'a [Expr],
+        Wish { state, reads, columns, filters }: Wish<'a>,
     ) -> BoxFuture<'a, Result<Chosen>> {
         Box::pin(async move {
             columns.iter().try_for_each(|column| self.check_readable(column))?;

@@ -22,13 +22,11 @@ use crate::error::refuse;
 use crate::scan::{ColumnMap, Share, TableClass};
 use crate::storage::{File, Reads};
 
+pub(crate) type Opening<'a> = BoxFuture<'a, Result<Arc<dyn Snapshot>>>;
+
 pub(crate) trait Format: Send + Sync {
     /// The table as it is now, or was within `metadata_ttl_seconds`.
-    fn snapshot<'a>(
-        &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>>;
+    fn snapshot<'a>(&'a self, state: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a>;
 
     /// Forgets what was learned about the table.
     fn refresh(&self) {}
@@ -37,20 +35,36 @@ pub(crate) trait Format: Send + Sync {
 pub(crate) trait Snapshot: Send + Sync {
     fn layout(&self) -> &Layout;
 
-    /// The files that may hold rows that pass `filters`. It applies in full those that the layout settles.
-    fn choose<'a>(
-        &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-        columns: &'a [String],
-        filters: &'a [Expr],
-    ) -> BoxFuture<'a, Result<Chosen>>;
+    /// The files that may hold rows that pass the filters. It applies in full those that the layout settles.
+    fn files<'a>(&'a self, wish: Wish<'a>) -> BoxFuture<'a, Result<Chosen>>;
 
     /// Where inserted rows go.
     fn sink<'a>(&'a self, _state: &'a dyn Session) -> BoxFuture<'a, Result<FolderSink>> {
         Box::pin(async move {
             refuse!("INSERT works on folders of Parquet, CSV or JSON files and on native tables only")
         })
+    }
+}
+
+/// What a scan wants of a snapshot.
+pub(crate) struct Wish<'a> {
+    pub state: &'a dyn Session,
+    pub reads: &'a Arc<Reads>,
+    /// Those that it returns or tests.
+    #[cfg_attr(not(any(feature = "delta", feature = "iceberg", feature = "paimon")), allow(dead_code))]
+    pub columns: &'a [String],
+    pub filters: &'a [Expr],
+}
+
+impl dyn Snapshot + '_ {
+    pub fn choose<'a>(
+        &'a self,
+        state: &'a dyn Session,
+        reads: &'a Arc<Reads>,
+        columns: &'a [String],
+        filters: &'a [Expr],
+    ) -> BoxFuture<'a, Result<Chosen>> {
+        self.files(Wish { state, reads, columns, filters })
     }
 }
 

@@ -20,7 +20,7 @@ use percent_encoding::percent_decode_str;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
-use super::{Batches, Chosen, Format, Layout, Merge, Opener, Snapshot, partitions};
+use super::{Batches, Chosen, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, partitions};
 use crate::error::{external, refuse};
 use crate::scan::Share;
 use crate::storage::{Location, Reads, cannot_read};
@@ -72,11 +72,7 @@ impl Hudi {
 }
 
 impl Format for Hudi {
-    fn snapshot<'a>(
-        &'a self,
-        _: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
         Box::pin(async move {
             reads.root(&self.location).await?;
             if let Some((_, snapshot)) =
@@ -197,13 +193,7 @@ impl Snapshot for HudiSnapshot {
         &self.layout
     }
 
-    fn choose<'a>(
-        &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-        _: &'a [String],
-        filters: &'a [Expr],
-    ) -> BoxFuture<'a, Result<Chosen>> {
+    fn files<'a>(&'a self, Wish { state, reads, filters, .. }: Wish<'a>) -> BoxFuture<'a, Result<Chosen>> {
         Box::pin(async move {
             let (slices, partitions) = self.prune(state, filters)?;
             let paths = slices.iter().map(|slice| paths(slice)).collect::<Result<Vec<_>>>()?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lake::{Lake, numbers, outside_table, parquet, strings};
+use crate::lake::{Lake, numbers, parquet, strings};
 
 fn column(name: &str, kind: Value, stored_as: Option<(i64, &str)>) -> Value {
     let mapping = stored_as
@@ -126,9 +126,6 @@ async fn a_missing_table_or_a_damaged_log_is_named() {
 
 #[tokio::test]
 async fn a_table_that_databricks_wrote() {
-    let Some(folder) = outside_table("delta-deletion-vector") else { return };
-    let lake = Lake::new().await;
-    lake.upload(&folder, "t");
-    lake.define("t", "DELTA", "t").await;
+    let Some(lake) = Lake::with_outside_table("delta-deletion-vector", "DELTA").await else { return };
     lake.assert_cached("SELECT value FROM t ORDER BY 1", &["1", "2", "3", "4", "5", "6", "7", "8"]).await;
 }

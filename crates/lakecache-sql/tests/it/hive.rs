@@ -1,5 +1,8 @@
 //! Folders of files as tables.
 
+use lakecache_sql::datafusion::parquet::data_type::{Int96, Int96Type};
+use lakecache_sql::datafusion::parquet::file::writer::SerializedFileWriter;
+use lakecache_sql::datafusion::parquet::schema::parser::parse_message_type;
 use lakecache_testkit::{Fault, Gate};
 
 use crate::lake::{Lake, WIDE_ROWS, numbers, parquet, strings, wide};
@@ -153,21 +156,52 @@ async fn inserted_rows_read_back_in_every_format() {
 }
 
 #[tokio::test]
-async fn a_failed_insert_leaves_no_file() {
+async fn a_partition_without_rows_is_not_the_latest() {
     let lake = Lake::new().await;
-    lake.rows("CREATE EXTERNAL TABLE t (id BIGINT, part BIGINT) STORED AS CSV PARTITIONED BY (part) LOCATION 's3://lake/t/'").await;
-    lake.origin.inject(Fault::Status(403).on("PUT").under("lake/t/part=69/"));
-    lake.assert_refused("INSERT INTO t SELECT value, value FROM range(70)", "s3://lake/t/part=69/").await;
-    assert!(
-        lake.origin
-            .requests()
-            .iter()
-            .any(|request| request.method == "PUT" && request.path.contains("part=1/"))
-    );
-    assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["0"]);
-    lake.origin.heal();
-    lake.rows("INSERT INTO t SELECT value, value FROM range(70)").await;
-    assert_eq!(lake.rows("SELECT count(*), sum(part) FROM t WHERE id = part").await, ["70,2415"]);
+    lake.put("t/day=1/a", parquet([("id", numbers([1]))]));
+    lake.put("t/day=2/a", parquet([("id", numbers([]))]));
+    lake.define("t", "PARQUET", "t/").await;
+    assert_eq!(lake.rows("SELECT max(day) FROM t").await, ["1"]);
+    assert_eq!(lake.rows("SELECT count(*), min(day) FROM t WHERE day = '2'").await, ["0,NULL"]);
+}
+
+#[tokio::test]
+async fn a_refresh_shows_an_overwritten_file_at_once() {
+    let lake = Lake::new().await;
+    lake.put("one.parquet", parquet([("id", numbers([1]))]));
+    lake.define("one", "PARQUET", "one.parquet").await;
+    lake.assert_cached("SELECT id FROM one", &["1"]).await;
+    lake.put("one.parquet", parquet([("id", numbers([2]))]));
+    lake.rows("REFRESH EXTERNAL TABLE one").await;
+    assert_eq!(lake.rows("SELECT id FROM one").await, ["2"]);
+}
+
+#[tokio::test]
+async fn a_folder_that_comes_to_hold_another_formats_table_is_refused() {
+    for marker in ["t/_delta_log/00000000000000000000.json", "t/inner/metadata/v1.metadata.json"] {
+        let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+        lake.put("t", "");
+        lake.put("t/inner/a", parquet([("id", numbers([1]))]));
+        lake.define("t", "PARQUET", "t").await;
+        lake.put(marker, "{}");
+        lake.assert_refused("SELECT id FROM t", "another format").await;
+    }
+}
+
+#[tokio::test]
+async fn sparks_timestamps_reach_the_year_9999() {
+    const JULIAN_DAY: u32 = 5_373_484;
+    let schema = parse_message_type("message spark { required int96 until; }").unwrap();
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<Int96Type>().write_batch(&[Int96::from(vec![1000, 0, JULIAN_DAY])], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let lake = Lake::new().await;
+    lake.put("t/a", writer.into_inner().unwrap());
+    lake.define("t", "PARQUET", "t/").await;
+    lake.assert_cached("SELECT `until` FROM t", &["9999-12-31T00:00:00.000001"]).await;
 }
 
 #[tokio::test]
@@ -223,6 +257,9 @@ async fn errors_name_the_statement_the_location_or_the_file() {
         ("SELEC 1".to_owned(), "SELEC"),
         ("DELETE FROM pages".to_owned(), "DELETE is not supported"),
         ("SELECT 1 INTO made".to_owned(), "not supported"),
+        ("TRUNCATE TABLE pages".to_owned(), "found TRUNCATE"),
+        ("SELECT * FROM pages TABLESAMPLE (1 PERCENT)".to_owned(), "TABLESAMPLE is not supported"),
+        ("SELECT 1 /*! ; SELECT 2 */".to_owned(), "found several"),
         (format!("SELECT 1{}", " + 1".repeat(100_000)), "operators"),
     ] {
         lake.assert_refused(&sql, cause).await;

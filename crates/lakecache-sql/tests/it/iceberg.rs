@@ -1,18 +1,19 @@
 //! Iceberg tables, written with the iceberg crate's manifest writers, and a REST catalog of them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, DataFileBuilder, DataFileFormat, Literal, ManifestFile, ManifestListWriter,
+    DataContentType, DataFileBuilder, DataFileFormat, Datum, Literal, ManifestFile, ManifestListWriter,
     ManifestWriterBuilder, Struct, TableMetadata,
 };
-use lakecache_sql::datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray};
-use lakecache_sql::datafusion::arrow::datatypes::{Field, Schema};
+use lakecache_sql::datafusion::arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StructArray};
+use lakecache_sql::datafusion::arrow::datatypes::{Field, Int32Type, Schema};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::lake::{Lake, encode, numbers, outside_table, strings};
+use crate::lake::{Lake, encode, numbers, strings};
 
 fn with_id(id: i32, name: &str, array: &ArrayRef) -> Field {
     Field::new(name, array.data_type().clone(), true)
@@ -47,9 +48,10 @@ impl<'a> Writer<'a> {
     /// Sets the columns after `id` and `part`.
     fn evolve(&mut self, others: &[Value]) {
         let fields = [&[field(1, "id", json!("long")), field(2, "part", json!("long"))], others].concat();
-        let schema = json!({ "type": "struct", "schema-id": self.version, "fields": fields });
+        let id = self.metadata["schemas"].as_array().unwrap().len();
+        let schema = json!({ "type": "struct", "schema-id": id, "fields": fields });
         self.metadata["schemas"].as_array_mut().unwrap().push(schema);
-        self.metadata["current-schema-id"] = json!(self.version);
+        self.metadata["current-schema-id"] = json!(id);
         self.publish();
     }
 
@@ -82,7 +84,13 @@ impl<'a> Writer<'a> {
         .unwrap();
         let (key, bytes) = (format!("t/data/part=%{part}/{sequence}.parquet"), encode(&batch, 2));
         self.lake.put(&key, bytes.clone());
+        // Columns of 32 bits hold one value.
+        let bound = |(id, _, array): &(i32, &str, ArrayRef)| {
+            Some((*id, Datum::int(array.as_primitive_opt::<Int32Type>()?.value(0))))
+        };
         let file = DataFileBuilder::default()
+            .lower_bounds(columns.iter().filter_map(bound).collect())
+            .upper_bounds(columns.iter().filter_map(bound).collect())
             .content(content)
             .file_path(format!("s3://lake/{key}"))
             .file_format(DataFileFormat::Parquet)
@@ -179,6 +187,24 @@ async fn position_and_equality_deletes_apply_to_earlier_rows_of_their_partition(
 }
 
 #[tokio::test]
+async fn a_filter_on_a_widened_column_keeps_the_older_files() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let mut writer = Writer::new(&lake, &[field(3, "n", json!("int"))]);
+    writer.append(1, &[1], &[(3, "n", Arc::new(Int32Array::from(vec![5])))]).await;
+    writer.evolve(&[field(3, "n", json!("long"))]);
+    writer.append(1, &[2], &[(3, "n", numbers([6]))]).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    let sql = "SELECT id FROM t WHERE n > 4 AND n IN (5, 6, 7, 8) ORDER BY id";
+    assert_eq!(lake.rows(sql).await, ["1", "2"]);
+    // Maintenance drops old snapshots and their schemas, and keeps their manifests.
+    for list in ["schemas", "snapshots"] {
+        writer.metadata[list].as_array_mut().unwrap().remove(0);
+    }
+    writer.publish();
+    assert_eq!(lake.rows(sql).await, ["1", "2"]);
+}
+
+#[tokio::test]
 async fn swapped_nested_fields_give_right_values_or_a_refusal() {
     let lake = Lake::new().await;
     let nested = |first: &str, second: &str| {
@@ -224,16 +250,27 @@ async fn the_location_is_a_metadata_file_or_a_folder_with_or_without_a_hint() {
     .await;
 }
 
-/// Serves `Sales.Orders` to those who bring the token `sesame`.
-async fn rest_catalog(metadata: Value) -> String {
+/// Serves `Sales.Orders`, with one row, to those who bring the token `sesameN`. Raising N expires it. The secret
+/// `open` gets the current one.
+pub async fn rest_catalog(lake: &Lake) -> (String, Arc<AtomicU32>) {
+    let mut writer = Writer::new(lake, &[]);
+    writer.append(1, &[7], &[]).await;
+    let (metadata, epoch) = (writer.metadata, Arc::<AtomicU32>::default());
+    let current = Arc::clone(&epoch);
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let uri = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let (mut socket, mut head) = (BufReader::new(socket), String::new());
             while socket.read_line(&mut head).await.unwrap() > 2 {}
-            let (status, body) = match head.split(' ').nth(1).unwrap() {
-                _ if !head.contains("Bearer sesame") => {
+            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let (mut form, token) = (String::new(), format!("sesame{}", current.load(Ordering::SeqCst)));
+            (&mut socket).take(length.unwrap_or(0)).read_to_string(&mut form).await.unwrap();
+            let (status, body) = match head.split([' ', '?']).nth(1).unwrap() {
+                "/v1/oauth/tokens" if form.contains("client_secret=open") => {
+                    (200, json!({ "access_token": token, "token_type": "Bearer" }))
+                }
+                _ if !head.contains(&format!("Bearer {token}")) => {
                     (401, json!({ "error": { "message": "who?", "type": "NotAuthorized", "code": 401 } }))
                 }
                 "/v1/config" => (200, json!({ "defaults": {}, "overrides": {} })),
@@ -254,15 +291,26 @@ async fn rest_catalog(metadata: Value) -> String {
             socket.write_all(reply.as_bytes()).await.unwrap();
         }
     });
-    uri
+    (uri, epoch)
+}
+
+#[tokio::test]
+async fn a_catalogs_expired_token_is_renewed() {
+    let lake = Lake::new().await;
+    let (uri, epoch) = rest_catalog(&lake).await;
+    lake.rows(&format!(
+        "CREATE EXTERNAL CATALOG ice PROPERTIES ('type' = 'iceberg', 'iceberg.catalog.uri' = '{uri}', \
+         'iceberg.catalog.oauth2.credential' = 'me:open', 'iceberg.catalog.oauth2-server-uri' = '{uri}/v1/oauth/tokens')"
+    ))
+    .await;
+    epoch.store(1, Ordering::SeqCst);
+    assert_eq!(lake.rows("SELECT id FROM ice.sales.orders").await, ["7"]);
 }
 
 #[tokio::test]
 async fn a_rest_catalog_is_attached_listed_and_read_through_the_cache() {
     let lake = Lake::new().await;
-    let mut writer = Writer::new(&lake, &[]);
-    writer.append(1, &[7], &[]).await;
-    let uri = rest_catalog(writer.metadata.clone()).await;
+    let (uri, _) = rest_catalog(&lake).await;
     let create = |kind: &str, token: &str| {
         format!(
             r#"CREATE EXTERNAL CATALOG ice PROPERTIES ("type" = "iceberg", "iceberg.catalog.type" = "{kind}",
@@ -273,7 +321,7 @@ async fn a_rest_catalog_is_attached_listed_and_read_through_the_cache() {
     lake.assert_refused(&create("rest", "${LAKECACHE_TEST_UNSET}"), "LAKECACHE_TEST_UNSET").await;
     let refusal = lake.error(&create("rest", "guess")).await;
     assert!(refusal.contains(&uri) && !refusal.contains("guess"), "{refusal}");
-    lake.rows(&create("rest", "sesame")).await;
+    lake.rows(&create("rest", "sesame0")).await;
     assert_eq!(lake.rows("SHOW DATABASES FROM ice").await, ["Sales"]);
     lake.assert_cached("SELECT id FROM ice.sales.orders", &["7"]).await;
     lake.rows("USE ice.sales").await;
@@ -284,15 +332,31 @@ async fn a_rest_catalog_is_attached_listed_and_read_through_the_cache() {
     lake.assert_refused("SELECT * FROM orders", "not found").await;
 
     let stored = Lake::with(&[("warehouse", "s3://lake/warehouse")]).await;
-    stored.assert_refused(&create("rest", "sesame"), "would be stored").await;
+    stored.assert_refused(&create("rest", "sesame0"), "would be stored").await;
+    for (other, cause) in [("s3.secret-access-key", "own origin"), ("client.Secret", "would be stored")] {
+        stored.assert_refused(&create("rest", "sesame0").replace("oauth2.token", other), cause).await;
+    }
+    stored
+        .assert_refused(&create("rest", "").replace("://", "://me:sesame@"), "cannot carry a password")
+        .await;
+}
+
+#[tokio::test]
+async fn a_stored_catalog_opens_with_properties_that_a_new_one_may_not_have() {
+    let lake = Lake::new().await;
+    let (uri, _) = rest_catalog(&lake).await;
+    let stored = format!(
+        "CREATE EXTERNAL CATALOG ice PROPERTIES ('type' = 'iceberg', 'iceberg.catalog.uri' = '{uri}', \
+         'iceberg.catalog.token' = 'sesame0', 's3.region' = 'us-east-1');"
+    );
+    lake.put("warehouse/_definitions.sql", stored);
+    let lake = lake.restart(&[("warehouse", "s3://lake/warehouse")]).await;
+    assert_eq!(lake.rows("SELECT id FROM ice.sales.orders").await, ["7"]);
 }
 
 #[tokio::test]
 async fn a_table_that_pyiceberg_wrote() {
-    let Some(folder) = outside_table("iceberg-evolved") else { return };
-    let lake = Lake::new().await;
-    lake.upload(&folder, "iceberg-evolved");
-    lake.define("t", "ICEBERG", "iceberg-evolved").await;
+    let Some(lake) = Lake::with_outside_table("iceberg-evolved", "ICEBERG").await else { return };
     let expected = ["1,a,NULL,north east", "3,c,NULL,süd", "4,d,NULL,süd", "5,e,new,west"];
     lake.assert_cached("SELECT id, label, name, region FROM t ORDER BY 1", &expected).await;
 }

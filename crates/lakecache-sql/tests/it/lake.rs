@@ -106,6 +106,14 @@ impl Lake {
         self
     }
 
+    /// With another writer's table as `t`, if `LAKECACHE_TEST_TABLES` names a folder of them.
+    pub async fn with_outside_table(name: &str, kind: &str) -> Option<Self> {
+        let (folder, lake) = (outside_table(name)?, Self::new().await);
+        lake.upload(&folder, name);
+        lake.define("t", kind, name).await;
+        Some(lake)
+    }
+
     pub async fn rows(&self, sql: &str) -> Vec<String> {
         rows(&self.session, sql).await
     }

@@ -203,6 +203,47 @@ fn a_remote_client_reaches_only_what_the_node_serves() {
 }
 
 #[test]
+fn a_write_to_a_mount_stays_where_the_mount_shows_it() {
+    let site = Site::new();
+    for folder in ["mounted", "outside"] {
+        std::fs::create_dir(site.path(folder)).unwrap();
+    }
+    std::os::unix::fs::symlink("../outside", site.path("mounted/link")).unwrap();
+    let define =
+        "CREATE EXTERNAL TABLE t (n INT, p STRING) STORED AS CSV PARTITIONED BY (p) LOCATION 's3://m/t/'";
+    let (_server, ports) = Running::server(&mut site.program(&["--mount", "m=mounted", "-c", define]));
+    fail(&mut client(&site, ports[0], "COPY (SELECT 1) TO 's3://m/link/a.csv'"), "symbolic link");
+    assert_eq!(std::fs::read_dir(site.path("outside")).unwrap().count(), 0);
+    fail(&mut client(&site, ports[0], "INSERT INTO t VALUES (1, 'a'), (2, 'b/..')"), "dot segment");
+    assert_eq!(succeed(&mut client(&site, ports[0], "SELECT count(*) FROM t")), "0\n");
+}
+
+#[test]
+fn no_statement_is_deep_enough_to_end_the_server() {
+    let site = Site::new();
+    let (_server, ports) = Running::server(&mut site.program(&[]));
+    let mut raw = Raw::connect(ports[0]);
+    for (start, repeated, end) in [
+        ("SELECT X'41'", "||X'41'", ""),
+        ("SELECT ?", " - ?", ""),
+        ("SELECT a.*", " - a.*", ""),
+        ("SELECT 'a'", " ILIKE 'a'", ""),
+        ("SELECT now()", " AT TIME ZONE 'UTC'", ""),
+        ("SELECT 1", " MINUS SELECT 1", ""),
+        ("SELECT a", ".a", ""),
+        ("SELECT ", "INTERVAL ", "1"),
+        ("SELECT CAST(1 AS ", "Nullable(", ""),
+        ("SELECT CAST(1 AS ", "ARRAY<", ""),
+        ("SELECT arrow_cast(1, '", "List(", "')"),
+        ("SELECT CAST(1 AS ARROW('", "List(", "'))"),
+    ] {
+        raw.send(0, format!("\x03{start}{}{end}", repeated.repeat(20_000)).as_bytes());
+        let error = String::from_utf8_lossy(&raw.receive()).into_owned();
+        assert!(error.contains("too deeply") || error.contains("4000 operators"), "{repeated}: {error}");
+    }
+}
+
+#[test]
 fn the_admin_api_works_here_and_its_read_only_binds_clients() {
     let site = Site::new();
     let (_server, ports) =

@@ -114,6 +114,39 @@ async fn definitions_that_cannot_be_used_stop_no_start_and_are_kept() {
 }
 
 #[tokio::test]
+async fn no_definition_changes_the_meaning_of_those_around_it() {
+    let lake = Lake::with(WAREHOUSE).await;
+    lake.put(
+        "warehouse/_definitions.sql",
+        "\u{feff}-- By hand.\r\nCREATE VIEW a AS SELECT 1 -- One.\r\n;\r\n",
+    );
+    lake.assert_refused("CREATE VIEW b AS SELECT 1 --/**/1", "write it another way").await;
+    lake.assert_refused("CREATE VIEW b AS SELECT 1 /*! ; CREATE DATABASE c */", "several").await;
+    lake.rows("CREATE VIEW b AS SELECT N'it''s; -- \\\\' AS text").await;
+    let lake = lake.restart(WAREHOUSE).await;
+    assert_eq!(lake.rows("SELECT * FROM a, b").await, ["1,it's; -- \\"]);
+
+    let unended = definitions(&lake) + "CREATE VIEW c AS SELECT 'open";
+    lake.put("warehouse/_definitions.sql", unended.clone());
+    lake.assert_refused("CREATE VIEW d AS SELECT 1", "statement 3 has a quote").await;
+    assert_eq!(definitions(&lake), unended);
+}
+
+#[tokio::test]
+async fn nodes_that_share_a_directory_lose_none_of_each_others_definitions() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = [("warehouse", folder.path().to_str().unwrap())];
+    let define = async |prefix: &str| {
+        let lake = Lake::with(&settings).await;
+        for number in 0..10 {
+            lake.rows(&format!("CREATE VIEW {prefix}{number} AS SELECT 1")).await;
+        }
+    };
+    tokio::join!(define("a"), define("b"));
+    assert_eq!(Lake::with(&settings).await.rows("SHOW TABLES").await.len(), 20);
+}
+
+#[tokio::test]
 async fn a_local_table_uses_the_page_cache_and_one_on_object_storage_the_disk_too() {
     let folder = tempfile::tempdir().unwrap();
     for (warehouse, uses_disk) in [(folder.path().to_str().unwrap(), false), ("s3://lake/warehouse", true)] {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use lakecache_sql::datafusion::arrow::array::RecordBatch;
 use paimon::catalog::Identifier;
 use paimon::io::{FileIO, FileIOBuilder};
-use paimon::table::Table;
+use paimon::spec::{DeletionVectorMeta, IndexFileMeta};
+use paimon::table::{CommitMessage, Table};
 use serde_json::json;
 
-use crate::lake::{Lake, numbers, outside_table, strings};
+use crate::lake::{Lake, numbers, strings};
 
 const ROOT: &str = "memory:/t";
 
@@ -26,15 +27,20 @@ impl paimon::io::FileIOProvider for InMemory {
 struct Writer {
     io: FileIO,
     keys: &'static [&'static str],
+    has_vectors: bool,
     table: Option<Table>,
     schemas: i64,
 }
 
 impl Writer {
     async fn new(keys: &'static [&'static str]) -> Self {
+        Self::with(keys, false).await
+    }
+
+    async fn with(keys: &'static [&'static str], has_vectors: bool) -> Self {
         let memory = opendal_core::Operator::new(opendal_core::services::Memory::default()).unwrap();
         let io = FileIOBuilder::new("memory").with_provider(Arc::new(InMemory(memory))).build().unwrap();
-        let mut writer = Self { io, keys, table: None, schemas: 0 };
+        let mut writer = Self { io, keys, has_vectors, table: None, schemas: 0 };
         writer.name_text_column("name").await;
         writer
     }
@@ -43,7 +49,8 @@ impl Writer {
         let schema = json!({
             "version": 3, "id": self.schemas, "highestFieldId": 2, "partitionKeys": ["part"], "primaryKeys": self.keys, "timeMillis": 0,
             "fields": [{ "id": 0, "name": "id", "type": "BIGINT NOT NULL" }, { "id": 1, "name": "part", "type": "STRING NOT NULL" }, { "id": 2, "name": name, "type": "STRING" }],
-            "options": { "bucket": if self.keys.is_empty() { "-1" } else { "1" }, "file.format": "parquet" },
+            "options": { "bucket": if self.keys.is_empty() { "-1" } else { "1" }, "file.format": "parquet",
+                "deletion-vectors.enabled": self.has_vectors.to_string() },
         });
         let file = self.io.new_output(&format!("{ROOT}/schema/schema-{}", self.schemas)).unwrap();
         file.write(schema.to_string().into()).await.unwrap();
@@ -58,6 +65,39 @@ impl Writer {
     }
 
     async fn write(&self, part: &str, ids: &[i64], texts: &[&str]) {
+        self.commit(self.prepare(part, ids, texts).await).await;
+    }
+
+    async fn commit(&self, messages: Vec<CommitMessage>) {
+        self.table.as_ref().unwrap().new_write_builder().new_commit().commit(messages).await.unwrap();
+    }
+
+    /// Adds a deletion vector for the one file of `message`: a version, and a roaring bitmap of one array.
+    async fn delete(&self, message: &mut CommitMessage, rows: &[u16]) {
+        let mut vector = 1581511376u32.to_be_bytes().to_vec();
+        vector.extend(
+            [12346u32, 1, (rows.len() as u32 - 1) << 16, 16].iter().flat_map(|word| word.to_le_bytes()),
+        );
+        vector.extend(rows.iter().flat_map(|row| row.to_le_bytes()));
+        let bytes = [&[1][..], &(vector.len() as u32).to_be_bytes(), &vector, &[0; 4]].concat();
+        let place = DeletionVectorMeta {
+            offset: 1,
+            length: vector.len() as i32,
+            cardinality: Some(rows.len() as i64),
+        };
+        message.new_index_files.push(IndexFileMeta {
+            index_type: "DELETION_VECTORS".into(),
+            file_name: "index-0".into(),
+            file_size: bytes.len() as i64,
+            row_count: 1,
+            deletion_vectors_ranges: Some([(message.new_files[0].file_name.clone(), place)].into()),
+            external_path: None,
+            global_index_meta: None,
+        });
+        self.io.new_output(&format!("{ROOT}/index/index-0")).unwrap().write(bytes.into()).await.unwrap();
+    }
+
+    async fn prepare(&self, part: &str, ids: &[i64], texts: &[&str]) -> Vec<CommitMessage> {
         let table = self.table.as_ref().unwrap();
         let schema = paimon::arrow::build_target_arrow_schema(table.schema().fields()).unwrap();
         let batch = RecordBatch::try_new(
@@ -68,7 +108,7 @@ impl Writer {
         let builder = table.new_write_builder();
         let mut write = builder.new_write().unwrap();
         write.write_arrow_batch(&batch).await.unwrap();
-        builder.new_commit().commit(write.prepare_commit().await.unwrap()).await.unwrap();
+        write.prepare_commit().await.unwrap()
     }
 
     async fn upload(&self, lake: &Lake) {
@@ -119,10 +159,30 @@ async fn appended_files_are_ours_to_read_unless_a_column_was_renamed_since() {
 }
 
 #[tokio::test]
+async fn deletion_vectors_apply_to_tables_with_and_without_keys() {
+    for keys in [&["id", "part"][..], &[]] {
+        let (lake, writer) = (Lake::new().await, Writer::with(keys, true).await);
+        let mut old = writer.prepare("a", &[1, 2, 3, 4], &["one", "two", "three", "four"]).await;
+        let mut new = writer.prepare("a", &[2], &["newer"]).await;
+        writer.delete(&mut old[0], &[1, 3]).await;
+        // Under vectors, a key table shows only the files that compaction has moved up.
+        if !keys.is_empty() {
+            (old[0].new_files[0].level, new[0].new_files[0].level) = (5, 4);
+        }
+        writer.commit(old).await;
+        writer.commit(new).await;
+        writer.upload(&lake).await;
+        lake.define("t", "PAIMON", "t").await;
+        assert_eq!(lake.rows("SELECT count(*), max(id) FROM t").await, ["3,3"], "{keys:?}");
+        lake.assert_cached("SELECT name FROM t ORDER BY id", &["one", "newer", "three"]).await;
+        lake.put("t/index/index-0", "damaged");
+        lake.rows("SET GLOBAL metadata_ttl_seconds = 0").await;
+        lake.assert_refused("SELECT name FROM t", "cannot read s3://lake/t/").await;
+    }
+}
+
+#[tokio::test]
 async fn a_table_that_pypaimon_wrote() {
-    let Some(folder) = outside_table("paimon-upserts") else { return };
-    let lake = Lake::new().await;
-    lake.upload(&folder, "t");
-    lake.define("t", "PAIMON", "t").await;
+    let Some(lake) = Lake::with_outside_table("paimon-upserts", "PAIMON").await else { return };
     lake.assert_cached("SELECT id, name FROM t ORDER BY 1", &["1,a", "2,b2", "3,c", "4,d"]).await;
 }

@@ -25,7 +25,7 @@ fn each_format_prints_results_and_nothing_else() {
 
 #[test]
 fn a_script_stops_at_its_first_error_and_standard_input_goes_on() {
-    let (site, script) = (Site::new(), "SELECT 1 AS a;\nSELEC 2;\nSELECT ';\n' -- ;\n AS b");
+    let (site, script) = (Site::new(), "\u{feff}SELECT 1 AS a;\nSELEC 2;\nSELECT ';\n' -- ;\n AS b");
     std::fs::write(site.path("script.sql"), script).unwrap();
     let (succeeded, out, err) =
         outcome(site.program(&["--format", "csv", "-f", "script.sql"]).output().unwrap());
@@ -36,6 +36,15 @@ fn a_script_stops_at_its_first_error_and_standard_input_goes_on() {
     fail(&mut site.program(&["-f", "missing.sql"]), "missing.sql");
     let longest = format!("SELECT 0{} AS n", " + 1".repeat(300));
     assert_eq!(succeed(&mut site.program(&["--format", "csv", "-c", &longest])), "n\n300\n");
+}
+
+#[test]
+fn a_script_whose_reader_leaves_does_not_succeed() {
+    let site = Site::new();
+    let mut command = site.program(&["--format", "csv", "-c", "SELECT * FROM range(1000000000000)"]);
+    let mut running = Running(command.stdout(Stdio::piped()).spawn().unwrap());
+    expect(&mut running.0.stdout.take().unwrap(), "value\n0\n");
+    assert_eq!(running.0.wait().unwrap().code(), Some(141));
 }
 
 #[test]

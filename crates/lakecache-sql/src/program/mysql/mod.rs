@@ -15,8 +15,8 @@ use anyhow::{Context, Result, bail};
 use lakecache::Settings;
 use lakecache_server::{Tls, node};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -93,7 +93,8 @@ impl Server {
                 Ok((socket, peer)) => {
                     last_id = last_id.checked_add(1).unwrap_or(1);
                     let (seat, tls) = (clients.seat(last_id), tls.as_mut().map(Tls::acceptor));
-                    connections.spawn(attend(socket, peer, seat, tls));
+                    let _ = socket.set_nodelay(true);
+                    connections.spawn(attend(Box::new(socket), peer, seat, tls));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a MySQL connection");
@@ -130,9 +131,15 @@ impl Drop for Seat {
     }
 }
 
-async fn attend(socket: TcpStream, peer: SocketAddr, seat: Option<Seat>, tls: Option<TlsAcceptor>) {
-    let _ = socket.set_nodelay(true);
-    let (mut socket, mut outbox) = (Box::new(socket) as Box<dyn Socket>, Outbox::default());
+/// Serves one remote client on the caller's thread, for the fuzzers.
+pub async fn serve_one(session: &Session, password: Option<&str>, socket: DuplexStream) {
+    let door = Door { password: password.map(String::from), requires_tls: false };
+    let clients = Arc::new(Clients { session: session.fork(), door, connected: Mutex::default() });
+    attend(Box::new(socket), ([127, 0, 0, 1], 0).into(), clients.seat(1), None).await;
+}
+
+async fn attend(mut socket: Box<dyn Socket>, peer: SocketAddr, seat: Option<Seat>, tls: Option<TlsAcceptor>) {
+    let mut outbox = Outbox::default();
     let ending = match &seat {
         None => Err(Closed::Refused(Refusal::new(
             1040,

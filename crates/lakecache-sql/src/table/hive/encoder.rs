@@ -22,7 +22,19 @@ use crate::storage::Location;
 /// One part of an upload. Two may be under way while a third is filled.
 pub(super) const PART_BYTES: usize = 8 << 20;
 
-type Output = Box<dyn AsyncWrite + Send + Unpin>;
+pub(super) enum Output {
+    Plain(Box<BufWriter>),
+    Compressed(Box<dyn AsyncWrite + Send + Unpin>),
+}
+
+impl Output {
+    fn writer(&mut self) -> &mut (dyn AsyncWrite + Send + Unpin) {
+        match self {
+            Self::Plain(upload) => upload,
+            Self::Compressed(writer) => writer,
+        }
+    }
+}
 
 pub(super) enum Encoder {
     Parquet(Box<AsyncArrowWriter<BufWriter>>),
@@ -47,7 +59,10 @@ impl Encoder {
             return Ok(Self::Parquet(Box::new(writer)));
         }
         let compression = format.compression_type().unwrap_or(FileCompressionType::UNCOMPRESSED);
-        let output = compression.convert_async_writer(upload)?;
+        let output = match compression.is_compressed() {
+            true => Output::Compressed(compression.convert_async_writer(upload)?),
+            false => Output::Plain(Box::new(upload)),
+        };
         let Some(csv) = format.downcast_ref::<CsvFormat>() else { return Ok(Self::Json(output)) };
         let options = csv.options().clone().with_has_header(csv.has_header().unwrap_or(true));
         Ok(Self::Csv(Box::new(CsvWriterOptions::try_from(&options)?.writer_options), output))
@@ -67,7 +82,7 @@ impl Encoder {
                 output
             }
         };
-        Ok(output.write_all(&text).await?)
+        Ok(output.writer().write_all(&text).await?)
     }
 
     /// The memory of a row group that has not been written out.
@@ -82,10 +97,22 @@ impl Encoder {
         Ok(())
     }
 
+    /// Asks the store to drop the parts that were uploaded. A compressor does not give its upload back.
+    pub async fn abort(self) {
+        let mut upload = match self {
+            Self::Parquet(writer) => writer.into_inner(),
+            Self::Csv(_, Output::Plain(upload)) | Self::Json(Output::Plain(upload)) => *upload,
+            _ => return,
+        };
+        if let Err(error) = upload.abort().await {
+            tracing::warn!(%error, "cannot abort an upload");
+        }
+    }
+
     pub async fn finish(self) -> Result<()> {
         match self {
             Self::Parquet(writer) => drop(writer.close().await?),
-            Self::Csv(_, mut output) | Self::Json(mut output) => output.shutdown().await?,
+            Self::Csv(_, mut output) | Self::Json(mut output) => output.writer().shutdown().await?,
         }
         Ok(())
     }

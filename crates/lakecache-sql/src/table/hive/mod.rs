@@ -1,33 +1,31 @@
 //! Hive tables: a folder of Parquet, CSV or JSON files with `name=value` folders as partitions, or one file.
 
+mod commit;
 mod encoder;
 mod paths;
 mod sink;
+mod text;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::Session;
-use datafusion::datasource::file_format::csv::CsvFormatFactory;
-use datafusion::datasource::file_format::json::JsonFormatFactory;
-use datafusion::datasource::file_format::parquet::ParquetFormatFactory;
-use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
+use datafusion::datasource::file_format::FileFormat;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
-use lakecache::{PopulateMode, ReadOptions};
 use parking_lot::Mutex;
 
 pub(crate) use sink::FolderSink;
 #[cfg(feature = "program")]
 pub(crate) use sink::undone;
+use text::Text;
+pub(crate) use text::file_format;
 
-use super::{Chosen, DataFile, Definition, Format, Layout, Snapshot, partitions};
+use super::{Chosen, DataFile, Definition, Format, Layout, Opening, Snapshot, Wish, partitions};
 use crate::error::refuse;
 use crate::scan::{CONCURRENT_FOOTERS, TableClass, read_schema};
-use crate::storage::{File, LOCAL, Listing, Location, Reads, Root, StoreView, cannot_read};
+use crate::storage::{File, LOCAL, Listing, Location, Reads, Root, cannot_read};
 
 pub(super) struct Hive {
     definition: Definition,
@@ -36,6 +34,7 @@ pub(super) struct Hive {
 }
 
 struct Shape {
+    definition: Definition,
     /// With a final slash if it turned out to be a folder.
     location: Location,
     layout: Layout,
@@ -47,6 +46,8 @@ struct Files {
     root: Arc<Root>,
     location: Location,
     listing: Arc<Listing>,
+    /// How the names of the files that do not count yet begin.
+    unfinished: Vec<String>,
 }
 
 impl Files {
@@ -55,37 +56,44 @@ impl Files {
             true => reads.list(location).await?,
             false => Arc::new(Listing::from([(location.key.clone(), reads.find(location).await?.info)])),
         };
-        Ok(Self { root: reads.root(location).await?, location: location.clone(), listing })
+        let mut inside = listing.keys().filter_map(|key| key.strip_prefix(&location.key));
+        if let Some(format) = inside.find_map(paths::foreign_format) {
+            refuse!(
+                "{location} holds a table of another format: use STORED AS {format}, on that table's folder"
+            );
+        }
+        let unfinished = commit::unfinished(&listing);
+        Ok(Self { root: reads.root(location).await?, location: location.clone(), listing, unfinished })
+    }
+
+    /// Those of a location that may be a file or a folder.
+    async fn find(reads: &Reads, location: &Location) -> Result<Self> {
+        let file = if location.is_folder() { None } else { reads.try_find(location).await? };
+        let Some(File { info, .. }) = file else { return Self::list(reads, &location.as_folder()).await };
+        // Some stores show a folder as an empty file, and web servers as a page.
+        let is_page =
+            |(name, value): &(String, Vec<u8>)| name == "content-type" && value.starts_with(b"text/html");
+        if info.size == 0 || info.headers.iter().any(is_page) {
+            match Self::list(reads, &location.as_folder()).await {
+                Ok(folder) if folder.listing.is_empty() => {}
+                Err(_) if info.size == 0 => {}
+                folder => return folder,
+            }
+        }
+        Self::list(reads, location).await
     }
 
     /// Each data file, with its path inside the folder.
     fn iter(&self) -> impl Iterator<Item = (&str, File)> {
         self.listing.iter().filter_map(|(key, info)| {
             let relative = key.strip_prefix(&self.location.key)?;
-            let is_data = !self.location.is_folder() || (info.size > 0 && paths::is_data(relative));
             let location = Location { root: self.location.root.clone(), key: key.clone() };
+            let is_finished = !self.unfinished.iter().any(|id| location.name().starts_with(id));
+            let is_data =
+                !self.location.is_folder() || (info.size > 0 && paths::is_data(relative) && is_finished);
             is_data.then(|| (relative, File { root: Arc::clone(&self.root), location, info: info.clone() }))
         })
     }
-}
-
-/// The name of a `file` tells its compression, unless the options do.
-pub(crate) fn file_format(
-    state: &dyn Session,
-    kind: &str,
-    mut options: HashMap<String, String>,
-    file: &str,
-) -> Result<Arc<dyn FileFormat>> {
-    let factory: &dyn FileFormatFactory = match kind {
-        "PARQUET" => return ParquetFormatFactory::new().create(state, &options),
-        "CSV" => &CsvFormatFactory::new(),
-        "JSON" => &JsonFormatFactory::new(),
-        other => refuse!("cannot write files STORED AS {other}: the formats are PARQUET, CSV and JSON"),
-    };
-    if let Some((_, codec @ ("gz" | "bz2" | "xz" | "zst"))) = file.rsplit_once('.') {
-        options.entry("format.compression".to_owned()).or_insert_with(|| codec.to_owned());
-    }
-    factory.create(state, &options)
 }
 
 impl Hive {
@@ -95,13 +103,7 @@ impl Hive {
 
     async fn infer(&self, state: &dyn Session, reads: &Arc<Reads>) -> Result<Shape> {
         let Definition { location, kind, columns, is_native, .. } = &self.definition;
-        let is_file = !location.is_folder() && reads.try_find(location).await?.is_some();
-        let files =
-            Files::list(reads, &if is_file { location.clone() } else { location.as_folder() }).await?;
-        let mut inside = files.listing.keys().filter_map(|key| key.strip_prefix(&files.location.key));
-        if let Some(format) = inside.find_map(paths::foreign_format) {
-            refuse!("{location} holds a table of another format: use STORED AS {format}");
-        }
+        let files = Files::find(reads, location).await?;
         let first = files.iter().next();
         if first.is_none() && (columns.is_none() || !location.is_folder()) {
             refuse!(
@@ -115,12 +117,18 @@ impl Hive {
             first.as_ref().map_or("", |(_, file)| file.location.name()),
         )?;
         let mut fields = match columns {
+            _ if kind != "PARQUET" => {
+                let all: Vec<_> = files.iter().map(|(_, file)| file).collect();
+                Text { definition: &self.definition, format: &*format, reads }.columns(state, &all).await?
+            }
             Some(columns) => columns.fields().iter().map(|field| field.as_ref().clone()).collect(),
-            None if kind == "PARQUET" => parquet_columns(reads, &files).await?,
-            None => text_columns(state, reads, &files, &*format).await?,
+            None => parquet_columns(reads, &files).await?,
         };
+        if fields.is_empty() {
+            refuse!("{location} is empty, so its columns are not known: list them");
+        }
         let mut partition_by = self.definition.partition_by.clone();
-        if partition_by.is_empty() {
+        if partition_by.is_empty() && !is_native {
             partition_by
                 .extend(first.iter().flat_map(|(path, _)| paths::partition_folders(path)).map(|pair| pair.0));
         }
@@ -135,12 +143,12 @@ impl Hive {
             refuse!("the table at {location} has no column that is not a partition column");
         }
         layout.text = (kind != "PARQUET").then(|| Arc::clone(&format));
-        if is_file && layout.text.is_some() {
+        if !files.location.is_folder() && layout.text.is_some() {
             layout.class = TableClass::LooseFile;
         } else if *is_native && location.root == LOCAL {
             layout.class = TableClass::LocalNative;
         }
-        Ok(Shape { location: files.location.clone(), layout, format })
+        Ok(Shape { definition: self.definition.clone(), location: files.location.clone(), layout, format })
     }
 }
 
@@ -174,34 +182,17 @@ async fn parquet_columns(reads: &Reads, files: &Files) -> Result<Vec<Field>> {
     Ok(fields)
 }
 
-async fn text_columns(
-    state: &dyn Session,
-    reads: &Arc<Reads>,
-    files: &Files,
-    format: &dyn FileFormat,
-) -> Result<Vec<Field>> {
-    let metas: Vec<_> = files.iter().map(|(_, file)| file.meta()).collect::<Result<_>>()?;
-    // The first rows are data, and inference is no SELECT.
-    let options = ReadOptions::default().with_populate_mode(PopulateMode::Never);
-    let store = StoreView::of_files(Arc::clone(reads), files.iter().map(|(_, file)| file), options);
-    let schema = format.infer_schema(state, &(Arc::new(store) as _), &metas).await;
-    let schema = schema.map_err(|error| reads.name_current(error))?;
-    Ok(schema.fields().iter().map(|field| field.as_ref().clone()).collect())
-}
-
 impl Format for Hive {
-    fn snapshot<'a>(
-        &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+    fn snapshot<'a>(&'a self, state: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
         Box::pin(async move {
             let known = self.shape.lock().clone();
             let shape = match known {
                 Some(shape) => shape,
-                None => Arc::new(self.infer(state, reads).await?),
+                None => {
+                    let shape = Arc::new(self.infer(state, reads).await?);
+                    Arc::clone(self.shape.lock().insert(shape))
+                }
             };
-            *self.shape.lock() = Some(Arc::clone(&shape));
             Ok(Arc::new(HiveSnapshot { files: Files::list(reads, &shape.location).await?, shape }) as _)
         })
     }
@@ -221,13 +212,7 @@ impl Snapshot for HiveSnapshot {
         &self.shape.layout
     }
 
-    fn choose<'a>(
-        &'a self,
-        state: &'a dyn Session,
-        _: &'a Arc<Reads>,
-        _: &'a [String],
-        filters: &'a [Expr],
-    ) -> BoxFuture<'a, Result<Chosen>> {
+    fn files<'a>(&'a self, Wish { state, reads, filters, .. }: Wish<'a>) -> BoxFuture<'a, Result<Chosen>> {
         Box::pin(async move {
             let columns = &self.layout().constants;
             let place = |(relative, file): (&str, File)| match paths::partition_values(relative, columns) {
@@ -236,6 +221,12 @@ impl Snapshot for HiveSnapshot {
             };
             let files = self.files.iter().map(place).collect::<Result<_>>()?;
             let (files, partitions) = partitions::prune(state, columns, filters, files)?;
+            if let Some(format) = &self.layout().text {
+                let stored = self.layout().schema.fields().iter().filter(|field| !columns.contains(field));
+                let stored: Vec<_> = stored.map(|field| field.name().clone()).collect();
+                let text = Text { definition: &self.shape.definition, format: &**format, reads };
+                text.check(files.iter().map(|(_, file)| file.clone()).collect(), &stored).await?;
+            }
             let files =
                 files.into_iter().map(|(constants, file)| DataFile { file, constants, deleted_rows: vec![] });
             Ok(Chosen { files: files.collect(), merges: Vec::new(), partitions })
@@ -244,7 +235,7 @@ impl Snapshot for HiveSnapshot {
 
     fn sink<'a>(&'a self, state: &'a dyn Session) -> BoxFuture<'a, Result<FolderSink>> {
         Box::pin(async move {
-            let Shape { location, layout, format } = &*self.shape;
+            let Shape { location, layout, format, .. } = &*self.shape;
             if !location.is_folder() {
                 refuse!("cannot insert into the single file {location}: define the table on its folder");
             }

@@ -22,13 +22,16 @@ pub(super) fn is_data(relative: &str) -> bool {
 
 /// The format whose metadata this is. Read as plain files, such a table would show deleted and old rows.
 pub(super) fn foreign_format(relative: &str) -> Option<&'static str> {
-    match relative.split_once('/')? {
+    let mut pairs = relative.split('/').zip(relative.split('/').skip(1));
+    pairs.find_map(|pair| match pair {
         ("_delta_log", _) => Some("DELTA"),
         (".hoodie", _) => Some("HUDI"),
         ("metadata", name) if name.ends_with(".metadata.json") => Some("ICEBERG"),
-        ("snapshot", name) if name.starts_with("snapshot-") => Some("PAIMON"),
+        ("snapshot", name) if name.strip_prefix("snapshot-").is_some_and(|id| id.parse::<u64>().is_ok()) => {
+            Some("PAIMON")
+        }
         _ => None,
-    }
+    })
 }
 
 /// The `name=value` folders on the way to a file.
@@ -63,9 +66,10 @@ pub(super) fn partition_values(relative: &str, columns: &[FieldRef]) -> Result<V
 
 /// One folder's name, with its final slash.
 pub(super) fn partition_folder(column: &str, value: Option<&str>) -> String {
-    format!(
-        "{}={}/",
-        utf8_percent_encode(column, ESCAPED),
-        utf8_percent_encode(value.unwrap_or(NULL), ESCAPED)
-    )
+    let value = match value {
+        None => NULL.to_owned(),
+        Some(NULL) => NULL.replacen('_', "%5F", 1),
+        Some(text) => utf8_percent_encode(text, ESCAPED).to_string(),
+    };
+    format!("{}={value}/", utf8_percent_encode(column, ESCAPED))
 }

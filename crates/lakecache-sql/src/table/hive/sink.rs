@@ -1,26 +1,30 @@
 //! Writes a statement's rows as new files in a folder, by partition, or as one file.
 //!
-//! A statement that fails or is cancelled removes the files that it added to a folder.
+//! The writing is a task of its own, which a cancelled statement tells to stop. A request that was merely
+//! dropped could still land, after its file had been removed.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{cast, take_record_batch};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
+use tokio::sync::oneshot;
 
+use super::commit::Commit;
 use super::encoder::Encoder;
 use super::paths::partition_folder;
-use crate::error::refuse;
+use crate::error::{describe, external, from_panic, refuse};
 use crate::scan::ScanContext;
 use crate::storage::{Location, Root, Storage};
 
@@ -28,15 +32,16 @@ const MAX_OPEN_FILES: usize = 64;
 const MAX_BUFFERED_BYTES: usize = 256 << 20;
 const MAX_ROWS_IN_FILE: usize = 16 << 20;
 
-/// Shared by the removals under way.
-static UNDOING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+/// Shared by the statements that are writing.
+static WRITING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
 
 /// Waits, for a while, until cancelled statements have removed their files.
 #[cfg(feature = "program")]
 pub(crate) async fn undone() {
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(10), UNDOING.write()).await;
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(10), WRITING.write()).await;
 }
 
+#[derive(Clone)]
 pub(crate) struct FolderSink {
     storage: Arc<Storage>,
     root: Arc<Root>,
@@ -89,6 +94,8 @@ impl FolderSink {
 
     /// The stored columns of the rows for each partition's folder.
     fn by_partition(&self, batch: &RecordBatch) -> Result<Vec<(String, RecordBatch)>> {
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        let cast = |column: &ArrayRef, to: &DataType| cast_with_options(column, to, &strict);
         let columns = batch.columns().iter().zip(self.schema.fields());
         let columns =
             columns.map(|(column, field)| cast(column, field.data_type())).collect::<Result<_, _>>()?;
@@ -123,27 +130,65 @@ struct OpenFile {
     last_write: u64,
 }
 
-/// One run of a sink.
-struct Writing<'a> {
-    sink: &'a FolderSink,
-    id: u64,
-    writes: u64,
-    open: BTreeMap<String, OpenFile>,
-    /// To be removed unless the run ends well.
-    added: Vec<Location>,
+/// Where a run's outcome goes. It is closed when the statement is cancelled.
+type Reply = oneshot::Sender<Result<u64>>;
+
+fn cancelled() -> DataFusionError {
+    external("the statement was cancelled")
 }
 
-impl Writing<'_> {
-    async fn run(&mut self, mut batches: SendableRecordBatchStream) -> Result<u64> {
+/// One run of a sink.
+struct Writing {
+    sink: FolderSink,
+    writes: u64,
+    open: BTreeMap<String, OpenFile>,
+    commit: Commit,
+    is_committing: bool,
+}
+
+impl Writing {
+    async fn run_or_undo(mut self, batches: SendableRecordBatchStream, mut reply: Reply) {
+        let outcome = AssertUnwindSafe(self.run(batches, &mut reply)).catch_unwind().await;
+        let (error, reply) = match outcome.map_err(from_panic).and_then(|outcome| outcome) {
+            Err(error) => (error, Some(reply)),
+            Ok(rows) => match reply.send(Ok(rows)) {
+                Ok(()) => return,
+                Err(_) => (cancelled(), None),
+            },
+        };
+        while let Some((_, file)) = self.open.pop_first() {
+            file.encoder.abort().await;
+        }
+        let error = match self.commit.undo(self.is_committing).await {
+            Ok(()) => error,
+            Err(left) => {
+                tracing::warn!(error = describe(&left), "a statement did not finish");
+                left.context(describe(&error))
+            }
+        };
+        if let Some(reply) = reply {
+            let _ = reply.send(Err(error));
+        }
+    }
+
+    async fn run(&mut self, mut batches: SendableRecordBatchStream, reply: &mut Reply) -> Result<u64> {
         let mut rows = 0;
         if !self.sink.target.is_folder() {
             // Even without rows, the file is replaced.
             let empty = RecordBatch::new_empty(Arc::clone(&self.sink.schema));
             self.write(String::new(), &empty).await?;
         }
-        while let Some(batch) = batches.try_next().await? {
+        loop {
+            let batch = tokio::select! {
+                biased;
+                () = reply.closed() => return Err(cancelled()),
+                batch = batches.try_next() => batch?,
+            };
+            let Some(batch) = batch else { break };
             for (folder, batch) in self.sink.by_partition(&batch)? {
-                if batch.num_rows() > 0 {
+                if reply.is_closed() {
+                    return Err(cancelled());
+                } else if batch.num_rows() > 0 {
                     self.write(folder, &batch).await?;
                 }
             }
@@ -155,10 +200,14 @@ impl Writing<'_> {
                 fullest.encoder.end_row_group().await?;
             }
         }
-        while let Some((_, file)) = self.open.pop_first() {
-            self.finish(file).await?;
+        while !reply.is_closed() {
+            let Some((_, file)) = self.open.pop_first() else {
+                self.is_committing = true;
+                return self.commit.finish().await.map(|()| rows);
+            };
+            self.finish(file, self.open.is_empty()).await?;
         }
-        Ok(rows)
+        Err(cancelled())
     }
 
     async fn write(&mut self, folder: String, batch: &RecordBatch) -> Result<()> {
@@ -168,13 +217,13 @@ impl Writing<'_> {
             None => self.create(&folder, batch).await?,
         };
         let written = file.encoder.write(batch).await;
-        written.map_err(|error| error.context(format!("cannot write {}", file.location)))?;
+        let written = written.map_err(|error| error.context(format!("cannot write {}", file.location)));
         (file.rows, file.last_write) = (file.rows + batch.num_rows(), self.writes);
-        if file.rows >= MAX_ROWS_IN_FILE && self.sink.target.is_folder() {
-            return self.finish(file).await;
+        if written.is_ok() && file.rows >= MAX_ROWS_IN_FILE && self.sink.target.is_folder() {
+            return self.finish(file, false).await;
         }
         self.open.insert(folder, file);
-        Ok(())
+        written
     }
 
     async fn create(&mut self, folder: &str, batch: &RecordBatch) -> Result<OpenFile> {
@@ -182,51 +231,28 @@ impl Writing<'_> {
             let idlest =
                 self.open.iter().min_by_key(|(_, file)| file.last_write).map(|(folder, _)| folder.clone());
             if let Some(file) = idlest.and_then(|folder| self.open.remove(&folder)) {
-                self.finish(file).await?;
+                self.finish(file, false).await?;
             }
         }
-        let FolderSink { target, format, writer, .. } = self.sink;
+        let FolderSink { target, format, writer, root, .. } = &self.sink;
         let compressed =
             format.compression_type().and_then(|codec| format.get_ext_with_compression(&codec).ok());
         let name =
-            format!("{folder}{:016x}-{}.{}", self.id, self.writes, compressed.unwrap_or(format.get_ext()));
+            folder.to_owned() + &self.commit.file_name(self.writes, &compressed.unwrap_or(format.get_ext()));
         let location = if target.is_folder() { target.join(&name)? } else { target.clone() };
+        root.direct.check_writable(&location)?;
         let encoder = Encoder::new(writer, &location, &batch.schema(), &**format)?;
         Ok(OpenFile { location, encoder, rows: 0, last_write: 0 })
     }
 
-    async fn finish(&mut self, OpenFile { location, encoder, .. }: OpenFile) -> Result<()> {
-        if self.sink.target.is_folder() {
-            self.added.push(location.clone());
-        }
-        let guard = self.sink.root.cached.begin_write(&location.key);
-        let finished = encoder.finish().await;
-        self.sink.storage.listings.forget(&location);
-        finished.map_err(|error| error.context(format!("cannot write {location}")))?;
-        guard.finish().await;
-        Ok(())
-    }
-
-    fn undo(&mut self) -> impl Future<Output = ()> + use<> {
-        let (storage, root) = (Arc::clone(&self.sink.storage), Arc::clone(&self.sink.root));
-        let added = std::mem::take(&mut self.added);
-        let undoing = UNDOING.try_read();
-        async move {
-            let _undoing = undoing;
-            if let Err(error) = storage.delete(&root, &added).await {
-                tracing::warn!(%error, "a statement that did not finish left files behind");
-            }
-        }
-    }
-}
-
-impl Drop for Writing<'_> {
-    fn drop(&mut self) {
-        if !self.added.is_empty()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    async fn finish(&mut self, OpenFile { location, encoder, .. }: OpenFile, is_last: bool) -> Result<()> {
+        if self.sink.target.is_folder()
+            && let Err(error) = self.commit.add(location.clone(), is_last).await
         {
-            runtime.spawn(self.undo());
+            encoder.abort().await;
+            return Err(error);
         }
+        self.sink.storage.write(&self.sink.root, &location, encoder.finish()).await
     }
 }
 
@@ -237,14 +263,12 @@ impl DataSink for FolderSink {
     }
 
     async fn write_all(&self, batches: SendableRecordBatchStream, _: &Arc<TaskContext>) -> Result<u64> {
-        let mut writing =
-            Writing { sink: self, id: rand::random(), writes: 0, open: BTreeMap::new(), added: vec![] };
-        let rows = writing.run(batches).await;
-        match rows {
-            Ok(_) => writing.added.clear(),
-            Err(_) => writing.undo().await,
-        }
-        rows
+        let commit = Commit::new(Arc::clone(&self.storage), Arc::clone(&self.root), self.target.clone());
+        let writing =
+            Writing { sink: self.clone(), writes: 0, open: BTreeMap::new(), commit, is_committing: false };
+        let ((reply, outcome), counted) = (oneshot::channel(), WRITING.try_read());
+        tokio::spawn(writing.run_or_undo(batches, reply).map(move |()| drop(counted)));
+        outcome.await.map_err(external)?
     }
 }
 

@@ -24,7 +24,7 @@ use iceberg::{Runtime, TableIdent};
 
 pub(crate) use rest::RestCatalog;
 
-use super::{Batches, Chosen, Fit, Format, Layout, Merge, Opener, Snapshot, fit};
+use super::{Batches, Chosen, Fit, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, fit};
 use crate::error::{external, refuse};
 use crate::scan::{ColumnMap, Share, Stored, field_id, read_schemas};
 use crate::storage::{File, Location, Reads, cannot_read};
@@ -90,11 +90,7 @@ impl Iceberg {
 }
 
 impl Format for Iceberg {
-    fn snapshot<'a>(
-        &'a self,
-        _: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
         Box::pin(async move {
             let (file, io) = (self.metadata_file(reads).await?, storage::file_io(Opener::of_metadata(reads)));
             let metadata = TableMetadata::read_from(&io, file.to_string()).await;
@@ -151,7 +147,7 @@ impl IcebergSnapshot {
         // Rule 2 needs the number of all partitions. The second plan finds its manifests parsed.
         let mut tasks = plan(None).await?;
         let (total, then) = (partitions(&tasks), snapshot.schema(&self.metadata)?);
-        let translator = predicate::Translator { current: self.metadata.current_schema(), snapshot: &then };
+        let translator = predicate::Translator { table: &self.metadata, snapshot: &then };
         if let Some(predicate) =
             filters.iter().filter_map(|filter| translator.predicate(filter)).reduce(Predicate::and)
         {
@@ -246,12 +242,9 @@ impl Snapshot for IcebergSnapshot {
         &self.layout
     }
 
-    fn choose<'a>(
+    fn files<'a>(
         &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-        columns: &'a [String],
-        filters: &'a [Expr],
+        Wish { state, reads, columns, filters }: Wish<'a>,
     ) -> BoxFuture<'a, Result<Chosen>> {
         Box::pin(async move {
             let planned = self.plan(reads, filters).await;

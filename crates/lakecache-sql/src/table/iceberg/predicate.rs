@@ -3,11 +3,11 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use iceberg::expr::{Predicate, Reference};
-use iceberg::spec::{Datum, PrimitiveType, Schema, Type};
+use iceberg::spec::{Datum, PrimitiveType, Schema, TableMetadata, Type};
 
 /// Filters name the current schema's columns, and the planner binds names in the snapshot's.
 pub(super) struct Translator<'a> {
-    pub current: &'a Schema,
+    pub table: &'a TableMetadata,
     pub snapshot: &'a Schema,
 }
 
@@ -38,12 +38,23 @@ impl Translator<'_> {
     }
 
     fn column(&self, expr: &Expr) -> Option<(Reference, &PrimitiveType)> {
-        let field = self.current.field_by_name(&expr.try_as_col()?.name)?;
+        let field = self.table.current_schema().field_by_name(&expr.try_as_col()?.name)?;
         let then = self.snapshot.as_struct().field_by_id(field.id)?;
         match &*then.field_type {
-            Type::Primitive(data_type) => Some((Reference::new(&then.name), data_type)),
+            Type::Primitive(data_type) if !self.may_have_widened(field.id, data_type) => {
+                Some((Reference::new(&then.name), data_type))
+            }
             _ => None,
         }
+    }
+
+    /// Older manifests keep bounds of the narrower type. The planner cannot compare those, and drops their files.
+    fn may_have_widened(&self, id: i32, data_type: &PrimitiveType) -> bool {
+        let schemas = || self.table.schemas_iter();
+        let some_are_gone = schemas().any(|schema| schema.schema_id() as usize >= schemas().count());
+        let mut versions = schemas().filter_map(|schema| schema.as_struct().field_by_id(id));
+        versions.any(|field| field.field_type.as_primitive_type() != Some(data_type))
+            || (some_are_gone && *data_type == PrimitiveType::Long)
     }
 
     fn comparison(&self, column: &Expr, operator: Operator, value: &Expr) -> Option<Predicate> {

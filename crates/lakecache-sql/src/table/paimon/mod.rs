@@ -17,7 +17,7 @@ use paimon::catalog::Identifier;
 use paimon::spec::{Datum, TableSchema};
 use paimon::table::{DataSplit, SchemaManager, Table};
 
-use super::{Batches, Chosen, Fit, Format, Layout, Merge, Opener, Snapshot, fit, partitions};
+use super::{Batches, Chosen, Fit, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, fit, partitions};
 use crate::error::{external, refuse};
 use crate::scan::read_schemas;
 use crate::storage::{File, Location, Reads, cannot_read};
@@ -54,11 +54,7 @@ struct PaimonSnapshot {
 }
 
 impl Format for Paimon {
-    fn snapshot<'a>(
-        &'a self,
-        _: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-    ) -> BoxFuture<'a, Result<Arc<dyn Snapshot>>> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
         Box::pin(async move {
             // These listings give the metadata files' versions, in place of a HEAD for each.
             let list = async |folder| reads.list(&self.0.join(folder)?).await;
@@ -168,12 +164,9 @@ impl Snapshot for PaimonSnapshot {
         &self.layout
     }
 
-    fn choose<'a>(
+    fn files<'a>(
         &'a self,
-        state: &'a dyn Session,
-        reads: &'a Arc<Reads>,
-        columns: &'a [String],
-        filters: &'a [Expr],
+        Wish { state, reads, columns, filters }: Wish<'a>,
     ) -> BoxFuture<'a, Result<Chosen>> {
         Box::pin(async move {
             let table = self.version.table(Opener::of_metadata(reads)).map_err(external)?;
