@@ -4,6 +4,10 @@ mod cache_select;
 mod control;
 #[cfg(feature = "delta")]
 mod delta;
+#[cfg(all(feature = "iceberg", feature = "program"))]
+mod docs;
+#[cfg(feature = "program")]
+mod fuzz;
 mod hive;
 #[cfg(feature = "hudi")]
 mod hudi;
@@ -22,4 +26,8 @@ mod process;
 mod profiles;
 #[cfg(feature = "program")]
 mod shell;
+#[cfg(feature = "program")]
+mod stored;
+mod text;
 mod tpch;
+mod writes;
