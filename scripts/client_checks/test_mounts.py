@@ -1,20 +1,15 @@
 """One set of objects behind each kind of mount, read and listed with boto3."""
 
-import base64
-import json
-import os
 import random
-import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from azure.storage.blob import BlobServiceClient
 from botocore.exceptions import ClientError
 
 from client_checks import stack
-from rig import servers, tools
-from rig.servers import CLIENT_KEYS, ORIGIN_KEYS, Node, Server, free_port
+from rig import servers, stores
+from rig.servers import CLIENT_KEYS, ORIGIN_KEYS, Node
 
 LARGE = random.Random(1).randbytes(700_000)
 ODD = "t/city=São Paulo+100%25/part#1.parquet"
@@ -30,7 +25,6 @@ OBJECTS = {f"in side/{key}": data for key, data in INSIDE.items()} | {
     "in side2/x": b"outside",
 }
 LISTABLE = ["azure", "directory", "gcs", "s3-mount", "webdav"]
-AZURE_ACCOUNT, AZURE_KEY = "lakecache", base64.b64encode(b"a key for the emulator").decode()
 
 
 class Mounts(unittest.TestCase):
@@ -41,79 +35,27 @@ class Mounts(unittest.TestCase):
         for key, data in OBJECTS.items():
             (files / key).parent.mkdir(parents=True, exist_ok=True)
             (files / key).write_bytes(data)
-        cls.fill_minio(minio)
-        webdav = [
-            "wsgidav.server.server_cli",
-            "--no-config",
-            "--auth=anonymous",
-            "--host=127.0.0.1",
-            f"--root={files}",
-        ]
+        origin = servers.s3_client(minio, ORIGIN_KEYS)
+        stores.create_public_bucket(origin, "mounted")
+        for key, data in OBJECTS.items():
+            origin.put_object(Bucket="mounted", Key=key, Body=data)
+        azurite = cls.enterClassContext(stores.Azurite())
+        azurite.create_container("data", OBJECTS | {"in side/a/": b"", "in side/a/c/": b""})
         locations = {
             "azure": "az://data",
             "gcs": "gs://mounted",
             "s3-mount": "s3://mounted",
-            "http": cls.serve("http.server", "--bind=127.0.0.1", f"--directory={files}"),
-            "webdav": cls.serve(*webdav, "--port"),
+            "http": cls.enterClassContext(stores.WebServer(files)).url,
+            "webdav": cls.enterClassContext(stores.WebServer(files, webdav=True)).url,
         }
         flags = [f"--mount={bucket}={url}/in%20side" for bucket, url in locations.items()]
-        variables = {
-            "AZURE_STORAGE_ENDPOINT": cls.start_azurite(),
-            "AZURE_STORAGE_ACCOUNT_NAME": AZURE_ACCOUNT,
-            "AZURE_STORAGE_ACCOUNT_KEY": AZURE_KEY,
-            "AZURE_ALLOW_HTTP": "true",
-            "GOOGLE_BASE_URL": minio,
-            "GOOGLE_ALLOW_HTTP": "true",
-            "GOOGLE_SKIP_SIGNATURE": "true",
-            "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(
-                {"disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
-            ),
-        }
+        variables = azurite.variables | stores.google_variables(minio)
         flags.append(f"--mount=directory={files}/in side")
         node = Node(
             minio, folder / "cache", {"trust_modification_time": "true"}, CLIENT_KEYS, flags, variables
         )
         cls.node = cls.enterClassContext(node)
         cls.s3 = servers.s3_client(node.url, CLIENT_KEYS, retries={"total_max_attempts": 1})
-
-    @classmethod
-    def fill_minio(cls, url: str) -> None:
-        origin = servers.s3_client(url, ORIGIN_KEYS)
-        origin.create_bucket(Bucket="mounted")
-        for key, data in OBJECTS.items():
-            origin.put_object(Bucket="mounted", Key=key, Body=data)
-        resources = ["arn:aws:s3:::mounted", "arn:aws:s3:::mounted/*"]
-        public = {
-            "Effect": "Allow",
-            "Principal": "*",
-            "Action": ["s3:GetObject", "s3:ListBucket"],
-            "Resource": resources,
-        }
-        origin.put_bucket_policy(
-            Bucket="mounted", Policy=json.dumps({"Version": "2012-10-17", "Statement": [public]})
-        )
-
-    @classmethod
-    def serve(cls, module: str, *arguments: str) -> str:
-        """Runs a Python web server, whose last argument is its port."""
-        port = free_port()
-        url = f"http://127.0.0.1:{port}"
-        cls.enterClassContext(Server([sys.executable, "-m", module, *arguments, str(port)], os.environ, url))
-        return url
-
-    @classmethod
-    def start_azurite(cls) -> str:
-        port = free_port()
-        url = f"http://127.0.0.1:{port}/{AZURE_ACCOUNT}"
-        flags = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
-        command = [tools.azurite(), "--blobHost", "127.0.0.1", "--blobPort", str(port), *flags]
-        variables = {**os.environ, "AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"}
-        cls.enterClassContext(Server(command, variables, f"{url}?comp=list", ready_status=403))
-        with BlobServiceClient(url, {"account_name": AZURE_ACCOUNT, "account_key": AZURE_KEY}) as service:
-            container = service.create_container("data")
-            for key, data in (OBJECTS | {"in side/a/": b"", "in side/a/c/": b""}).items():
-                container.upload_blob(key, data)
-        return url
 
     def read(self, bucket: str, key: str, **options: str) -> bytes:
         return self.s3.get_object(Bucket=bucket, Key=key, **options)["Body"].read()

@@ -14,6 +14,7 @@ ROOT = SCRIPTS.parent
 TOOLS = Path(os.environ.get("LAKECACHE_TOOLS_DIR", ROOT / "target" / "tools")).resolve()
 MINIO_VERSION = "2025.01.20.14.49.07"
 AZURITE_VERSION = "3.37.0"
+SEAWEEDFS_VERSION = "4.18"
 
 
 def note(text: str) -> None:
@@ -61,21 +62,27 @@ def enter_environment(group: str) -> None:
         os.execv(python, [str(python), *sys.argv])
 
 
-def minio() -> Path:
-    """The MinIO server: the one on PATH, or else conda-forge's."""
-    if found := shutil.which("minio"):
+def conda_program(name: str, package: str, version: str) -> Path:
+    """The one on PATH, or else conda-forge's."""
+    if found := shutil.which(name):
         return Path(found)
 
     def make(folder: Path) -> None:
         conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
         if conda is None:
-            sys.exit("MinIO is needed: put `minio` on PATH, or micromamba, mamba or conda to install it with")
+            sys.exit(f"put `{name}` on PATH, or micromamba, mamba or conda to install {package} with")
         channel = ["--override-channels", "--channel", "conda-forge"]
-        run(
-            conda, "create", "--quiet", "--yes", "--prefix", folder, *channel, f"minio-server={MINIO_VERSION}"
-        )
+        run(conda, "create", "--quiet", "--yes", "--prefix", folder, *channel, f"{package}={version}")
 
-    return made_once(f"minio-{MINIO_VERSION}", make) / "bin" / "minio"
+    return made_once(f"{name}-{version}", make) / "bin" / name
+
+
+def minio() -> Path:
+    return conda_program("minio", "minio-server", MINIO_VERSION)
+
+
+def seaweedfs() -> Path:
+    return conda_program("weed", "seaweedfs", SEAWEEDFS_VERSION)
 
 
 def azurite() -> Path:
