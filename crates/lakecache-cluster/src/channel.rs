@@ -61,7 +61,6 @@ struct Direction {
 impl Direction {
     fn next_mac(&mut self, payload: &[u8]) -> blake3::Hash {
         self.frames += 1;
-
         // The number goes last, so that the payload is hashed in aligned chunks, which is much faster.
         blake3::Hasher::new_keyed(&self.key).update(payload).update(&self.frames.to_le_bytes()).finalize()
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
@@ -13,32 +13,58 @@ use bytes::Bytes;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
 use lakecache::peers::{Member, NodeId, Order, Outcome, PeerRead, PeerReply, Peers};
-use lakecache::{Error, ErrorKind, OriginReply, Settings};
+use lakecache::{Cache, Error, ErrorKind, OriginReply, Settings};
 use parking_lot::Mutex;
-
+use tokio::io::DuplexStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::channel::{Channel, Credentials, broken};
-use crate::membership::{DRAINING, Membership};
+use crate::membership::{DRAINING, Membership, SETTINGS};
 use crate::message::{Field, Reply, Request};
 use crate::placement::{Node, Stripe};
+use crate::tunnel;
 
-/// For each peer. Further calls wait their turn.
+/// For each peer and [`Queue`]. Further calls wait their turn.
 const MAX_CALLS: usize = 64;
 const MAX_IDLE_CONNECTIONS: usize = 8;
 /// Well under the time after which the other side closes them.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(20);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A node that answers probes but keeps failing is left alone for twice as long each time, up to this.
+const MAX_REST: Duration = Duration::from_secs(32);
 /// How many orders wait for one avoided node, to be given when it is back.
 const MAX_MISSED_ORDERS: usize = 4096;
 
+/// Calls take turns only with their own kind. An owner asks caches while it answers, so two nodes whose turns
+/// were all taken by reads or warm-ups of each other would wait for ever.
+#[derive(Clone, Copy)]
+enum Queue {
+    /// The answer needs nobody else.
+    Prompt,
+    Owner,
+    Long,
+}
+
+impl Queue {
+    fn of(request: &Request) -> Self {
+        match request {
+            Request::Read(read) if !read.cache_only => Self::Owner,
+            Request::Order(Order::Warm { .. } | Order::Evict { .. }) => Self::Long,
+            _ => Self::Prompt,
+        }
+    }
+}
+
 /// This node's connections to one other.
-struct Link {
+pub(crate) struct Link {
     address: SocketAddr,
     credentials: Arc<Credentials>,
-    calls: Arc<Semaphore>,
+    turns: [Arc<Semaphore>; 3],
     idle: Mutex<Vec<(Channel, Instant)>>,
     avoided: AtomicBool,
+    /// How often it was avoided since it last answered a read.
+    failures: AtomicU32,
+    next_probe: Mutex<Instant>,
     missed: Mutex<Vec<Order>>,
 }
 
@@ -61,13 +87,15 @@ impl Link {
     fn avoid(&self, error: &io::Error) {
         self.idle.lock().clear();
         if !self.avoided.swap(true, Relaxed) {
+            let doublings = 2u32.saturating_pow(self.failures.fetch_add(1, Relaxed));
+            *self.next_probe.lock() = Instant::now() + (PROBE_INTERVAL * (doublings - 1)).min(MAX_REST);
             tracing::warn!(address = %self.address, %error, "avoiding a node until it answers again");
         }
     }
 
     /// Sends a request, and returns its reply with the connection that any body follows on.
     async fn call(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<(Reply, Call)> {
-        let turn = self.calls.clone().acquire_owned().await.ok()?;
+        let turn = self.turns[Queue::of(request) as usize].clone().acquire_owned().await.ok()?;
         if self.avoided.load(Relaxed) && *request != Request::Ping {
             return None;
         }
@@ -115,6 +143,23 @@ impl Link {
         Some(outcome)
     }
 
+    /// The near end of a new tunnel. A node that falls silent in it is avoided.
+    pub async fn open_tunnel(self: Arc<Self>, service: String, cache: Cache) -> Option<DuplexStream> {
+        let patience = cache.settings().cluster_timeout_seconds();
+        let (Reply::Outcome(_), Call { channel, .. }) = self.call(&Request::Open(service), patience).await?
+        else {
+            return None;
+        };
+        let (near, far) = tunnel::ends();
+        tokio::spawn(async move {
+            match tunnel::carry(channel, far, &cache).await {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => self.avoid(&error),
+                _ => {}
+            }
+        });
+        Some(near)
+    }
+
     /// Gives an avoided node the orders that it missed, and then uses it again.
     async fn probe(self: Arc<Self>) {
         if self.order(&Request::Ping, PROBE_INTERVAL).await.is_none() {
@@ -157,7 +202,10 @@ impl Call {
             let piece =
                 piece.ok_or_else(|| Error::new(ErrorKind::Unavailable, "a peer's reply broke off"))?;
             match left - piece.len() as u64 {
-                0 => call.finish(),
+                0 => {
+                    call.link.failures.store(0, Relaxed);
+                    call.finish();
+                }
                 left => return Ok(Some((piece, Some((call, left))))),
             }
             Ok(Some((piece, None)))
@@ -178,16 +226,20 @@ impl Client {
     }
 
     fn link(&self, id: NodeId) -> Option<Arc<Link>> {
-        let address = self.membership.view().find(id)?.address;
-        let new = || {
-            let (credentials, calls) = (self.credentials.clone(), Arc::new(Semaphore::new(MAX_CALLS)));
-            let (idle, avoided, missed) = Default::default();
-            Arc::new(Link { address, credentials, calls, idle, avoided, missed })
-        };
-        Some(self.links.lock().entry((id, address)).or_insert_with(new).clone())
+        Some(self.link_at(id, self.membership.view().find(id)?.address))
     }
 
-    fn avoids(&self, node: &Node) -> bool {
+    pub fn link_at(&self, id: NodeId, address: SocketAddr) -> Arc<Link> {
+        let new = || {
+            let (credentials, next_probe) = (self.credentials.clone(), Mutex::new(Instant::now()));
+            let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLS)));
+            let (idle, avoided, failures, missed) = Default::default();
+            Arc::new(Link { address, credentials, turns, idle, avoided, failures, next_probe, missed })
+        };
+        self.links.lock().entry((id, address)).or_insert_with(new).clone()
+    }
+
+    pub fn avoids(&self, node: &Node) -> bool {
         self.links.lock().get(&(node.id, node.address)).is_some_and(|link| link.avoided.load(Relaxed))
     }
 
@@ -198,7 +250,8 @@ impl Client {
             let (view, mut avoided) = (self.membership.view(), Vec::new());
             self.links.lock().retain(|&(id, address), link| {
                 link.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
-                avoided.extend(link.avoided.load(Relaxed).then(|| link.clone()));
+                let is_due = link.avoided.load(Relaxed) && *link.next_probe.lock() <= Instant::now();
+                avoided.extend(is_due.then(|| link.clone()));
                 view.find(id).is_some_and(|node| node.address == address)
             });
             join_all(avoided.into_iter().map(Link::probe)).await;
@@ -231,6 +284,12 @@ impl Peers for Client {
     }
 
     async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome> {
+        // An older node would close the connection, and then be avoided.
+        if matches!(order, Order::Report | Order::Set { .. })
+            && !self.membership.view().find(node)?.offers(SETTINGS)
+        {
+            return None;
+        }
         self.link(node)?.order(&Request::Order(order), patience).await
     }
 

@@ -7,6 +7,10 @@
 //! The MAC also covers the receiver's advertised address. So a datagram is good at one node only, once
 //! (the counter rises within a sender's session), and not after a restart of that node or a minute's
 //! wait (the time). chitchat fills whole datagrams, so a message may need two: `part` says which.
+//!
+//! After chitchat's message comes the sender's advertised address, as text. The answer is sealed for that
+//! address, which behind a port mapping is not the one that the datagram came from. The first release
+//! neither sends nor reads it.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -152,7 +156,8 @@ impl Transport for SealedTransport {
 #[async_trait]
 impl Socket for SealedSocket {
     async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
-        for datagram in self.seal.seal(to, &message.serialize_to_vec(), now_ms()) {
+        let message = [message.serialize_to_vec(), self.seal.address.to_string().into_bytes()].concat();
+        for datagram in self.seal.seal(to, &message, now_ms()) {
             // One node that cannot be reached is no fault of the socket.
             if let Err(error) = self.socket.send_to(&datagram, to).await {
                 tracing::debug!(%to, %error, "cannot send gossip");
@@ -168,8 +173,12 @@ impl Socket for SealedSocket {
                 continue;
             };
             match self.seal.open(&self.buffer[..length], now_ms()) {
-                Ok(Some(message)) if let Ok(message) = ChitchatMessage::deserialize(&mut &message[..]) => {
-                    return Ok((from_addr, message));
+                Ok(Some(opened)) => {
+                    let mut rest = &opened[..];
+                    if let Ok(message) = ChitchatMessage::deserialize(&mut rest) {
+                        let advertised = str::from_utf8(rest).ok().and_then(|text| text.parse().ok());
+                        return Ok((advertised.unwrap_or(from_addr), message));
+                    }
                 }
                 Err(why) if self.last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) => {
                     self.last_warning = Some(Instant::now());

@@ -24,21 +24,23 @@ mod membership;
 mod message;
 mod placement;
 mod server;
+#[doc(hidden)]
+pub mod services;
 mod tls;
+mod tunnel;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lakecache::{Cache, Error, ErrorKind, Result, Store};
-
 use tokio::net::{TcpListener, UdpSocket, lookup_host};
-
 use tokio::task::JoinSet;
 
 use self::channel::Credentials;
 use self::client::Client;
 use self::membership::Membership;
 use self::server::Server;
+use self::services::{Listeners, Services};
 
 /// Anyone who sees one handshake can try secrets offline, so a short one is no protection.
 const MIN_SECRET_BYTES: usize = 16;
@@ -49,9 +51,7 @@ pub type StoreOpener = Arc<dyn Fn(&str) -> Option<Store> + Send + Sync>;
 
 /// A cache's place in a cluster. Dropping it leaves without notice, as a crash would.
 pub struct Cluster {
-    cache: Cache,
-    client: Arc<Client>,
-
+    services: Services,
     _tasks: JoinSet<()>,
 }
 
@@ -93,37 +93,44 @@ impl Cluster {
                 Error::new(ErrorKind::Unavailable, format!("cannot start gossip on {bound}: {error:#}"))
             })?;
         let client = Arc::new(Client::new(membership.clone(), credentials.clone()));
-        let server = Arc::new(Server::new(cache.clone(), credentials, open_store));
+        let listeners = Arc::<Listeners>::default();
+        let server = Arc::new(Server::new(cache.clone(), credentials, open_store, listeners.clone()));
         let mut tasks = JoinSet::new();
         tasks.spawn(membership.clone().take_part());
         tasks.spawn(membership.follow());
         tasks.spawn(client.clone().tend());
         tasks.spawn(server.serve(listener));
         cache.set_peers(Some(client.clone()));
-        tracing::info!(id, address = %advertised, "joined the cluster");
-        Ok(Self { cache: cache.clone(), client, _tasks: tasks })
+        tracing::info!(id, address = %advertised, %bound, "joined the cluster");
+        let runtime = tokio::runtime::Handle::current();
+        Ok(Self { services: Services { cache: cache.clone(), client, listeners, runtime }, _tasks: tasks })
+    }
+
+    #[doc(hidden)]
+    pub fn services(&self) -> &Services {
+        &self.services
     }
 
     /// This node's id. With a cache directory it lasts across restarts and changes of address.
     pub fn id(&self) -> u64 {
-        self.client.membership.view().this().id
+        self.services.this().id
     }
 
     /// Where other nodes reach this one.
     pub fn address(&self) -> SocketAddr {
-        self.client.membership.view().this().address
+        self.services.this().address
     }
 
     /// Tells the other nodes, so that none of them waits for this one. [`Cache::drain`] keeps its blocks too.
     pub async fn leave(self) {
-        self.client.membership.announce(membership::LEFT).await;
+        self.services.client.membership.announce(membership::LEFT).await;
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.cache.set_peers(None);
-        self.client.membership.stop();
+        self.services.cache.set_peers(None);
+        self.services.client.membership.stop();
     }
 }
 

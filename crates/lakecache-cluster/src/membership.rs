@@ -1,6 +1,6 @@
 //! Who is in the cluster: chitchat's gossip, turned into a [`View`] for placement.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,11 +9,16 @@ use arc_swap::ArcSwap;
 use chitchat::transport::Transport;
 use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig, NodeState};
 use lakecache::peers::NodeId;
+use tokio::sync::watch;
 
 use crate::placement::{Node, View};
 
 const WEIGHT: &str = "weight";
 const STATE: &str = "state";
+/// The start of a key for each service.
+const OFFERS: &str = "offers ";
+/// The service of nodes that report and change their settings when asked, which the first release does not.
+pub(crate) const SETTINGS: &str = "settings";
 pub(crate) const DRAINING: &str = "draining";
 pub(crate) const LEFT: &str = "left";
 
@@ -30,6 +35,7 @@ const TELLING_TIME: Duration = Duration::from_millis(200);
 pub(crate) struct Membership {
     gossip: ChitchatHandle,
     view: ArcSwap<View>,
+    is_settled: watch::Sender<bool>,
 }
 
 impl Membership {
@@ -56,10 +62,13 @@ impl Membership {
             catchup_callback: None,
             extra_liveness_predicate: None,
         };
-        let gossip = chitchat::spawn_chitchat(config, Vec::new(), transport).await?;
+        let gossip =
+            chitchat::spawn_chitchat(config, vec![(format!("{OFFERS}{SETTINGS}"), String::new())], transport)
+                .await?;
         let since = UNIX_EPOCH + Duration::from_millis(generation);
-        let this = Node { id, address, weight, since, draining: false };
-        Ok(Arc::new(Self { gossip, view: ArcSwap::from_pointee(View::new(this, Vec::new())) }))
+        let this = Node { id, address, weight, since, draining: false, services: Vec::new() };
+        let view = ArcSwap::from_pointee(View::new(this, Vec::new()));
+        Ok(Arc::new(Self { gossip, view, is_settled: watch::Sender::new(false) }))
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -74,13 +83,26 @@ impl Membership {
             loop {
                 tokio::time::sleep(GOSSIP_INTERVAL / 5).await;
                 let state = gossip.lock().await;
-                if state.live_nodes().count() >= state.node_states().len().max(2) {
+                // Gossip long remembers the nodes that left, and the earlier starts of the others.
+                let live: HashSet<_> = state.live_nodes().map(|id| &id.node_id).collect();
+                let mut awaited =
+                    state.node_states().iter().filter(|(_, node)| node.get(STATE) != Some(LEFT));
+                if live.len() > 1 && awaited.all(|(id, _)| live.contains(&id.node_id)) {
                     return;
                 }
             }
         };
         let _ = tokio::time::timeout(SETTLING_TIME, sees_all).await;
         gossip.lock().await.self_node_state().set(WEIGHT, self.view().this().weight);
+        self.is_settled.send_replace(true);
+    }
+
+    pub async fn settled(&self) {
+        let _ = self.is_settled.subscribe().wait_for(|&is_settled| is_settled).await;
+    }
+
+    pub async fn offer(&self, service: &str) {
+        self.gossip.chitchat().lock().await.self_node_state().set(format!("{OFFERS}{service}"), "");
     }
 
     /// Keeps the view current.
@@ -111,6 +133,11 @@ impl Membership {
                 weight: state.get(WEIGHT)?.parse().ok().filter(|&weight| weight > 0)?,
                 since: UNIX_EPOCH.checked_add(Duration::from_millis(id.generation_id))?,
                 draining: state.get(STATE).is_some(),
+                services: state
+                    .key_values()
+                    .filter_map(|(key, _)| key.strip_prefix(OFFERS))
+                    .map(String::from)
+                    .collect(),
             })
         };
         newest.into_values().filter_map(node).collect()

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut, Bytes};
-use lakecache::peers::{Order, Outcome, PeerObject, PeerRead};
+use lakecache::peers::{Order, Outcome, PeerObject, PeerRead, Report, ReportedDirectory, ReportedSetting};
 use lakecache::{Evicted, ObjectInfo, Warmed};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -15,6 +15,8 @@ pub(crate) enum Request {
     Ping,
     Read(PeerRead),
     Order(Order),
+    /// After the reply, the connection is a tunnel to the service of this name.
+    Open(String),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -82,17 +84,26 @@ impl<T: Field> Field for Option<T> {
     }
 }
 
-impl Field for Vec<(String, Vec<u8>)> {
+impl<T: Field> Field for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);
-        for (name, value) in self {
-            name.put(out);
-            Bytes::copy_from_slice(value).put(out);
-        }
+        self.iter().for_each(|value| value.put(out));
     }
 
     fn read(input: &mut Bytes) -> Option<Self> {
-        (0..u64::read(input)?).map(|_| Some((String::read(input)?, Bytes::read(input)?.to_vec()))).collect()
+        (0..u64::read(input)?).map(|_| T::read(input)).collect()
+    }
+}
+
+/// A header.
+impl Field for (String, Vec<u8>) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        Bytes::copy_from_slice(&self.1).put(out);
+    }
+
+    fn read(input: &mut Bytes) -> Option<Self> {
+        Some((String::read(input)?, Bytes::read(input)?.to_vec()))
     }
 }
 
@@ -145,6 +156,10 @@ records! {
     PeerRead => object, version, range, cache_only, populate, async_populate;
     Evicted => objects, bytes;
     Warmed => objects, total_bytes, cached_bytes, fetched_bytes, pinned_bytes, unstored_bytes;
+    Report => settings, status, disk_quota_bytes, disk_used_bytes, disk_index_bytes, memory_quota_bytes,
+        memory_used_bytes, directories;
+    ReportedSetting => name, value, type_name, default, mutable;
+    ReportedDirectory => path, quota_bytes;
 }
 
 /// An enum as a tag and its variant's fields. A tag is never given another meaning.
@@ -176,15 +191,19 @@ macro_rules! choices {
 }
 
 choices! {
-    Request { 1 => Ping, 2 => Read(read), 3 => Order(order),  }
+    Request { 1 => Ping, 2 => Read(read), 3 => Order(order), 4 => Open(service), }
     Reply { 1 => Working, 2 => Declined, 3 => Missing { until }, 4 => Bytes { version, range }, 5 => Outcome(outcome), }
     Order {
         1 => Changed { object, outcome_known },
         2 => Evict { store, prefix },
         3 => Warm { object, version, range, pin },
         4 => Keep { object, version, number, pinned_until, data },
+        5 => Report,
+        6 => Set { name, value },
     }
-    Outcome { 1 => Done, 2 => Needed, 3 => Evicted(evicted), 4 => Warmed(warmed), }
+    Outcome {
+        1 => Done, 2 => Needed, 3 => Evicted(evicted), 4 => Warmed(warmed), 5 => Report(report), 6 => Refused(why),
+    }
 }
 
 #[cfg(test)]
@@ -208,7 +227,14 @@ mod tests {
             ..PeerRead::default()
         };
         let keep = Order::Keep { object, version, number: 7, pinned_until: None, data: Some("block".into()) };
-        vec![Request::Ping, Request::Read(read), Request::Order(keep)]
+        let set = Order::Set { name: "read_only".into(), value: "true".into() };
+        vec![
+            Request::Ping,
+            Request::Read(read),
+            Request::Order(keep),
+            Request::Order(set),
+            Request::Open("sql".into()),
+        ]
     }
 
     #[test]
@@ -218,5 +244,16 @@ mod tests {
         }
         let reply = Reply::Outcome(Outcome::Warmed(Warmed::default()));
         assert_eq!(Reply::decode(reply.encode().into()), Some(reply));
+    }
+
+    #[test]
+    fn a_read_keeps_the_bytes_that_the_first_release_sends() {
+        let mut version = ObjectInfo::new(9);
+        version.headers.push(("a".into(), vec![b'b']));
+        let read = PeerRead { version: Some(version), range: 3..4, populate: true, ..PeerRead::default() };
+        let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let start = words(&[0, 0, 0, 1, 9, 0, 0, 0, 1, 1]);
+        let expected = [&[2], &start[..], b"a", &words(&[1]), b"b", &words(&[3, 4, 0, 1, 0])].concat();
+        assert_eq!(Request::Read(read).encode(), expected);
     }
 }

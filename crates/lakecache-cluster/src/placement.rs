@@ -4,6 +4,7 @@
 //! hashing). The scores of the others do not change when a node comes or goes, so the ranking also tells
 //! who owned the stripe before, to a node that has only just joined and remembers nothing.
 
+use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +12,9 @@ use lakecache::peers::NodeId;
 
 /// How many caches one miss may ask. The chain grows with the logarithm of the nodes that joined.
 const MAX_EARLIER_OWNERS: usize = 8;
+
+/// A node takes work until it has this much of its share.
+const MAX_IMBALANCE: f64 = 1.25;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Node {
@@ -20,6 +24,14 @@ pub(crate) struct Node {
     /// When it started, by its own clock, or when it came back after an absence, by ours.
     pub since: SystemTime,
     pub draining: bool,
+    /// What it answers beside reads.
+    pub services: Vec<String>,
+}
+
+impl Node {
+    pub fn offers(&self, service: &str) -> bool {
+        self.services.iter().any(|offered| offered == service)
+    }
 }
 
 /// The hash of a stripe's name. The version is no part of it, so an overwrite moves nothing.
@@ -43,6 +55,30 @@ impl Stripe {
         let uniform = (((bits ^ (bits >> 31)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
         -uniform.ln() / f64::from(node.weight)
     }
+}
+
+/// Gives each stripe's work, of so many bytes, to the best node for the stripe that still has room.
+///
+/// The same work and nodes give the same answer, so what overflows finds its copy again on the next run.
+pub(crate) fn assign<'a>(nodes: &'a [Node], work: &[(Stripe, u64)]) -> Vec<&'a Node> {
+    let Some(first) = nodes.first() else { return Vec::new() };
+    let bytes: f64 = work.iter().map(|&(_, bytes)| bytes.max(1) as f64).sum();
+    let weights: f64 = nodes.iter().map(|node| f64::from(node.weight)).sum();
+    let mut rooms: Vec<_> =
+        nodes.iter().map(|node| (node, MAX_IMBALANCE * bytes * f64::from(node.weight) / weights)).collect();
+    // The largest first, so that it is the small ones that leave their owners.
+    let mut order: Vec<_> = (0..work.len()).collect();
+    order.sort_by_key(|&index| (Reverse(work[index].1), work[index].0.0));
+    let mut chosen = vec![first; work.len()];
+    for index in order {
+        let (stripe, bytes) = work[index];
+        let open = rooms.iter_mut().filter(|(_, room)| *room > 0.0).map(|open| (stripe.score(open.0), open));
+        if let Some((_, (node, room))) = open.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            chosen[index] = *node;
+            *room -= bytes.max(1) as f64;
+        }
+    }
+    chosen
 }
 
 /// The cluster as one node sees it.
@@ -127,7 +163,7 @@ mod tests {
         let address = SocketAddr::from(([127, 0, 0, 1], 1));
         let node = |_| {
             let id = rng.random_range(1..1_000_000_000_000);
-            Node { id, address, weight: 100, since: at(since), draining: false }
+            Node { id, address, weight: 100, since: at(since), draining: false, services: Vec::new() }
         };
         (0..count).map(node).collect()
     }
@@ -147,6 +183,24 @@ mod tests {
         nodes[0].weight = 200;
         let owned = owners(&nodes, 10_000).into_iter().filter(|&id| id == nodes[0].id).count();
         assert!((4800..5200).contains(&owned), "{owned}");
+    }
+
+    #[test]
+    fn work_goes_to_its_owners_until_one_has_a_quarter_more_than_its_share() {
+        let mut nodes = nodes(&mut StdRng::seed_from_u64(4), 10, 0);
+        nodes[0].weight = 300;
+        let owners = owners(&nodes, 6000);
+        let work = |number: usize| (Stripe::new("s3://lake", "a", number as u64), 1000);
+        let even = assign(&nodes, &(0..6000).map(work).collect::<Vec<_>>());
+        assert!(even.iter().map(|node| node.id).eq(owners.iter().copied()));
+
+        let skewed: Vec<_> = (0..6000).filter(|&at| owners[at] == nodes[0].id).take(960).map(work).collect();
+        let chosen = assign(&nodes, &skewed);
+        let load = |node: &Node| chosen.iter().filter(|taker| taker.id == node.id).count();
+        assert_eq!(load(&nodes[0]), 300);
+        assert!(nodes[1..].iter().all(|node| load(node) <= 100));
+        let backwards: Vec<_> = skewed.iter().copied().rev().collect();
+        assert!(assign(&nodes, &backwards).iter().eq(chosen.iter().rev()));
     }
 
     /// `docs/cluster.md` has these figures. Run it with `--nocapture` to see them.

@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use lakecache::Cache;
 use lakecache::peers::{Order, Outcome, PeerRead, PeerReply};
-
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -16,6 +15,8 @@ use crate::StoreOpener;
 use crate::channel::{Channel, Credentials, Sender, broken};
 use crate::client::within;
 use crate::message::{Field, Reply, Request};
+use crate::services::Listeners;
+use crate::tunnel;
 
 const MAX_CONNECTIONS: usize = 8192;
 /// Connections that have yet to prove the secret, so that strangers cannot take the members' room.
@@ -30,11 +31,17 @@ pub(crate) struct Server {
     cache: Cache,
     credentials: Arc<Credentials>,
     open_store: StoreOpener,
+    listeners: Arc<Listeners>,
 }
 
 impl Server {
-    pub fn new(cache: Cache, credentials: Arc<Credentials>, open_store: StoreOpener) -> Self {
-        Self { cache, credentials, open_store }
+    pub fn new(
+        cache: Cache,
+        credentials: Arc<Credentials>,
+        open_store: StoreOpener,
+        listeners: Arc<Listeners>,
+    ) -> Self {
+        Self { cache, credentials, open_store, listeners }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
@@ -69,6 +76,13 @@ impl Server {
                 Request::Ping => reply(sender, Reply::Outcome(Outcome::Done)).await?,
                 Request::Read(read) => self.read(sender, read).await?,
                 Request::Order(order) => self.obey(sender, order).await?,
+                Request::Open(service) => match self.listeners.open(&service).await {
+                    Some(end) => {
+                        reply(sender, Reply::Outcome(Outcome::Done)).await?;
+                        return tunnel::carry(channel, end, &self.cache).await;
+                    }
+                    None => reply(sender, Reply::Declined).await?,
+                },
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Clusters of real processes.
 
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use lakecache_testkit::random_bytes;
@@ -183,6 +186,89 @@ fn a_dead_or_frozen_peer_fails_no_read_and_is_used_again_when_it_is_back() {
     let before = nodes[0].stats()["DataCacheReadPeerBytes"];
     lake.read_all(&nodes[0]);
     assert!(nodes[0].stats()["DataCacheReadPeerBytes"] > before);
+}
+
+/// A port mapping in front of a node. Gossip always gets through, and TCP bytes vanish while it is cut.
+struct Mapping {
+    address: SocketAddr,
+    node: Arc<OnceLock<SocketAddr>>,
+    is_cut: Arc<AtomicBool>,
+}
+
+impl Mapping {
+    fn start() -> Self {
+        let bind = || {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            UdpSocket::bind(listener.local_addr().unwrap()).ok().map(|socket| (listener, socket))
+        };
+        let (listener, socket) = std::iter::repeat_with(bind).flatten().next().unwrap();
+        let mapping =
+            Self { address: listener.local_addr().unwrap(), node: Arc::default(), is_cut: Arc::default() };
+        let node = mapping.node.clone();
+        std::thread::spawn(move || {
+            let mut datagram = vec![0; 1 << 16];
+            while let Ok(length) = socket.recv(&mut datagram) {
+                let _ = socket.send_to(&datagram[..length], node.wait());
+            }
+        });
+        let (node, is_cut) = (mapping.node.clone(), mapping.is_cut.clone());
+        std::thread::spawn(move || {
+            for outer in listener.incoming().flatten() {
+                let Ok(inner) = TcpStream::connect(node.wait()) else { return };
+                for (from, to) in [(&outer, &inner), (&inner, &outer)] {
+                    let (from, to, is_cut) =
+                        (from.try_clone().unwrap(), to.try_clone().unwrap(), is_cut.clone());
+                    std::thread::spawn(move || Self::relay(from, to, &is_cut));
+                }
+            }
+        });
+        mapping
+    }
+
+    fn relay(mut from: TcpStream, mut to: TcpStream, is_cut: &AtomicBool) {
+        let mut bytes = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut bytes)
+            && (is_cut.load(Relaxed) || to.write_all(&bytes[..length]).is_ok())
+        {}
+        let _ = to.shutdown(Shutdown::Both);
+    }
+}
+
+#[test]
+fn a_peer_that_gossips_but_is_cut_off_costs_one_timeout_and_catches_up_when_it_is_back() {
+    let (mut lake, mapping) = (
+        Lake::new("--set cluster_keep_copies=false --set disable_storage_page_cache=true"),
+        Mapping::start(),
+    );
+    let near = lake.start(0, SECRET, "");
+    let mut far = lake.start(1, SECRET, &format!("--set cluster_advertise={}", mapping.address));
+    mapping.node.set(far.logged("joined the cluster")["bound"].as_str().unwrap().parse().unwrap()).unwrap();
+    agree([&near, &far], 2);
+    assert_eq!([lake.read_all(&near), lake.read_all(&far)], [1.0, 0.0]);
+    let avoided = || {
+        let status = near.get("/api/status").json();
+        let members = status["members"].as_array().unwrap();
+        (members.len(), members.iter().filter(|member| member["avoided"] == true).count())
+    };
+
+    near.request("PUT /api/config/cluster_timeout_seconds", &[], "1");
+    mapping.is_cut.store(true, Relaxed);
+    assert!(lake.read_all(&near) > 0.0);
+    eventually(|| avoided() == (2, 1));
+    // With this time-out, a request that still went to the peer would outlast the test's patience.
+    near.request("PUT /api/config/cluster_timeout_seconds", &[], "3600");
+    lake.read_all(&near);
+    for (key, data) in &mut lake.objects {
+        assert_eq!(
+            crate::node::exchange(&near.endpoint, &format!("PUT /lake/{key}"), &[], "new").status,
+            200
+        );
+        *data = Bytes::from("new");
+    }
+
+    mapping.is_cut.store(false, Relaxed);
+    eventually(|| avoided() == (2, 0));
+    lake.objects.iter().for_each(|(key, data)| eventually(|| far.read(key) == *data));
 }
 
 #[test]

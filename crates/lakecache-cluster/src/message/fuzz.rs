@@ -75,7 +75,7 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
     let cache = Cache::new(settings.with("datacache_mem_size", "1M").unwrap()).unwrap();
     let _store = cache.store("s", Arc::new(ObjectStoreOrigin::new(origin)));
     let answer = async |request| match request {
-        Request::Ping => true,
+        Request::Ping | Request::Open(_) => true,
         Request::Order(order) => cache.obey_peer(order).await.is_ok(),
         Request::Read(read) => match cache.serve_peer(read).await {
             Ok(PeerReply::Bytes(reply)) => {

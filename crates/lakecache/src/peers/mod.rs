@@ -5,6 +5,7 @@
 //! owners; and those ask nobody. So no request can loop, whatever the nodes believe about each other.
 
 mod ask;
+mod control;
 mod handover;
 mod serve;
 
@@ -17,6 +18,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::ask::{Shared, Sharing};
+pub use self::control::{Report, ReportedDirectory, ReportedSetting};
 pub use self::handover::Drained;
 pub(crate) use self::serve::Stores;
 use crate::{Cache, Evicted, ObjectInfo, OriginReply, Settings, Warmed};
@@ -118,6 +120,12 @@ pub enum Order {
         pinned_until: Option<SystemTime>,
         data: Option<Bytes>,
     },
+    Report,
+    /// Change a live setting.
+    Set {
+        name: String,
+        value: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -126,6 +134,8 @@ pub enum Outcome {
     Needed,
     Evicted(Evicted),
     Warmed(Warmed),
+    Report(Report),
+    Refused(String),
 }
 
 #[doc(hidden)]

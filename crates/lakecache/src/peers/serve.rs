@@ -121,6 +121,11 @@ impl Cache {
             Order::Keep { object, version, number, pinned_until, data } => {
                 open(&local(&object.store), &object, version).take_over(number, pinned_until, data).await
             }
+            Order::Report => Ok(Outcome::Report(self.report())),
+            Order::Set { name, value } => Ok(match self.set(&name, &value) {
+                Ok(()) => Outcome::Done,
+                Err(error) => Outcome::Refused(error.to_string()),
+            }),
         }
     }
 
