@@ -30,6 +30,9 @@
 // typetag, which the iceberg crate requires of its storage, tests for a target that rustc does not know.
 #![cfg_attr(feature = "iceberg", allow(unexpected_cfgs))]
 
+mod cluster;
+#[cfg(feature = "program")]
+mod distributed;
 mod error;
 #[cfg(feature = "program")]
 #[doc(hidden)]

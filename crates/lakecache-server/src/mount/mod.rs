@@ -71,6 +71,12 @@ impl Mount {
         &self.url
     }
 
+    /// Whether it is a directory of this machine.
+    #[doc(hidden)]
+    pub fn is_directory(&self) -> bool {
+        matches!(self.place, Place::Directory(_))
+    }
+
     /// Places an `s3://` location at the service that the AWS configuration names, and not at the origin.
     pub async fn with_s3_from_env(mut self) -> Result<Self> {
         if matches!(self.place, Place::Remote { kind: Kind::S3, .. }) {

@@ -18,10 +18,12 @@ use clap::Parser;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use lakecache::{Cache, Settings};
+use lakecache_cluster::Cluster;
 use lakecache_server::admin::{Admin, TOKEN_VARIABLE};
 use lakecache_server::node::{self, NodeArgs, StopSignal, listen_address};
 use tokio::runtime::{Builder, Handle};
 
+use crate::distributed::Coordinator;
 use crate::error::describe;
 use crate::{Session, SessionBuilder};
 pub use mysql::serve_one;
@@ -42,6 +44,7 @@ Environment:
   LAKECACHE_<NAME>          a setting; SELECT * FROM be_configs lists them
   LAKECACHE_MYSQL_PASSWORD  without it the MySQL server stays on loopback
   LAKECACHE_ADMIN_TOKEN     without it the admin API stays on loopback
+  LAKECACHE_CLUSTER_SECRET  with the settings cluster_listen and cluster_seeds, queries run on a cluster
   LAKECACHE_LOG             error, warn, info, debug or trace
 
 A secret can also come from the file that <VARIABLE>_FILE names.";
@@ -172,8 +175,9 @@ impl Arguments {
                 io.spawn(async move { node::join_cluster(&cache, buckets).await }).await?.map_err(plain)?;
         }
         let builder = Session::builder(cache.clone()).with_resolver(stores).with_io_runtime(io.clone());
-        let builder = builder.with_node_id(cluster.as_ref().map(|cluster| cluster.id()));
-        let ending = self.run_statements(cache, builder, &scripts, server).await;
+        let ending = self
+            .run_statements(cache, builder, &scripts, server, cluster.as_ref().map(|cluster| (cluster, io)))
+            .await;
         if let Some(cluster) = cluster {
             cluster.leave().await;
         }
@@ -186,6 +190,7 @@ impl Arguments {
         builder: SessionBuilder,
         scripts: &[String],
         server: Option<mysql::Server>,
+        cluster: Option<(&Cluster, &Handle)>,
     ) -> Result<Ending> {
         let config = SessionConfig::new().with_default_catalog_and_schema("default_catalog", "default");
         let runtime =
@@ -194,6 +199,21 @@ impl Arguments {
         let session = session.map_err(|error| plain(describe(&error)))?;
         // Until the disk index is loaded, every read would go to the origin.
         cache.ready().await;
+        if let Some((cluster, io)) = cluster {
+            let mounts = self.node.mounts().map_err(plain)?;
+            let directories =
+                mounts.iter().filter(|mount| mount.is_directory()).map(|mount| mount.bucket().to_owned());
+            let coordinator =
+                Coordinator::start(cluster.services().clone(), session.context().state(), directories, io)?;
+            // A script ends when it likes, which would fail the queries of others.
+            if scripts.is_empty() || server.is_some() {
+                coordinator.offer_to_work().await;
+            }
+            if server.is_none() && !cache.settings().get("cluster_seeds").map_err(plain)?.is_empty() {
+                cluster.services().settled().await;
+            }
+            session.distribute_with(Arc::new(coordinator));
+        }
 
         let mut shell = Shell::new(&session, self.format)?;
         if scripts.is_empty() && server.is_none() {

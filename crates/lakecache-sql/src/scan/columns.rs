@@ -14,9 +14,10 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
+use serde::{Deserialize, Serialize};
 
 /// How files know a column of the table.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Stored {
     /// Under this name, or failing that under this name in another case.
     #[cfg_attr(not(feature = "delta"), allow(dead_code))]
@@ -26,7 +27,7 @@ pub(crate) enum Stored {
 }
 
 /// By the table's name for the column. One that is absent is stored under that name.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ColumnMap(pub HashMap<String, Stored>);
 
 pub(crate) fn field_id(field: &Field) -> Option<i64> {

@@ -41,8 +41,9 @@ pub(crate) use context::{ScanContext, WriteAwarePlanner};
 pub(crate) use footer::read_schemas;
 pub(crate) use footer::{CONCURRENT_FOOTERS, read_schema};
 use footer::{RowGroup, Summariser};
-use population::{Decision, Facts};
-pub(crate) use population::{Share, TableClass};
+pub(crate) use node::FileScan;
+use population::Facts;
+pub(crate) use population::{Decision, Share, TableClass};
 pub(crate) use profile::ScanProfile;
 pub(crate) use warm::{Loaded, warm};
 
@@ -50,10 +51,10 @@ use crate::storage::{File, Reads};
 use crate::table::{Analysis, DataFile, Layout, Snapshot};
 
 /// Travels with each of DataFusion's splits.
-struct ScanFile {
-    file: File,
+pub(crate) struct ScanFile {
+    pub file: File,
     /// Of a Parquet file.
-    row_groups: Option<Arc<[RowGroup]>>,
+    pub row_groups: Option<Arc<[RowGroup]>>,
 }
 
 /// One scan of one table.
@@ -98,6 +99,7 @@ impl Scan<'_> {
         let projected = Arc::new(layout.schema.project(&self.projection)?);
         let merged_rows: usize = chosen.merges.iter().map(|merge| merge.estimated_rows).sum();
         let profile = Arc::new(ScanProfile {
+            id: rand::random(),
             table: self.table.to_owned(),
             partitions: chosen.partitions,
             cardinality: statistics.num_rows.get_value().unwrap_or(&0) + merged_rows,
@@ -105,6 +107,8 @@ impl Scan<'_> {
             decision,
             planning: reads,
             lanes: Default::default(),
+            coordinator: Default::default(),
+            workers: Default::default(),
         });
         if let Some(scans) = &context.scans {
             scans.lock().push(Arc::clone(&profile));
@@ -113,7 +117,8 @@ impl Scan<'_> {
         let mut nodes = Vec::<Arc<dyn ExecutionPlan>>::new();
         if !files.is_empty() || chosen.merges.is_empty() {
             let config = self.file_scan(state, schema, files, statistics).await?;
-            let scan = node::FileScan::new(config, Arc::clone(&layout.columns), Arc::clone(&profile));
+            let scan =
+                FileScan::new(config, Arc::clone(&layout.columns), layout.text.clone(), Arc::clone(&profile));
             nodes.push(DataSourceExec::from_data_source(scan));
         }
         if !chosen.merges.is_empty() {

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::common::{Statistics, internal_err};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, FileStreamBuilder, ParquetSource};
@@ -38,29 +39,40 @@ use crate::error::from_panic;
 use crate::storage::{Reads, StoreView};
 
 #[derive(Debug)]
-pub(super) struct FileScan {
+pub(crate) struct FileScan {
     config: FileScanConfig,
-    columns: Arc<ColumnMap>,
-    profile: Arc<ScanProfile>,
-    /// `config` as it runs.
+    pub columns: Arc<ColumnMap>,
+    /// See [`Layout::text`](crate::table::Layout::text).
+    pub text: Option<Arc<dyn FileFormat>>,
+    pub profile: Arc<ScanProfile>,
     settled: OnceLock<FileScanConfig>,
 }
 
 impl FileScan {
-    pub fn new(config: FileScanConfig, columns: Arc<ColumnMap>, profile: Arc<ScanProfile>) -> Self {
-        Self { config, columns, profile, settled: OnceLock::new() }
+    pub fn new(
+        config: FileScanConfig,
+        columns: Arc<ColumnMap>,
+        text: Option<Arc<dyn FileFormat>>,
+        profile: Arc<ScanProfile>,
+    ) -> Self {
+        Self { config, columns, text, profile, settled: OnceLock::new() }
+    }
+
+    pub fn with_config(&self, config: FileScanConfig) -> Self {
+        Self::new(config, Arc::clone(&self.columns), self.text.clone(), Arc::clone(&self.profile))
     }
 
     fn wrap(&self, rewritten: Arc<dyn DataSource>) -> Arc<dyn DataSource> {
         let config = rewritten.downcast_ref::<FileScanConfig>().expect("a file scan is rewritten as one");
-        Arc::new(Self::new(config.clone(), Arc::clone(&self.columns), Arc::clone(&self.profile)))
+        Arc::new(self.with_config(config.clone()))
     }
 
     fn parquet(&self) -> Option<&ParquetSource> {
         self.config.file_source.downcast_ref()
     }
 
-    fn settled(&self) -> &FileScanConfig {
+    /// The configuration as it runs.
+    pub fn settled(&self) -> &FileScanConfig {
         self.settled.get_or_init(|| {
             let mut config = self.config.clone();
             for group in &mut config.file_groups {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use lakecache::{PopulateMode, ReadOptions};
+use serde::{Deserialize, Serialize};
 
 /// What rule 4 asks about a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,7 +44,7 @@ pub(crate) struct Facts {
 }
 
 /// The rule that decided.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Decision {
     CacheOff,
     Always,

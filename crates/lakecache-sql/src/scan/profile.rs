@@ -1,14 +1,18 @@
 //! What a scan decided and what it counted, for `EXPLAIN` and profiles.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use lakecache::peers::NodeId;
 use parking_lot::Mutex;
 
 use super::population::{Decision, Share};
 use crate::storage::Reads;
 use crate::units;
+
+const SHOWN_BY_NODE: [&str; 4] =
+    ["BytesRead", "DataCacheReadBytes", "DataCacheReadPeerBytes", "RemoteReadBytes"];
 
 /// One partition of a scan's execution.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +25,9 @@ pub(crate) enum Lane {
 /// It holds no data, so it may outlive its query. Fills that end later still count in it.
 #[derive(Debug)]
 pub(crate) struct ScanProfile {
+    /// The same on every node that runs a part of the scan.
+    #[cfg_attr(not(feature = "program"), allow(dead_code))]
+    pub id: u64,
     pub table: String,
     pub partitions: Share,
     pub cardinality: usize,
@@ -29,6 +36,10 @@ pub(crate) struct ScanProfile {
     /// The first lane to start goes on with these counters.
     pub planning: Arc<Reads>,
     pub lanes: Mutex<BTreeMap<Lane, Arc<Reads>>>,
+    /// This node, if the scan is distributed.
+    pub coordinator: OnceLock<NodeId>,
+    /// The nodes that then read its splits, each with its figures once they are gathered.
+    pub workers: Mutex<BTreeMap<NodeId, Option<Vec<u64>>>>,
 }
 
 impl ScanProfile {
@@ -39,32 +50,72 @@ impl ScanProfile {
         Arc::clone(lanes.entry(lane).or_insert_with(new))
     }
 
-    pub fn summary(&self) -> [String; 6] {
-        [
+    pub fn workers(&self) -> Vec<NodeId> {
+        self.workers.lock().keys().copied().collect()
+    }
+
+    pub fn summary(&self) -> Vec<String> {
+        let mut lines = vec![
             format!("table={}", self.table),
             format!("partitions={}", self.partitions),
             format!("cardinality={}", self.cardinality),
             format!("avgRowSize={:.1}", self.average_row_bytes),
             format!("dataCacheOptions={{populate: {}}}", self.decision.populates()),
             format!("populateReason=[{}]", self.decision.reason()),
-        ]
+        ];
+        lines.extend(self.coordinator.get().map(|_| format!("nodes={:?}", self.workers())));
+        lines
     }
 
-    /// Each figure's total, with its highest and lowest value in any lane.
-    pub fn counters(&self) -> Vec<String> {
-        let mut lanes: Vec<_> = self.lanes.lock().values().map(|reads| reads.figures()).collect();
-        if lanes.is_empty() {
-            lanes.push(self.planning.figures());
+    /// In the order of [`Reads::figures`].
+    fn figures_by_lane(&self) -> Vec<Vec<u64>> {
+        let values = |reads: &Arc<Reads>| reads.figures().into_iter().map(|(_, value)| value).collect();
+        match &*self.lanes.lock() {
+            lanes if lanes.is_empty() => vec![values(&self.planning)],
+            lanes => lanes.values().map(values).collect(),
         }
-        let mut lines = Vec::new();
-        for (index, &(name, _)) in lanes[0].iter().enumerate() {
-            let values = || lanes.iter().map(|lane| lane[index].1);
+    }
+
+    /// The totals of the lanes that ran with this profile.
+    pub fn own_figures(&self) -> Vec<u64> {
+        self.figures_by_lane().into_iter().reduce(add).unwrap_or_default()
+    }
+
+    /// Each figure's total, with its highest and lowest value in any lane, or on any node if there are several.
+    pub fn counters(&self) -> Vec<String> {
+        let names: Vec<_> = self.planning.figures().into_iter().map(|(name, _)| name).collect();
+        let (mut lines, mut nodes) = (Vec::new(), self.workers.lock().clone());
+        let parts = match self.coordinator.get() {
+            None => self.figures_by_lane(),
+            Some(&this) => {
+                let as_worker = nodes.remove(&this).flatten();
+                nodes.insert(this, as_worker.into_iter().chain([self.own_figures()]).reduce(add));
+                nodes.values().flatten().cloned().collect()
+            }
+        };
+        for (node, figures) in &nodes {
+            lines.push(match figures {
+                Some(figures) => {
+                    let shown = names.iter().zip(figures).filter(|(name, _)| SHOWN_BY_NODE.contains(name));
+                    let shown: Vec<_> =
+                        shown.map(|(name, &value)| format!("{name}={}", readable(name, value))).collect();
+                    format!("node {node}: {}", shown.join(", "))
+                }
+                None => format!("node {node}: not counted, since it is gone or has forgotten this scan"),
+            });
+        }
+        for (index, name) in names.into_iter().enumerate() {
+            let values = || parts.iter().filter_map(|part| part.get(index).copied());
             lines.push(format!("- {name}: {}", readable(name, values().sum())));
             lines.push(format!("  - __MAX_OF_{name}: {}", readable(name, values().max().unwrap_or(0))));
             lines.push(format!("  - __MIN_OF_{name}: {}", readable(name, values().min().unwrap_or(0))));
         }
         lines
     }
+}
+
+fn add(left: Vec<u64>, right: Vec<u64>) -> Vec<u64> {
+    left.into_iter().zip(right).map(|(left, right)| left + right).collect()
 }
 
 fn readable(name: &str, value: u64) -> String {

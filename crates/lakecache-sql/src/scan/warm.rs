@@ -14,6 +14,7 @@ use lakecache_parquet::ParquetFile;
 
 use super::selection::Wanted;
 use super::{Scan, ScanContext};
+use crate::cluster::Distributor;
 use crate::error::external;
 use crate::storage::{File, Reads, cannot_read};
 
@@ -32,7 +33,12 @@ pub(crate) struct Loaded {
     pub average_write_time: Duration,
 }
 
-pub(crate) async fn warm(scan: &Scan<'_>, state: &dyn Session, pin: Option<Duration>) -> Result<Loaded> {
+pub(crate) async fn warm(
+    scan: &Scan<'_>,
+    state: &dyn Session,
+    pin: Option<Duration>,
+    distributor: Option<&dyn Distributor>,
+) -> Result<Loaded> {
     let (context, layout, columns) = (ScanContext::of(state)?, scan.snapshot.layout(), scan.used_columns());
     let options = context.reads().options.clone().with_scan_datacache(true).with_async_populate(false);
     let options = options.with_populate_mode(PopulateMode::Always);
@@ -52,6 +58,10 @@ pub(crate) async fn warm(scan: &Scan<'_>, state: &dyn Session, pin: Option<Durat
     let whole = chosen.merges.into_iter().flat_map(|merge| merge.files).map(|file| (file, false));
     let files: Vec<_> =
         chosen.files.into_iter().map(|data| (data.file, layout.text.is_none())).chain(whole).collect();
+    if let Some(distributor) = distributor {
+        let files = files.iter().map(|(file, _)| file).collect();
+        distributor.introduce(files, context.access).await;
+    }
     let load = |(file, by_column): (File, bool)| {
         let (reads, wanted) = (&reads, by_column.then_some(&wanted));
         async move { load(reads, &file, wanted, pin).await.map_err(|error| cannot_read(&file.location, error)) }

@@ -22,12 +22,11 @@ pub struct SessionBuilder {
     stores: Vec<(String, Arc<dyn ObjectStore>)>,
     resolver: Option<Box<dyn Resolver>>,
     io: Option<Handle>,
-    node_id: u64,
 }
 
 impl SessionBuilder {
     pub(super) fn new(cache: Cache) -> Self {
-        Self { cache, stores: Vec::new(), resolver: None, io: None, node_id: super::system::LONE_NODE_ID }
+        Self { cache, stores: Vec::new(), resolver: None, io: None }
     }
 
     /// Serves the locations under `url`, which is a scheme and a bucket such as `s3://lake`. Give the plain
@@ -48,11 +47,6 @@ impl SessionBuilder {
     pub(crate) fn with_resolver(mut self, resolver: impl Resolver + 'static) -> Self {
         self.resolver = Some(Box::new(resolver));
         self
-    }
-
-    #[cfg(feature = "program")]
-    pub(crate) fn with_node_id(self, id: Option<u64>) -> Self {
-        Self { node_id: id.unwrap_or(self.node_id), ..self }
     }
 
     /// Makes `context`'s external tables from now on read through the cache. Its functions, rules, planner
@@ -79,7 +73,7 @@ impl SessionBuilder {
             storage,
             warehouse,
             home,
-            node_id: self.node_id,
+            distributor: Default::default(),
             catalogs: Default::default(),
             defining: Default::default(),
             registering: Default::default(),

@@ -5,7 +5,6 @@ use std::time::Duration;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
-use lakecache::Counter;
 
 use super::{Output, Session};
 use crate::error::refuse;
@@ -35,7 +34,13 @@ impl Session {
                 let table = source_as_provider(&scan.source)?;
                 let Some(table) = table.downcast_ref::<LakeTable>() else { refuse!("{FORM}") };
                 let snapshot = table.snapshot(&state).await?;
-                warm(&table.scan_of(&*snapshot, scan.projection.as_ref(), &scan.filters), &state, pin).await?
+                warm(
+                    &table.scan_of(&*snapshot, scan.projection.as_ref(), &scan.filters),
+                    &state,
+                    pin,
+                    self.distributor(),
+                )
+                .await?
             }
             _ => refuse!("{FORM}"),
         };
@@ -46,11 +51,14 @@ impl Session {
                 units::bytes(loaded.written_bytes)
             );
         }
-        let stats = self.cache().stats();
-        let (used, quota) = match stats[Counter::DiskQuotaBytes] {
-            0 => (stats[Counter::MemUsedBytes], stats[Counter::MemQuotaBytes]),
-            quota => (stats[Counter::DiskUsedBytes], quota),
-        };
+        let (mut used, mut quota) = (0, 0);
+        for report in self.reports().await.into_values().flatten() {
+            let (own_use, own_quota) = match report.disk_quota_bytes {
+                0 => (report.memory_used_bytes, report.memory_quota_bytes),
+                quota => (report.disk_used_bytes, quota),
+            };
+            (used, quota) = (used + own_use, quota + own_quota);
+        }
         let mut report = vec![
             ("READ_CACHE_SIZE", units::bytes(loaded.cached_bytes)),
             ("WRITE_CACHE_SIZE", units::bytes(loaded.written_bytes)),
@@ -58,7 +66,7 @@ impl Session {
             ("TOTAL_CACHE_USAGE", format!("{:.2}%", 100.0 * used as f64 / quota.max(1) as f64)),
         ];
         if verbose {
-            report.insert(0, ("BE_ID", self.shared.node_id.to_string()));
+            report.insert(0, ("BE_ID", self.node_id().to_string()));
             report.extend([
                 ("FILES", loaded.files.to_string()),
                 ("PINNED_SIZE", units::bytes(loaded.pinned_bytes)),

@@ -72,7 +72,7 @@ impl Session {
         if *name.schema == *INFORMATION_SCHEMA {
             return self.system_table(state, &name.table).await;
         }
-        let Some(found) = self.registered(name).await? else { return self.node_table(&name.table) };
+        let Some(found) = self.registered(name).await? else { return self.node_table(&name.table).await };
         let Some(table) = found.downcast_ref::<LakeTable>() else { return Ok(Some(found)) };
         Ok(Some(Arc::new(self.pin(state, name, table).await?)))
     }

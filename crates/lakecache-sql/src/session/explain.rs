@@ -10,6 +10,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
 
 use super::{Output, Session};
+use crate::cluster::Metrics;
 use crate::error::refuse;
 use crate::scan::{ScanContext, ScanProfile};
 use crate::statement::{Create, Object, Statement};
@@ -70,8 +71,7 @@ impl Session {
         let Some(profile) = self.last_query.lock().clone() else {
             refuse!("there is no profile: no statement of this session has read a table yet");
         };
-        // Fills end after the query that began them.
-        self.cache().flush().await;
+        self.complete(&profile.scans).await;
         let elapsed =
             profile.elapsed.get().map_or("not finished".to_owned(), |&elapsed| units::time(elapsed));
         let head = [format!("Query: {}", profile.sql), format!("Total: {elapsed}")];
@@ -89,7 +89,7 @@ impl Session {
                 let state = self.statement_state(false);
                 let query = self.plan_query(&state, table.query.as_ref().expect("the guard saw it")).await?;
                 super::query::Prepared {
-                    plan: state.create_physical_plan(&query.plan).await?,
+                    plan: self.physical_plan(&state, &query.plan).await?,
                     state,
                     names: None,
                 }
@@ -98,14 +98,27 @@ impl Session {
                 "EXPLAIN works on queries, INSERT and COPY, and without ANALYZE on CREATE TABLE AS and ANALYZE TABLE"
             ),
         };
+        let metrics = match style {
+            Style { analyze: false, .. } => Metrics::None,
+            Style { verbose: false, .. } => Metrics::Summary,
+            _ => Metrics::All,
+        };
+        let distributed = self.distribute(&prepared, metrics).await?;
+        let plan = distributed.as_ref().unwrap_or(&prepared.plan);
         if style.analyze {
-            if let Output::Rows(mut batches) = self.execute(&prepared, profile).await? {
+            if let Output::Rows(mut batches) = self.execute_as(plan, &prepared, profile).await? {
                 while batches.try_next().await?.is_some() {}
             }
-            self.cache().flush().await;
+            self.complete(&scans_of(&prepared.state)?).await;
         }
-        let plan = &*prepared.plan;
+        let plan = &**plan;
         let plan = match style {
+            _ if (style.analyze || !style.tree)
+                && let Some((distributor, plan)) =
+                    self.shared.distributor.get().zip(distributed.as_ref()) =>
+            {
+                distributor.describe(plan, metrics).await
+            }
             Style { analyze: true, verbose: true, .. } => {
                 DisplayableExecutionPlan::with_metrics(plan).indent(false).to_string()
             }

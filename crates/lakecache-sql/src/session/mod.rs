@@ -6,6 +6,7 @@ mod cache_select;
 mod catalogs;
 mod decimals;
 mod define;
+mod distribute;
 mod explain;
 mod folding;
 mod native;
@@ -20,7 +21,7 @@ mod view;
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::ResolvedTableReference;
 use datafusion::error::Result;
@@ -35,6 +36,7 @@ pub use output::Output;
 #[cfg(feature = "program")]
 pub(crate) use set::{MAX_PACKET_BYTES, SERVER_VERSION};
 
+use crate::cluster::{Distributor, WorkerLost};
 use crate::error::{cache_error_kind, from_panic, refuse};
 use crate::scan::ScanContext;
 use crate::statement::{Name, Statement};
@@ -42,14 +44,16 @@ use crate::storage::{Access, Storage};
 use crate::table::ExternalCatalog;
 use crate::warehouse::Warehouse;
 
+/// How often a statement is run again after it lost a worker.
+const MAX_RERUNS: usize = 3;
+
 /// What the sessions of one node have in common, beside DataFusion's catalogs.
 struct Shared {
     storage: Arc<Storage>,
     warehouse: Option<Warehouse>,
     /// The catalog in which tables are defined.
     home: String,
-    /// `BE_ID`.
-    node_id: u64,
+    distributor: OnceLock<Arc<dyn Distributor>>,
     catalogs: RwLock<BTreeMap<String, Arc<dyn ExternalCatalog>>>,
     /// Held while a definition changes.
     defining: tokio::sync::Mutex<()>,
@@ -108,18 +112,23 @@ impl Session {
 
     pub(crate) async fn run(&self, statement: &Statement, sql: &str) -> Result<Output> {
         let attempt = || AssertUnwindSafe(self.attempt(statement, sql).boxed()).catch_unwind();
-        match attempt().await.map_err(from_panic)? {
-            // A listing within its TTL showed a file that has since changed. No row has left yet.
-            Err(error)
-                if matches!(
-                    cache_error_kind(&error),
-                    Some(ErrorKind::VersionChanged | ErrorKind::NotFound)
-                ) =>
-            {
-                self.shared.storage.listings.clear();
-                attempt().await.map_err(from_panic)?
+        let (mut has_relisted, mut reruns) = (false, 0);
+        loop {
+            match attempt().await.map_err(from_panic)? {
+                // A listing within its TTL showed a file that has since changed. No row has left yet.
+                Err(error)
+                    if !has_relisted
+                        && matches!(
+                            cache_error_kind(&error),
+                            Some(ErrorKind::VersionChanged | ErrorKind::NotFound)
+                        ) =>
+                {
+                    self.shared.storage.listings.clear();
+                    has_relisted = true;
+                }
+                Err(error) if reruns < MAX_RERUNS && WorkerLost::caused(&error) => reruns += 1,
+                other => return other,
             }
-            other => other,
         }
     }
 
@@ -141,7 +150,9 @@ impl Session {
             Statement::Use(name) => self.use_database(name).boxed().await,
             Statement::UseCatalog(name) => self.use_catalog(name),
             Statement::Set(assignments) => self.set(assignments),
-            Statement::UpdateConfig { name, value, node } => self.update_config(name, value, *node),
+            Statement::UpdateConfig { name, value, node } => {
+                self.update_config(name, value, *node).boxed().await
+            }
             Statement::Show { what, like } => self.show(what, like.as_deref()).boxed().await,
             Statement::Transaction(step) => self.transaction(*step),
             Statement::Kill { .. } => refuse!("KILL works on the MySQL server's connections only"),

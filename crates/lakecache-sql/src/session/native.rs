@@ -129,7 +129,7 @@ impl Session {
         let mut output = Output::DONE;
         if let Some(rows) = rows {
             let sink = table.snapshot(&state).await?.sink(&state).await?;
-            let plan = sink.into_plan(one_partition(state.create_physical_plan(&rows).await?));
+            let plan = sink.into_plan(one_partition(self.physical_plan(&state, &rows).await?));
             output = self.execute(&Prepared { state, plan, names: None }, profile).await?;
         }
         let stored = format!("{stored} LOCATION {}", quote_string(&folder));

@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::explain::QueryProfile;
 use super::planner::as_query;
 use super::{Output, Session};
+use crate::cluster::{Metrics, Plan};
 use crate::error::{from_panic, refuse};
 use crate::statement::{Parsed, Statement};
 use crate::storage::Location;
@@ -50,7 +51,7 @@ impl Session {
             }
             _ => Some(planned.names),
         };
-        Ok(Prepared { plan: state.create_physical_plan(&planned.plan).await?, state, names })
+        Ok(Prepared { plan: self.physical_plan(&state, &planned.plan).await?, state, names })
     }
 
     async fn prepare_copy(
@@ -85,15 +86,25 @@ impl Session {
         let target = if is_file { target } else { target.as_folder() };
         let partition_by: Vec<_> =
             copy.partitioned_by.iter().map(|name| name.trim_matches('`').to_owned()).collect();
-        let input = state.create_physical_plan(&rows).await?;
+        let input = self.physical_plan(&state, &rows).await?;
         let sink = FolderSink::new(&state, target, input.schema(), &partition_by, format).await?;
         Ok(Prepared { plan: sink.into_plan(one_partition(input)), state, names: None })
     }
 
-    /// Waits for the first rows, so that an early failure is the statement's and not its stream's.
     pub(super) async fn execute(&self, prepared: &Prepared, profile: QueryProfile) -> Result<Output> {
+        let distributed = self.distribute(prepared, Metrics::None).await?;
+        self.execute_as(distributed.as_ref().unwrap_or(&prepared.plan), prepared, profile).await
+    }
+
+    /// Waits for the first rows, so that an early failure is the statement's and not its stream's.
+    pub(super) async fn execute_as(
+        &self,
+        plan: &Plan,
+        prepared: &Prepared,
+        profile: QueryProfile,
+    ) -> Result<Output> {
         let profile = self.remember(&prepared.state, profile)?;
-        let batches = execute_stream(Arc::clone(&prepared.plan), prepared.state.task_ctx())?;
+        let batches = execute_stream(Arc::clone(plan), prepared.state.task_ctx())?;
         let Some(names) = &prepared.names else {
             let counts: Vec<_> = batches.try_collect().await?;
             let count = |batch: &RecordBatch| {

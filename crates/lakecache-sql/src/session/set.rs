@@ -43,6 +43,8 @@ const FOR_CLIENTS: [(&str, &str); 25] = [
     ("wait_timeout", "28800"),
 ];
 
+const DISTRIBUTED: &str = "enable_distributed_query";
+
 /// Options by which a client could make the process start any number of tasks, or allocate any amount.
 const REMOTE_LIMITS: [(&str, usize); 2] =
     [("datafusion.execution.target_partitions", 1024), ("datafusion.execution.batch_size", 1 << 20)];
@@ -56,6 +58,8 @@ pub(super) struct Client {
     began: bool,
     /// It wrote something that it believes it could roll back.
     wrote: bool,
+    /// `enable_distributed_query` is false.
+    pub runs_alone: bool,
 }
 
 impl Client {
@@ -89,8 +93,17 @@ impl Session {
                         .is_some_and(|value| ["0", "off", "false"].contains(&value.to_lowercase().as_str()));
                     self.client.lock().manual_commit = is_off;
                 }
-                _ if *global && (name == "time_zone" || name.starts_with("datafusion.")) => {
+                _ if *global
+                    && (name == "time_zone" || name == DISTRIBUTED || name.starts_with("datafusion.")) =>
+                {
                     refuse!("{name} belongs to a session: leave out GLOBAL")
+                }
+                DISTRIBUTED => {
+                    self.client.lock().runs_alone = match value.map(str::to_lowercase).as_deref() {
+                        None | Some("1" | "on" | "true") => false,
+                        Some("0" | "off" | "false") => true,
+                        Some(other) => refuse!("{name} must be true or false, not {other:?}"),
+                    };
                 }
                 "time_zone" => self.set_option("datafusion.execution.time_zone", value)?,
                 _ if name.starts_with("datafusion.") => self.set_option(name, value)?,
@@ -150,7 +163,9 @@ impl Session {
             .filter(|setting| setting.per_read)
             .map(|setting| (setting.name, setting.value));
         let zone = self.context.state_ref().read().config_options().execution.time_zone.clone();
+        let is_distributed = global || !self.client.lock().runs_alone;
         let others = [
+            (DISTRIBUTED, is_distributed.to_string()),
             ("autocommit", u8::from(!self.client.lock().manual_commit).to_string()),
             ("time_zone", zone.unwrap_or_else(|| "+00:00".to_owned())),
         ];

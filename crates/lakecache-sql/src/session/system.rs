@@ -1,5 +1,6 @@
-//! `information_schema`: DataFusion's tables, and the node's settings and cache.
+//! `information_schema`: DataFusion's tables, and the nodes' settings and caches.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array};
@@ -7,7 +8,9 @@ use datafusion::catalog::information_schema::InformationSchemaProvider;
 use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use lakecache::{Cache, Counter, SettingInfo};
+use futures::future::join_all;
+use lakecache::SettingInfo;
+use lakecache::peers::{NodeId, Report, ReportedSetting};
 use serde_json::json;
 
 use super::{Output, Session};
@@ -15,58 +18,74 @@ use crate::error::{external, refuse};
 use crate::storage::Access;
 
 /// The `BE_ID` of a node that is in no cluster.
-pub(super) const LONE_NODE_ID: u64 = 10001;
+const LONE_NODE_ID: u64 = 10001;
 
 const NODE_TABLES: [&str; 2] = ["be_configs", "be_datacache_metrics"];
 
-fn configs(cache: &Cache, node: u64) -> Result<RecordBatch> {
-    let settings = cache.settings().list();
-    let text = |field: fn(&SettingInfo) -> &str| {
-        Arc::new(StringArray::from_iter_values(settings.iter().map(field))) as ArrayRef
+/// A node that does not answer has `None`.
+type Reports = BTreeMap<NodeId, Option<Report>>;
+
+fn configs(reports: &Reports) -> Result<RecordBatch> {
+    let mut rows = Vec::new();
+    for (&node, report) in reports {
+        rows.extend(report.iter().flat_map(|report| &report.settings).map(|setting| (node, setting)));
+    }
+    let settings = || rows.iter().map(|&(_, setting)| setting);
+    let text = |field: fn(&ReportedSetting) -> &str| {
+        Arc::new(StringArray::from_iter_values(settings().map(field))) as ArrayRef
     };
     Ok(RecordBatch::try_from_iter([
-        ("BE_ID", Arc::new(UInt64Array::from_value(node, settings.len())) as ArrayRef),
-        ("NAME", text(|setting| setting.name)),
+        ("BE_ID", Arc::new(UInt64Array::from_iter_values(rows.iter().map(|&(node, _)| node))) as ArrayRef),
+        ("NAME", text(|setting| &setting.name)),
         ("VALUE", text(|setting| &setting.value)),
-        ("TYPE", text(|setting| setting.type_name)),
-        ("DEFAULT", text(|setting| setting.default)),
-        ("MUTABLE", Arc::new(settings.iter().map(|setting| Some(setting.mutable)).collect::<BooleanArray>())),
+        ("TYPE", text(|setting| &setting.type_name)),
+        ("DEFAULT", text(|setting| &setting.default)),
+        ("MUTABLE", Arc::new(settings().map(|setting| Some(setting.mutable)).collect::<BooleanArray>())),
     ])?)
 }
 
-fn metrics(cache: &Cache, node: u64) -> Result<RecordBatch> {
-    let (stats, disks) = (cache.stats(), cache.disks());
-    let status = match () {
-        () if !cache.settings().datacache_enable() => "Disabled",
-        () if !cache.is_ready() => "Loading",
-        () if disks.iter().any(|disk| !disk.healthy) => "Abnormal",
-        () => "Normal",
+fn metrics(reports: &Reports) -> Result<RecordBatch> {
+    let rows = || reports.values().map(Option::as_ref);
+    let number = |field: fn(&Report) -> u64| {
+        let value = |report: Option<&Report>| Some(i64::try_from(field(report?)).unwrap_or(i64::MAX));
+        Arc::new(rows().map(value).collect::<Int64Array>()) as ArrayRef
     };
-    let spaces = disks
-        .iter()
-        .map(|disk| json!({ "path": disk.path.to_string_lossy(), "quota_bytes": disk.quota_bytes }));
-    let number = |value: u64| {
-        Arc::new(Int64Array::from_value(i64::try_from(value).unwrap_or(i64::MAX), 1)) as ArrayRef
+    let statuses = rows().map(|report| report.map_or("Unreachable", |report| &report.status));
+    let spaces = |report: Option<&Report>| {
+        let spaces = report?
+            .directories
+            .iter()
+            .map(|disk| json!({ "path": disk.path, "quota_bytes": disk.quota_bytes }));
+        Some(serde_json::Value::from_iter(spaces).to_string())
     };
-    let text = |value: &str| Arc::new(StringArray::from(vec![value])) as ArrayRef;
     Ok(RecordBatch::try_from_iter([
-        ("BE_ID", Arc::new(UInt64Array::from_value(node, 1)) as ArrayRef),
-        ("STATUS", text(status)),
-        ("DISK_QUOTA_BYTES", number(stats[Counter::DiskQuotaBytes])),
-        ("DISK_USED_BYTES", number(stats[Counter::DiskUsedBytes])),
-        ("MEM_QUOTA_BYTES", number(stats[Counter::MemQuotaBytes])),
-        ("MEM_USED_BYTES", number(stats[Counter::MemUsedBytes])),
-        ("META_USED_BYTES", number(stats[Counter::DiskIndexBytes])),
-        ("DIR_SPACES", text(&serde_json::Value::from_iter(spaces).to_string())),
+        ("BE_ID", Arc::new(UInt64Array::from_iter_values(reports.keys().copied())) as ArrayRef),
+        ("STATUS", Arc::new(StringArray::from_iter_values(statuses))),
+        ("DISK_QUOTA_BYTES", number(|report| report.disk_quota_bytes)),
+        ("DISK_USED_BYTES", number(|report| report.disk_used_bytes)),
+        ("MEM_QUOTA_BYTES", number(|report| report.memory_quota_bytes)),
+        ("MEM_USED_BYTES", number(|report| report.memory_used_bytes)),
+        ("META_USED_BYTES", number(|report| report.disk_index_bytes)),
+        ("DIR_SPACES", Arc::new(rows().map(spaces).collect::<StringArray>())),
     ])?)
 }
 
 impl Session {
+    /// `BE_ID`.
+    pub(super) fn node_id(&self) -> NodeId {
+        self.cache().members().iter().find(|member| member.is_self).map_or(LONE_NODE_ID, |member| member.id)
+    }
+
+    pub(super) async fn reports(&self) -> Reports {
+        let others = self.cache().reports_of_peers().await;
+        others.into_iter().chain([(self.node_id(), Some(self.cache().report()))]).collect()
+    }
+
     /// These are also found without `information_schema`, unless a table has their name.
-    pub(super) fn node_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    pub(super) async fn node_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let batch = match name {
-            "be_configs" => configs(self.cache(), self.shared.node_id)?,
-            "be_datacache_metrics" => metrics(self.cache(), self.shared.node_id)?,
+            "be_configs" => configs(&self.reports().await)?,
+            "be_datacache_metrics" => metrics(&self.reports().await)?,
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)))
@@ -82,7 +101,7 @@ impl Session {
         name: &str,
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         if NODE_TABLES.contains(&name) {
-            return self.node_table(name);
+            return self.node_table(name).await;
         } else if name == "columns" {
             self.open_tables(state).await;
         }
@@ -93,16 +112,41 @@ impl Session {
         [self.information_schema().table_names(), NODE_TABLES.map(String::from).to_vec()].concat()
     }
 
-    pub(super) fn update_config(&self, name: &str, value: &str, node: Option<u64>) -> Result<Output> {
-        if let Some(other) = node.filter(|&node| node != self.shared.node_id) {
-            refuse!("cannot update BE_ID {other}: this node is {}", self.shared.node_id);
+    /// Without a node, on all. This one goes first, so that a value that it refuses changes nothing.
+    pub(super) async fn update_config(
+        &self,
+        name: &str,
+        value: &str,
+        node: Option<NodeId>,
+    ) -> Result<Output> {
+        let (name, this) = (self.changeable(name)?.name, self.node_id());
+        let members = self.cache().members().into_iter().map(|member| member.id);
+        let others: Vec<_> = members.filter(|&id| id != this && node.is_none_or(|node| node == id)).collect();
+        let mut changed = 0u64;
+        match node {
+            Some(node) if node != this && others.is_empty() => {
+                refuse!("cannot update BE_ID {node}: this node is {this}, and be_datacache_metrics lists all")
+            }
+            Some(node) if node != this => {}
+            _ => changed += self.set_on_node(name, Some(value)).map(|()| 1)?,
         }
-        self.set_on_node(name, Some(value))?;
-        Ok(Output::Done { affected_rows: 1 })
+        let changes: Vec<_> =
+            others.iter().map(|&other| self.cache().set_on_peer(other, name, value)).collect();
+        let mut failures = Vec::new();
+        for outcome in join_all(changes).await {
+            match outcome {
+                Ok(()) => changed += 1,
+                Err(error) => failures.push(error.to_string()),
+            }
+        }
+        if !failures.is_empty() {
+            let nodes = changed as usize + failures.len();
+            refuse!("{name} was changed on {changed} of {nodes} nodes: {}", failures.join("; "));
+        }
+        Ok(Output::Done { affected_rows: changed })
     }
 
-    /// `None` is the default.
-    pub(super) fn set_on_node(&self, name: &str, value: Option<&str>) -> Result<()> {
+    fn changeable(&self, name: &str) -> Result<SettingInfo> {
         let setting = self.cache().settings().describe(name).map_err(external)?;
         if self.scans.access == Access::Remote && matches!(setting.name, "read_only" | "allowed_buckets") {
             refuse!(
@@ -110,6 +154,12 @@ impl Session {
                 setting.name
             );
         }
+        Ok(setting)
+    }
+
+    /// `None` is the default.
+    pub(super) fn set_on_node(&self, name: &str, value: Option<&str>) -> Result<()> {
+        let setting = self.changeable(name)?;
         self.cache().set(name, value.unwrap_or(setting.default)).map_err(external)
     }
 }

@@ -154,13 +154,19 @@ impl Storage {
         Ok(Self { cache, warehouse, listings, registered, resolved, resolver, io })
     }
 
-    pub async fn root(&self, location: &Location, access: Access) -> Result<Arc<Root>> {
+    /// Fails unless `access` reaches the location. It does no I/O.
+    pub fn check(&self, location: &Location, access: Access) -> Result<()> {
         if access == Access::Remote && !self.is_served(location) {
             refuse!(
                 "access denied to {location}: a remote client reaches only the origin's allowed buckets, \
                  the mounts and the warehouse's tables"
             );
         }
+        Ok(())
+    }
+
+    pub async fn root(&self, location: &Location, access: Access) -> Result<Arc<Root>> {
+        self.check(location, access)?;
         let url = &location.root;
         if let Some(root) =
             self.registered.get(url).cloned().or_else(|| self.resolved.lock().get(url).cloned())

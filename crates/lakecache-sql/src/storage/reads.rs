@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use lakecache::{Counter, Get, Object, ReadAheadMetrics, ReadOptions, Store};
 use parking_lot::Mutex;
 
-use super::{Access, File, Listing, Location, Root, Storage};
+use super::{Access, File, LOCAL, Listing, Location, Root, Storage};
 use crate::error::{external, refuse};
 
 const MAX_LISTED_FILES: usize = 5_000_000;
@@ -41,10 +41,15 @@ impl Reads {
     }
 
     fn scoped(&self, location: &Location, root: &Root) -> Store {
-        let mut stores = self.stores.lock();
-        stores
+        // On another node, the same path is another file.
+        let options = || match location.root == LOCAL {
+            true => self.options.clone().with_sharing(false),
+            false => self.options.clone(),
+        };
+        self.stores
+            .lock()
             .entry(location.root.clone())
-            .or_insert_with(|| root.cached.scoped(self.options.clone()))
+            .or_insert_with(|| root.cached.scoped(options()))
             .clone()
     }
 

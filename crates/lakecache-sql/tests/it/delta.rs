@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use crate::lake::{Lake, numbers, parquet, strings};
 
-fn column(name: &str, kind: Value, stored_as: Option<(i64, &str)>) -> Value {
+pub fn column(name: &str, kind: Value, stored_as: Option<(i64, &str)>) -> Value {
     let mapping = stored_as
         .map(|(id, name)| json!({ "delta.columnMapping.id": id, "delta.columnMapping.physicalName": name }));
     json!({ "name": name, "type": kind, "nullable": true, "metadata": mapping.unwrap_or(json!({})) })
 }
 
-fn table(columns: &[Value], partition_by: &[&str], configuration: Value) -> [Value; 2] {
+pub fn table(columns: &[Value], partition_by: &[&str], configuration: Value) -> [Value; 2] {
     let features = ["deletionVectors", "columnMapping"];
     let schema = json!({ "type": "struct", "fields": columns }).to_string();
     [
@@ -20,7 +20,7 @@ fn table(columns: &[Value], partition_by: &[&str], configuration: Value) -> [Val
     ]
 }
 
-fn add(path: &str, partition: Value) -> Value {
+pub fn add(path: &str, partition: Value) -> Value {
     json!({ "add": { "path": path, "partitionValues": partition, "size": 1, "modificationTime": 0, "dataChange": true } })
 }
 
@@ -36,7 +36,7 @@ fn commit(lake: &Lake, version: u64, actions: &[Value]) {
 }
 
 /// An inline deletion vector: one roaring array container, in Z85.
-fn deleting(mut add: Value, rows: &[u16]) -> Value {
+pub fn deleting(mut add: Value, rows: &[u16]) -> Value {
     let mut bytes = [&1681511377u32.to_le_bytes()[..], &1u64.to_le_bytes(), &0u32.to_le_bytes()].concat();
     bytes.extend([12346u32, 1, (rows.len() as u32 - 1) << 16, 16].iter().flat_map(|word| word.to_le_bytes()));
     bytes.extend(rows.iter().flat_map(|row| row.to_le_bytes()));

@@ -1,6 +1,8 @@
 //! The crate's tests, as one binary: each links DataFusion.
 
 mod cache_select;
+#[cfg(feature = "program")]
+mod cluster;
 mod control;
 #[cfg(feature = "delta")]
 mod delta;

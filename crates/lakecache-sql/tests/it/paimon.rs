@@ -24,7 +24,7 @@ impl paimon::io::FileIOProvider for InMemory {
 }
 
 /// A table with the columns `id`, `part` and one of text, partitioned by `part`.
-struct Writer {
+pub struct Writer {
     io: FileIO,
     keys: &'static [&'static str],
     has_vectors: bool,
@@ -33,7 +33,7 @@ struct Writer {
 }
 
 impl Writer {
-    async fn new(keys: &'static [&'static str]) -> Self {
+    pub async fn new(keys: &'static [&'static str]) -> Self {
         Self::with(keys, false).await
     }
 
@@ -64,7 +64,7 @@ impl Writer {
         ));
     }
 
-    async fn write(&self, part: &str, ids: &[i64], texts: &[&str]) {
+    pub async fn write(&self, part: &str, ids: &[i64], texts: &[&str]) {
         self.commit(self.prepare(part, ids, texts).await).await;
     }
 
@@ -112,9 +112,13 @@ impl Writer {
     }
 
     async fn upload(&self, lake: &Lake) {
+        self.upload_as(lake, "t").await;
+    }
+
+    pub async fn upload_as(&self, lake: &Lake, folder: &str) {
         for file in self.io.list_status_recursive(ROOT).await.unwrap() {
             lake.put(
-                file.path.trim_start_matches("memory:/"),
+                &file.path.replacen(ROOT, folder, 1),
                 self.io.new_input(&file.path).unwrap().read().await.unwrap(),
             );
         }

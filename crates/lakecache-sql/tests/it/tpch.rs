@@ -1,7 +1,7 @@
 //! The 22 TPC-H answers equal stock DataFusion's.
 
 #[path = "../../benches/tpch/workload.rs"]
-mod workload;
+pub mod workload;
 
 use lakecache_sql::datafusion::parquet::basic::Compression;
 use lakecache_sql::datafusion::parquet::file::properties::WriterProperties;
