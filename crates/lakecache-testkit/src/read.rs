@@ -53,10 +53,7 @@ fn failed_condition(request: &LoggedRequest, object: &Object) -> Option<u16> {
 /// `None` for a header that S3 ignores, and an empty range for one that selects nothing.
 fn range(header: &str, size: u64) -> Option<Range<u64>> {
     match header.strip_prefix("bytes=")?.split_once('-')? {
-        ("", length) => {
-            let length: u64 = length.parse().ok()?;
-            (size > 0 || length == 0).then(|| size.saturating_sub(length)..size)
-        }
+        ("", length) => Some(size.saturating_sub(length.parse().ok()?)..size),
         (first, "") => Some(first.parse().ok()?..size),
         (first, last) => {
             let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);

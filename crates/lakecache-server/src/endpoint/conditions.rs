@@ -74,9 +74,7 @@ impl<'a> Conditions<'a> {
             Some(time) => modified() == Some(time),
             None => info.strong_etag() == Some(validator.trim_matches('"')),
         });
-        // The last bytes of an empty object are all of it, which no Content-Range can express.
-        let is_all_of_nothing = info.size == 0 && matches!(self.range, Some(ByteRange::Suffix(1..)));
-        Verdict::Send(self.range.clone().filter(|_| range_applies && !is_all_of_nothing))
+        Verdict::Send(self.range.clone().filter(|_| range_applies))
     }
 }
 

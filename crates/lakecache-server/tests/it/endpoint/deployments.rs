@@ -129,7 +129,7 @@ async fn odd_replies_of_real_servers_are_understood() {
         );
     let node = Node::start(&url.await, &[], EndpointOptions::default()).await;
     let reply = node.call("GET", "/lake/empty").with("range", "bytes=-8").send().await;
-    assert_eq!((reply.status, reply.text(), reply.header("content-range")), (200, "", None));
+    assert_eq!(reply.outcome(), (416, "InvalidRange"));
     assert_eq!(node.get("/lake/unsized").await.text(), "data");
     assert!(node.get("/lake/broken").await.element("Message").contains("Content-Range"));
 }
