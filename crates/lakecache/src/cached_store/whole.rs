@@ -22,6 +22,7 @@ impl Clone for Tripwire {
 }
 
 /// A body that is resumed fails instead.
+#[allow(irrefutable_let_patterns, reason = "only object_store's `fs` feature adds another payload")]
 pub(super) async fn get(
     store: &dyn ObjectStore,
     location: &Path,
