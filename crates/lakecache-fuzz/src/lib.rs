@@ -94,11 +94,12 @@ impl Fuzzer {
         let limit = self.allowance + MEMORY_PER_BYTE * input.len();
         let (outcome, peak) =
             meter::peak_bytes(input, || panic::catch_unwind(AssertUnwindSafe(|| target(input))));
-        match outcome {
-            Ok(accepted) if !PANICKED.get() && peak <= limit => Ok(accepted),
-            Ok(_) if peak > limit => Err(format!("held {peak} bytes of memory for {} of input", input.len())),
-            _ => Err("panicked".to_owned()),
+        // A panic is named first, since printing its backtrace takes memory too.
+        let accepted = outcome.ok().filter(|_| !PANICKED.get()).ok_or("panicked")?;
+        if peak > limit {
+            return Err(format!("held {peak} bytes of memory for {} of input", input.len()));
         }
+        Ok(accepted)
     }
 }
 
