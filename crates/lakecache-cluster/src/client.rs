@@ -1,218 +1,22 @@
-//! Asking other nodes. One that fails or falls silent is avoided until a probe gets through, so it costs
-//! the readers of this node one time-out.
+//! Asking other nodes: which one to ask, and the link that leads to it.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::future::join_all;
-use futures::stream::{self, BoxStream, StreamExt};
+use lakecache::Settings;
 use lakecache::peers::{Member, NodeId, Order, Outcome, PeerRead, PeerReply, Peers};
-use lakecache::{Cache, Error, ErrorKind, OriginReply, Settings};
 use parking_lot::Mutex;
-use tokio::io::DuplexStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
 
-use crate::channel::{Channel, Credentials, broken};
+use crate::channel::Credentials;
+use crate::link::{Link, PROBE_INTERVAL};
 use crate::membership::{DRAINING, Membership, SETTINGS};
-use crate::message::{Field, Reply, Request};
+use crate::message::Request;
 use crate::placement::{Node, Stripe};
-use crate::tunnel;
-
-/// For each peer and [`Queue`]. Further calls wait their turn.
-const MAX_CALLS: usize = 64;
-const MAX_IDLE_CONNECTIONS: usize = 8;
-/// Well under the time after which the other side closes them.
-const MAX_IDLE_TIME: Duration = Duration::from_secs(20);
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// A node that answers probes but keeps failing is left alone for twice as long each time, up to this.
-const MAX_REST: Duration = Duration::from_secs(32);
-/// How many orders wait for one avoided node, to be given when it is back.
-const MAX_MISSED_ORDERS: usize = 4096;
-
-/// Calls take turns only with their own kind. An owner asks caches while it answers, so two nodes whose turns
-/// were all taken by reads or warm-ups of each other would wait for ever.
-#[derive(Clone, Copy)]
-enum Queue {
-    /// The answer needs nobody else.
-    Prompt,
-    Owner,
-    Long,
-}
-
-impl Queue {
-    fn of(request: &Request) -> Self {
-        match request {
-            Request::Read(read) if !read.cache_only => Self::Owner,
-            Request::Order(Order::Warm { .. } | Order::Evict { .. }) => Self::Long,
-            _ => Self::Prompt,
-        }
-    }
-}
-
-/// This node's connections to one other.
-pub(crate) struct Link {
-    address: SocketAddr,
-    credentials: Arc<Credentials>,
-    turns: [Arc<Semaphore>; 3],
-    idle: Mutex<Vec<(Channel, Instant)>>,
-    avoided: AtomicBool,
-    /// How often it was avoided since it last answered a read.
-    failures: AtomicU32,
-    next_probe: Mutex<Instant>,
-    missed: Mutex<Vec<Order>>,
-}
-
-/// A connection in use. Unless it is given back, it closes.
-struct Call {
-    link: Arc<Link>,
-    channel: Channel,
-    patience: Duration,
-    _turn: OwnedSemaphorePermit,
-}
-
-pub(crate) async fn within<T>(
-    patience: Duration,
-    step: impl Future<Output = io::Result<T>>,
-) -> io::Result<T> {
-    tokio::time::timeout(patience, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-}
-
-impl Link {
-    fn avoid(&self, error: &io::Error) {
-        self.idle.lock().clear();
-        if !self.avoided.swap(true, Relaxed) {
-            let doublings = 2u32.saturating_pow(self.failures.fetch_add(1, Relaxed));
-            *self.next_probe.lock() = Instant::now() + (PROBE_INTERVAL * (doublings - 1)).min(MAX_REST);
-            tracing::warn!(address = %self.address, %error, "avoiding a node until it answers again");
-        }
-    }
-
-    /// Sends a request, and returns its reply with the connection that any body follows on.
-    async fn call(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<(Reply, Call)> {
-        let turn = self.turns[Queue::of(request) as usize].clone().acquire_owned().await.ok()?;
-        if self.avoided.load(Relaxed) && *request != Request::Ping {
-            return None;
-        }
-        let (request, mut pooled) = (request.encode(), self.idle.lock().pop().map(|(channel, _)| channel));
-        loop {
-            let was_pooled = pooled.is_some();
-            match self.exchange(pooled.take(), &request, patience).await {
-                Ok((reply, channel)) => {
-                    return Some((reply, Call { link: self.clone(), channel, patience, _turn: turn }));
-                }
-                // The node may have restarted since that connection was used.
-                Err(error) if was_pooled && error.kind() != io::ErrorKind::TimedOut => {}
-                Err(error) => {
-                    self.avoid(&error);
-                    return None;
-                }
-            }
-        }
-    }
-
-    async fn exchange(
-        &self,
-        channel: Option<Channel>,
-        request: &[u8],
-        patience: Duration,
-    ) -> io::Result<(Reply, Channel)> {
-        let mut channel = match channel {
-            Some(channel) => channel,
-            None => within(patience, Channel::connect(self.address, &self.credentials)).await?,
-        };
-        within(patience, channel.sender.send(request)).await?;
-        loop {
-            match Reply::decode(within(patience, channel.receiver.receive()).await?) {
-                Some(Reply::Working) => {}
-                Some(reply) => return Ok((reply, channel)),
-                None => return Err(broken("its reply makes no sense")),
-            }
-        }
-    }
-
-    async fn order(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<Outcome> {
-        let (reply, call) = self.call(request, patience).await?;
-        let Reply::Outcome(outcome) = reply else { return None };
-        call.finish();
-        Some(outcome)
-    }
-
-    /// The near end of a new tunnel. A node that falls silent in it is avoided.
-    pub async fn open_tunnel(self: Arc<Self>, service: String, cache: Cache) -> Option<DuplexStream> {
-        let patience = cache.settings().cluster_timeout_seconds();
-        let (Reply::Outcome(_), Call { channel, .. }) = self.call(&Request::Open(service), patience).await?
-        else {
-            return None;
-        };
-        let (near, far) = tunnel::ends();
-        tokio::spawn(async move {
-            match tunnel::carry(channel, far, &cache).await {
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => self.avoid(&error),
-                _ => {}
-            }
-        });
-        Some(near)
-    }
-
-    /// Gives an avoided node the orders that it missed, and then uses it again.
-    async fn probe(self: Arc<Self>) {
-        if self.order(&Request::Ping, PROBE_INTERVAL).await.is_none() {
-            return;
-        }
-        self.avoided.store(false, Relaxed);
-        tracing::info!(address = %self.address, "a node answers again");
-        let missed = std::mem::take(&mut *self.missed.lock());
-        for order in missed {
-            self.order_or_keep(order, 2 * PROBE_INTERVAL).await;
-        }
-    }
-
-    async fn order_or_keep(self: &Arc<Self>, order: Order, patience: Duration) -> Option<Outcome> {
-        let outcome = self.order(&Request::Order(order.clone()), patience).await;
-        if outcome.is_none() && self.avoided.load(Relaxed) {
-            let mut missed = self.missed.lock();
-            if missed.len() < MAX_MISSED_ORDERS {
-                missed.push(order);
-            }
-        }
-        outcome
-    }
-}
-
-impl Call {
-    fn finish(self) {
-        let mut idle = self.link.idle.lock();
-        if idle.len() < MAX_IDLE_CONNECTIONS {
-            idle.push((self.channel, Instant::now()));
-        }
-    }
-
-    fn into_body(self, length: u64) -> BoxStream<'static, lakecache::Result<Bytes>> {
-        let next = async |state: Option<(Self, u64)>| {
-            let Some((mut call, left)) = state else { return Ok(None) };
-            let piece = within(call.patience, call.channel.receiver.receive()).await;
-            let piece = piece.inspect_err(|error| call.link.avoid(error)).ok();
-            let piece = piece.filter(|piece| (1..=left).contains(&(piece.len() as u64)));
-            let piece =
-                piece.ok_or_else(|| Error::new(ErrorKind::Unavailable, "a peer's reply broke off"))?;
-            match left - piece.len() as u64 {
-                0 => {
-                    call.link.failures.store(0, Relaxed);
-                    call.finish();
-                }
-                left => return Ok(Some((piece, Some((call, left))))),
-            }
-            Ok(Some((piece, None)))
-        };
-        stream::try_unfold(Some((self, length)), next).boxed()
-    }
-}
 
 pub(crate) struct Client {
     pub membership: Arc<Membership>,
@@ -230,31 +34,31 @@ impl Client {
     }
 
     pub fn link_at(&self, id: NodeId, address: SocketAddr) -> Arc<Link> {
-        let new = || {
-            let (credentials, next_probe) = (self.credentials.clone(), Mutex::new(Instant::now()));
-            let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLS)));
-            let (idle, avoided, failures, missed) = Default::default();
-            Arc::new(Link { address, credentials, turns, idle, avoided, failures, next_probe, missed })
-        };
+        let new = || Arc::new(Link::new(address, self.credentials.clone()));
         self.links.lock().entry((id, address)).or_insert_with(new).clone()
     }
 
     pub fn avoids(&self, node: &Node) -> bool {
-        self.links.lock().get(&(node.id, node.address)).is_some_and(|link| link.avoided.load(Relaxed))
+        self.links.lock().get(&(node.id, node.address)).is_some_and(|link| link.is_avoided())
     }
 
     /// Probes avoided nodes, and closes what is idle or leads to a node that has gone.
     pub async fn tend(self: Arc<Self>) {
+        let mut catching_up = JoinSet::new();
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;
             let (view, mut avoided) = (self.membership.view(), Vec::new());
             self.links.lock().retain(|&(id, address), link| {
-                link.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
-                let is_due = link.avoided.load(Relaxed) && *link.next_probe.lock() <= Instant::now();
-                avoided.extend(is_due.then(|| link.clone()));
+                link.close_idle();
+                avoided.extend(link.wants_probe().then(|| link.clone()));
                 view.find(id).is_some_and(|node| node.address == address)
             });
-            join_all(avoided.into_iter().map(Link::probe)).await;
+            let probes = avoided.into_iter().map(|link| async { link.probe().await.then_some(link) });
+            // Apart from the probes, which thousands of missed orders would hold up.
+            for link in join_all(probes).await.into_iter().flatten() {
+                catching_up.spawn(link.catch_up());
+            }
+            while catching_up.try_join_next().is_some() {}
         }
     }
 }
@@ -274,13 +78,7 @@ impl Peers for Client {
     }
 
     async fn read(&self, node: NodeId, read: PeerRead, patience: Duration) -> Option<PeerReply> {
-        let (reply, call) = self.link(node)?.call(&Request::Read(read), patience).await?;
-        if let Reply::Bytes { version, range } = reply {
-            let body = call.into_body(range.end.checked_sub(range.start)?);
-            return Some(PeerReply::Bytes(OriginReply { info: version, range, body }));
-        }
-        call.finish();
-        if let Reply::Missing { until } = reply { Some(PeerReply::Missing { until }) } else { None }
+        self.link(node)?.read(read, patience).await
     }
 
     async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome> {

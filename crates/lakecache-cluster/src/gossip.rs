@@ -9,8 +9,7 @@
 //! wait (the time). chitchat fills whole datagrams, so a message may need two: `part` says which.
 //!
 //! After chitchat's message comes the sender's advertised address, as text. The answer is sealed for that
-//! address, which behind a port mapping is not the one that the datagram came from. The first release
-//! neither sends nor reads it.
+//! address, which behind a port mapping is not the one that the datagram came from.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;

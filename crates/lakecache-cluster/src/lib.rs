@@ -20,6 +20,7 @@ mod channel;
 mod client;
 mod gossip;
 mod identity;
+mod link;
 mod membership;
 mod message;
 mod placement;
@@ -29,6 +30,7 @@ pub mod services;
 mod tls;
 mod tunnel;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -72,9 +74,8 @@ impl Cluster {
         let seeds = seeds(settings.get("cluster_seeds")?.as_str())?;
         let listen = address("cluster_listen", &settings.get("cluster_listen")?).await?;
         let unusable = |error| refusal(format!("cannot listen on {listen} (cluster_listen): {error}"));
-        let listener = TcpListener::bind(listen).await.map_err(unusable)?;
+        let (listener, socket) = bind(listen).await.map_err(unusable)?;
         let bound = listener.local_addr().map_err(unusable)?;
-        let socket = UdpSocket::bind(bound).await.map_err(unusable)?;
         let advertised = match settings.get("cluster_advertise")?.as_str() {
             "" => bound,
             text => address("cluster_advertise", text).await?,
@@ -142,6 +143,18 @@ impl std::fmt::Debug for Cluster {
 
 fn refusal(message: String) -> Error {
     Error::new(ErrorKind::InvalidSetting, message)
+}
+
+/// One port for TCP and UDP. The system picks a port that is free for TCP, which UDP may have in use.
+async fn bind(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
+    let mut retries = if address.port() == 0 { 0..16 } else { 0..0 };
+    loop {
+        let listener = TcpListener::bind(address).await?;
+        match UdpSocket::bind(listener.local_addr()?).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && retries.next().is_some() => {}
+            socket => return Ok((listener, socket?)),
+        }
+    }
 }
 
 async fn address(setting: &str, text: &str) -> Result<SocketAddr> {

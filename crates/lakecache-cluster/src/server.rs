@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::StoreOpener;
 use crate::channel::{Channel, Credentials, Sender, broken};
-use crate::client::within;
+use crate::link::within;
 use crate::message::{Field, Reply, Request};
 use crate::services::Listeners;
 use crate::tunnel;

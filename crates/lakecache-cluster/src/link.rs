@@ -1,0 +1,252 @@
+//! The connections to one other node. If it fails or falls silent, it is avoided until a probe gets
+//! through, so it costs the readers of this node one time-out.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use lakecache::peers::{Order, Outcome, PeerRead, PeerReply};
+use lakecache::{Cache, Error, ErrorKind, OriginReply};
+use parking_lot::Mutex;
+use tokio::io::DuplexStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::channel::{Channel, Credentials, broken};
+use crate::message::{Field, Reply, Request};
+use crate::tunnel;
+
+/// For each peer and [`Queue`]. Further calls wait their turn.
+const MAX_CALLS: usize = 64;
+const MAX_IDLE_CONNECTIONS: usize = 8;
+/// Well under the time after which the other side closes them.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(20);
+pub(crate) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A node that answers probes but keeps failing is left alone for twice as long each time, up to this.
+const MAX_REST: Duration = Duration::from_secs(32);
+/// How many orders wait for one avoided node, to be given when it is back.
+const MAX_MISSED_ORDERS: usize = 4096;
+
+/// Calls take turns only with their own kind. An owner asks caches while it answers, so two nodes whose turns
+/// were all taken by reads or warm-ups of each other would wait for ever.
+#[derive(Clone, Copy)]
+enum Queue {
+    /// The answer needs nobody else.
+    Prompt,
+    Owner,
+    Long,
+}
+
+impl Queue {
+    fn of(request: &Request) -> Self {
+        match request {
+            Request::Read(read) if !read.cache_only => Self::Owner,
+            Request::Order(Order::Warm { .. } | Order::Evict { .. }) => Self::Long,
+            _ => Self::Prompt,
+        }
+    }
+}
+
+/// This node's connections to one other.
+pub(crate) struct Link {
+    address: SocketAddr,
+    credentials: Arc<Credentials>,
+    turns: [Arc<Semaphore>; 3],
+    idle: Mutex<Vec<(Channel, Instant)>>,
+    avoided: AtomicBool,
+    /// How often it was avoided since it last answered a read.
+    failures: AtomicU32,
+    next_probe: Mutex<Instant>,
+    missed: Mutex<Vec<Order>>,
+}
+
+/// A connection in use. Unless it is given back, it closes.
+struct Call {
+    link: Arc<Link>,
+    channel: Channel,
+    patience: Duration,
+    _turn: OwnedSemaphorePermit,
+}
+
+pub(crate) async fn within<T>(
+    patience: Duration,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    tokio::time::timeout(patience, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
+
+impl Link {
+    pub fn new(address: SocketAddr, credentials: Arc<Credentials>) -> Self {
+        let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLS)));
+        let (idle, avoided, failures, missed) = Default::default();
+        Self {
+            address,
+            credentials,
+            turns,
+            idle,
+            avoided,
+            failures,
+            next_probe: Mutex::new(Instant::now()),
+            missed,
+        }
+    }
+
+    pub fn is_avoided(&self) -> bool {
+        self.avoided.load(Relaxed)
+    }
+
+    pub fn wants_probe(&self) -> bool {
+        self.is_avoided() && *self.next_probe.lock() <= Instant::now()
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE_TIME);
+    }
+
+    fn avoid(&self, error: &io::Error) {
+        self.idle.lock().clear();
+        if !self.avoided.swap(true, Relaxed) {
+            let doublings = 2u32.saturating_pow(self.failures.fetch_add(1, Relaxed));
+            *self.next_probe.lock() = Instant::now() + (PROBE_INTERVAL * (doublings - 1)).min(MAX_REST);
+            tracing::warn!(address = %self.address, %error, "avoiding a node until it answers again");
+        }
+    }
+
+    /// Sends a request, and returns its reply with the connection that any body follows on.
+    async fn call(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<(Reply, Call)> {
+        let turn = self.turns[Queue::of(request) as usize].clone().acquire_owned().await.ok()?;
+        if self.avoided.load(Relaxed) && *request != Request::Ping {
+            return None;
+        }
+        let (request, mut pooled) = (request.encode(), self.idle.lock().pop().map(|(channel, _)| channel));
+        loop {
+            let was_pooled = pooled.is_some();
+            match self.exchange(pooled.take(), &request, patience).await {
+                Ok((reply, channel)) => {
+                    return Some((reply, Call { link: self.clone(), channel, patience, _turn: turn }));
+                }
+                // The node may have restarted since that connection was used.
+                Err(error) if was_pooled && error.kind() != io::ErrorKind::TimedOut => {}
+                Err(error) => {
+                    self.avoid(&error);
+                    return None;
+                }
+            }
+        }
+    }
+
+    async fn exchange(
+        &self,
+        channel: Option<Channel>,
+        request: &[u8],
+        patience: Duration,
+    ) -> io::Result<(Reply, Channel)> {
+        let mut channel = match channel {
+            Some(channel) => channel,
+            None => within(patience, Channel::connect(self.address, &self.credentials)).await?,
+        };
+        within(patience, channel.sender.send(request)).await?;
+        loop {
+            match Reply::decode(within(patience, channel.receiver.receive()).await?) {
+                Some(Reply::Working) => {}
+                Some(reply) => return Ok((reply, channel)),
+                None => return Err(broken("its reply makes no sense")),
+            }
+        }
+    }
+
+    pub async fn read(self: &Arc<Self>, read: PeerRead, patience: Duration) -> Option<PeerReply> {
+        let (reply, call) = self.call(&Request::Read(read), patience).await?;
+        if let Reply::Bytes { version, range } = reply {
+            let body = call.into_body(range.end.checked_sub(range.start)?);
+            return Some(PeerReply::Bytes(OriginReply { info: version, range, body }));
+        }
+        call.finish();
+        if let Reply::Missing { until } = reply { Some(PeerReply::Missing { until }) } else { None }
+    }
+
+    pub async fn order(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<Outcome> {
+        let (reply, call) = self.call(request, patience).await?;
+        let Reply::Outcome(outcome) = reply else { return None };
+        call.finish();
+        Some(outcome)
+    }
+
+    /// The near end of a new tunnel. A node that falls silent in it is avoided.
+    pub async fn open_tunnel(self: Arc<Self>, service: String, cache: Cache) -> Option<DuplexStream> {
+        let patience = cache.settings().cluster_timeout_seconds();
+        let (Reply::Outcome(_), Call { channel, .. }) = self.call(&Request::Open(service), patience).await?
+        else {
+            return None;
+        };
+        let (near, far) = tunnel::ends();
+        tokio::spawn(async move {
+            match tunnel::carry(channel, far, &cache).await {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => self.avoid(&error),
+                _ => {}
+            }
+        });
+        Some(near)
+    }
+
+    /// Uses an avoided node again if it answers, and says whether it did.
+    pub async fn probe(self: &Arc<Self>) -> bool {
+        let answers = self.order(&Request::Ping, PROBE_INTERVAL).await.is_some();
+        if answers {
+            self.avoided.store(false, Relaxed);
+            tracing::info!(address = %self.address, "a node answers again");
+        }
+        answers
+    }
+
+    /// Gives the node the orders that it missed.
+    pub async fn catch_up(self: Arc<Self>) {
+        let missed = std::mem::take(&mut *self.missed.lock());
+        for order in missed {
+            self.order_or_keep(order, 2 * PROBE_INTERVAL).await;
+        }
+    }
+
+    pub async fn order_or_keep(self: &Arc<Self>, order: Order, patience: Duration) -> Option<Outcome> {
+        let outcome = self.order(&Request::Order(order.clone()), patience).await;
+        if outcome.is_none() && self.avoided.load(Relaxed) {
+            let mut missed = self.missed.lock();
+            if missed.len() < MAX_MISSED_ORDERS {
+                missed.push(order);
+            }
+        }
+        outcome
+    }
+}
+
+impl Call {
+    fn finish(self) {
+        let mut idle = self.link.idle.lock();
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push((self.channel, Instant::now()));
+        }
+    }
+
+    fn into_body(self, length: u64) -> BoxStream<'static, lakecache::Result<Bytes>> {
+        let next = async |state: Option<(Self, u64)>| {
+            let Some((mut call, left)) = state else { return Ok(None) };
+            let piece = within(call.patience, call.channel.receiver.receive()).await;
+            let piece = piece.inspect_err(|error| call.link.avoid(error)).ok();
+            let piece = piece.filter(|piece| (1..=left).contains(&(piece.len() as u64)));
+            let piece =
+                piece.ok_or_else(|| Error::new(ErrorKind::Unavailable, "a peer's reply broke off"))?;
+            match left - piece.len() as u64 {
+                0 => {
+                    call.link.failures.store(0, Relaxed);
+                    call.finish();
+                }
+                left => return Ok(Some((piece, Some((call, left))))),
+            }
+            Ok(Some((piece, None)))
+        };
+        stream::try_unfold(Some((self, length)), next).boxed()
+    }
+}
