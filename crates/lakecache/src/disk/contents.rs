@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::join_all;
 
-use super::drive::Goal;
 use super::record::{Description, MAX_DESCRIPTION_BYTES, Name};
+use super::state::Goal;
 use super::{DiskTier, FillOutcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::info::ObjectInfo;

@@ -157,9 +157,14 @@ impl Device {
         self.has_page_cache() && file.is_resident(start + u64::from(span.start), span.len()).unwrap_or(false)
     }
 
+    /// Whether a [`read_cached`](Self::read_cached) that fails has started the device on what it missed.
+    pub fn reads_without_waiting(&self) -> bool {
+        !self.refuses_nowait.load(Relaxed) && self.has_page_cache()
+    }
+
     /// Fills `buffer` if that needs no waiting.
     pub fn read_cached(&self, slot: Slot, offset: u32, buffer: &mut [u8]) -> bool {
-        if self.refuses_nowait.load(Relaxed) || !self.has_page_cache() {
+        if !self.reads_without_waiting() {
             return false;
         }
         let (segment, start) = slot.position();

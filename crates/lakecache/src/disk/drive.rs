@@ -3,28 +3,25 @@
 //! `state` is never held across I/O or a callback. Whoever waits for the writer waits in `state`, and not
 //! in the writer's hands, so that taking a hung drive out can release them all.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures::channel::oneshot;
-use hashbrown::{HashMap, HashSet};
 use tokio::sync::watch;
 
 use super::device::Device;
 use super::index::Index;
 use super::limits::Limits;
 use super::placement::Load;
+use super::polling::Backoff;
 use super::pool::Pool;
-use super::record::{Description, Name};
-use super::slot::{Slot, footprint};
+use super::state::{Goal, State, Waiter};
 use super::{DiskStatus, Fill, FillOutcome};
 use crate::counters::Counters;
-use crate::host::{self, Condvar, Hasher, Mutex, MutexGuard};
-use crate::version::{BlockKey, ObjectName, Version, VersionKey};
+use crate::host::{Condvar, Mutex, MutexGuard};
 
 /// Hangs are counted in ticks and not on the clock, so that a suspended process blames no disk.
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -33,12 +30,11 @@ const READ_PATIENCE: Duration = Duration::from_secs(3);
 const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 /// This many failed reads in a row, or failed writes, take a drive out.
 const MAX_ERRORS: u32 = 3;
-/// With more names than this forgotten during the load, no loaded version counts as current.
-const MAX_EARLY_FORGETS: usize = 1 << 14;
 
 pub(super) struct Drive {
     pub device: Device,
     pub pool: Pool,
+    pub backoff: Backoff,
     pub counters: Arc<Counters>,
     pub state: Mutex<State>,
     /// The writer waits on this for work.
@@ -52,180 +48,15 @@ pub(super) struct Drive {
     healthy: AtomicBool,
 }
 
-pub(super) struct State {
-    pub index: Index,
-    pub limits: Limits,
-    /// The names forgotten while the index loads. `None` once it is loaded.
-    pub early_forgets: Option<HashSet<ObjectName, Hasher>>,
-    /// Whether an eviction found the drive out before it had loaded. It then comes back empty.
-    missed_eviction: bool,
-    pub pending: HashMap<BlockKey, Pending, Hasher>,
-    pub queue: VecDeque<BlockKey>,
-    /// The slots that are being read, which the writer leaves alone.
-    pub leases: Vec<Slot>,
-    pub waiters: Vec<Waiter>,
-    /// How many of the journal's promises are durable.
-    pub kept_promises: Option<u64>,
-    pub log_bytes: u64,
-    /// The most of the quota that the fill under way will take, and does not yet.
-    pub planned_bytes: u64,
-    pub closing: bool,
-    pub closed: bool,
-    submitted: u64,
-    pending_bytes: u64,
-    pending_pinned_bytes: u64,
-}
-
-/// A fill that waits for the writer, and is already a hit.
-pub(super) struct Pending {
-    pub fill: Fill,
-    pub pinned_until_ms: u64,
-}
-
-/// What a caller waits for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Goal {
-    /// This many fills have ended and are in the index file.
-    Flushed(u64),
-    Durable,
-    Closed,
-}
-
-pub(super) struct Waiter {
-    pub goal: Goal,
-    /// Whether the writer's present turn began after it came, and so serves it.
-    pub served: bool,
-    /// Dropped if the goal cannot be reached.
-    pub reply: oneshot::Sender<()>,
-}
-
-impl State {
-    pub fn holds(&self, key: BlockKey) -> bool {
-        self.index.find(key).is_some() || self.pending.contains_key(&key)
-    }
-
-    /// How many fills the writer has taken from the queue.
-    pub fn taken(&self) -> u64 {
-        self.submitted - self.queue.len() as u64
-    }
-
-    pub fn flush_goal(&self) -> Goal {
-        Goal::Flushed(self.submitted)
-    }
-
-    pub fn is_durable(&self) -> bool {
-        self.kept_promises == Some(self.index.journal.promises)
-    }
-
-    pub fn take_pending(&mut self, key: BlockKey) -> Option<Pending> {
-        let pending = self.pending.remove(&key)?;
-        let bytes = footprint(pending.fill.data.len() as u32);
-        self.pending_bytes -= bytes;
-        self.pending_pinned_bytes -= if pending.pinned_until_ms > 0 { bytes } else { 0 };
-        Some(pending)
-    }
-
-    /// Takes the fills that `doomed` picks. The caller ends them, outside the lock.
-    fn take_fills(&mut self, doomed: impl Fn(&Fill) -> bool) -> Vec<Fill> {
-        let keys: Vec<_> =
-            self.pending.iter().filter(|(_, it)| doomed(&it.fill)).map(|(&key, _)| key).collect();
-        keys.into_iter().filter_map(|key| Some(self.take_pending(key)?.fill)).collect()
-    }
-
-    /// Takes the fills of the objects under `prefix`, as the first step of evicting them.
-    pub fn begin_eviction(&mut self, prefix: Name<'_>) -> Vec<Fill> {
-        self.missed_eviction |= self.early_forgets.is_some();
-        self.take_fills(|fill| Name::from(&fill.version.name).is_under(prefix))
-    }
-
-    pub fn forget(&mut self, name: &ObjectName, except: Option<VersionKey>) {
-        match &mut self.early_forgets {
-            Some(names) if names.len() <= MAX_EARLY_FORGETS => drop(names.insert(name.clone())),
-            Some(_) => {}
-            None => self.index.forget(name.into(), except),
-        }
-    }
-
-    /// Refreshes what is known of a version. Only the writer can make room, so headers that have outgrown
-    /// what is free are left as they were, and the version is checked again after a restart.
-    pub fn confirm(&mut self, version: &Version, description: Description<'_>) {
-        let Some(stored_bytes) = self.index.description_bytes(version.key) else { return };
-        let growth = description.0.len().saturating_sub(stored_bytes) as u64;
-        let reserve = self.limits.reserve_bytes(self.index.snapshot_bytes() + growth);
-        let fits =
-            self.index.space.allocated_bytes() + self.planned_bytes + reserve <= self.limits.quota_bytes;
-        if growth == 0 || fits {
-            self.index.confirm(version, description);
-        } else {
-            self.index.forget(description.name(), None);
-        }
-    }
-
-    /// Puts the loaded index to use.
-    pub fn install(&mut self, index: Index) {
-        self.index = index;
-        if self.missed_eviction {
-            self.index.clear();
-        }
-        let names = self.early_forgets.take().unwrap_or_default();
-        if names.len() > MAX_EARLY_FORGETS {
-            self.index.forget_all();
-        }
-        names.iter().for_each(|name| self.index.forget(Name::from(name), None));
-    }
-
-    pub fn expire_pins(&mut self) {
-        self.index.expire_pins(unix_ms(host::time_of_day()), self.limits.pinned_bytes());
-    }
-
-    /// False if the block is not here, or pinning it would pass the limit.
-    pub fn pin(&mut self, key: BlockKey, until: SystemTime) -> bool {
-        let until_ms = unix_ms(until).max(1);
-        let room =
-            self.limits.pinned_bytes().saturating_sub(self.index.pinned_bytes() + self.pending_pinned_bytes);
-        if let Some(id) = self.index.find(key) {
-            let fits = self.index.is_pinned(id) || footprint(self.index.entry(id).length()) <= room;
-            if fits {
-                self.index.pin(id, until_ms);
-            }
-            return fits;
-        }
-        let Some(pending) = self.pending.get_mut(&key) else { return false };
-        let bytes = if pending.pinned_until_ms > 0 { 0 } else { footprint(pending.fill.data.len() as u32) };
-        if bytes <= room {
-            self.pending_pinned_bytes += bytes;
-            pending.pinned_until_ms = pending.pinned_until_ms.max(until_ms);
-        }
-        bytes <= room
-    }
-}
-
 impl Drive {
     /// `index` is empty, and stands in until the writer has loaded the real one.
     pub fn new(device: Device, index: Index, counters: Arc<Counters>) -> Self {
-        let state = State {
-            index,
-            limits: Limits::default(),
-            early_forgets: Some(HashSet::default()),
-            missed_eviction: false,
-            pending: HashMap::default(),
-            queue: VecDeque::new(),
-            leases: Vec::new(),
-            waiters: Vec::new(),
-            kept_promises: None,
-            log_bytes: 0,
-            planned_bytes: 0,
-            closing: false,
-            closed: false,
-            submitted: 0,
-            pending_bytes: 0,
-            pending_pinned_bytes: 0,
-        };
         Self {
             device,
             pool: Pool::default(),
+            backoff: Backoff::default(),
             counters,
-            state: Mutex::new(state),
+            state: Mutex::new(State::new(index)),
             work: Condvar::new(),
             released: Condvar::new(),
             ready: watch::Sender::new(false),
@@ -258,10 +89,7 @@ impl Drive {
         if state.holds(key) {
             return Some((fill, FillOutcome::AlreadyStored));
         }
-        state.pending_bytes += footprint(fill.data.len() as u32);
-        state.pending.insert(key, Pending { fill, pinned_until_ms: 0 });
-        state.queue.push_back(key);
-        state.submitted += 1;
+        state.enqueue(key, fill);
         drop(state);
         self.work.notify_one();
         None
@@ -346,8 +174,8 @@ impl Drive {
         let Limits { quota_bytes, .. } = state.limits;
         let taken =
             state.index.space.needed_bytes() + state.limits.reserve_bytes(state.index.snapshot_bytes());
-        let has_room = taken + state.pending_bytes + bytes <= quota_bytes;
-        Load { quota_bytes, has_room, backlog_bytes: state.pending_bytes, read_wait }
+        let has_room = taken + state.pending_bytes() + bytes <= quota_bytes;
+        Load { quota_bytes, has_room, backlog_bytes: state.pending_bytes(), read_wait }
     }
 
     pub fn status(&self) -> DiskStatus {
@@ -365,8 +193,4 @@ impl Drive {
             latency,
         }
     }
-}
-
-fn unix_ms(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
 }

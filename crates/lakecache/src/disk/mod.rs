@@ -16,13 +16,14 @@ mod limits;
 mod log;
 mod objects;
 mod placement;
+mod polling;
 mod pool;
 mod read;
 mod record;
-
 mod scaling;
 mod slot;
 mod space;
+mod state;
 mod tier;
 mod volume;
 mod writer;

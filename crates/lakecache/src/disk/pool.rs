@@ -110,6 +110,11 @@ impl Pool {
         outcome
     }
 
+    /// Notes the wait of a read that needed no thread.
+    pub fn record(&self, latency: Duration) {
+        self.state.lock().adaptor.record(Instant::now(), latency, 0);
+    }
+
     pub fn is_slow(&self) -> bool {
         self.slow.load(Relaxed)
     }

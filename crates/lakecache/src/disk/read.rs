@@ -1,7 +1,7 @@
 //! A hit: find the slot, lease it, read and check the chunks that were asked for.
 //!
-//! The caller's thread reads what the page cache holds. Anything else goes to the pool, whose thread
-//! looks the block up again, so a lease lasts only as long as a read of the device.
+//! The caller's thread reads what the page cache holds. For anything else it polls briefly, or goes to the
+//! pool. Both look the block up again, so a lease lasts only as long as a read of the device.
 
 use std::cell::Cell;
 use std::io;
@@ -10,10 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use futures::FutureExt;
 
-use super::drive::{Drive, State};
+use super::drive::Drive;
 use super::slot::{CHUNK_BYTES, Codec, Slot, stored_bytes};
-use super::{DiskHit, DiskRead, ReadMode};
+use super::state::State;
+use super::{DiskHit, DiskRead, ReadMode, polling};
 use crate::counters::Counter;
 use crate::usage::Access;
 use crate::version::BlockKey;
@@ -23,13 +25,21 @@ const STEP_BYTES: u32 = 256 << 10;
 
 thread_local! {
     /// Taken and not borrowed: in the simulation, reads that wait share one thread.
-static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 enum Found {
     Nothing,
     InMemory(DiskHit),
     Leased(Slot, u32),
+}
+
+/// What a drive can say of a range without waiting.
+pub(super) enum Look {
+    Hit(DiskHit),
+    WouldWait,
+    /// The block is not there, or was damaged.
+    Nothing,
 }
 
 enum Failure {
@@ -56,24 +66,47 @@ impl State {
 impl Drive {
     /// `None` if this drive does not have the block.
     pub fn read(self: &Arc<Self>, key: BlockKey, range: Range<u32>, mode: ReadMode) -> Option<DiskRead> {
-        let (slot, length) = match self.find(key, &range, mode.touch) {
-            Found::Nothing => return None,
-            Found::InMemory(hit) => return Some(DiskRead::Hit(hit)),
+        // Trying to read starts the device on what is missing, which a diverted read must not do.
+        let at_risk = mode.origin_latency.is_some() && self.pool.is_slow();
+        let mut cached = None;
+        let look = self.look(key, &range, mode.touch, |slot, span| {
+            cached = at_risk.then(|| self.device.is_cached(slot, span));
+            cached != Some(false)
+        });
+        let mode = ReadMode { origin_latency: mode.origin_latency.filter(|_| cached != Some(true)), ..mode };
+        let may_poll = || !at_risk && self.device.reads_without_waiting() && self.backoff.admits(range.len());
+        match look {
+            Look::Hit(hit) => Some(DiskRead::Hit(hit)),
+            Look::WouldWait if may_poll() => {
+                Some(DiskRead::Waiting(polling::look_again(self.clone(), key, range, mode).boxed()))
+            }
+            Look::WouldWait => Some(self.pool.read(self, key, range, mode)),
+            Look::Nothing => None,
+        }
+    }
+
+    /// Reads from the page cache, if `may_try` allows that for the span of the slot.
+    pub fn look(
+        &self,
+        key: BlockKey,
+        range: &Range<u32>,
+        touch: bool,
+        may_try: impl FnOnce(Slot, Range<u32>) -> bool,
+    ) -> Look {
+        let (slot, length) = match self.find(key, range, touch) {
+            Found::Nothing => return Look::Nothing,
+            Found::InMemory(hit) => return Look::Hit(hit),
             Found::Leased(slot, length) => (slot, length),
         };
         let codec = Codec::new(key, length);
-        // Trying to read starts the device on what is missing, which a diverted read must not do.
-        let at_risk = mode.origin_latency.is_some() && self.pool.is_slow();
-        let cached = at_risk.then(|| self.device.is_cached(slot, codec.span(&range)));
-        let read = read_checked(codec, slot, &range, |offset, buffer| {
-            let done = cached != Some(false) && self.device.read_cached(slot, offset, buffer);
-            done.then_some(()).ok_or(Failure::WouldWait)
+        let tries = may_try(slot, codec.span(range));
+        let read = read_checked(codec, slot, range, |offset, buffer| {
+            (tries && self.device.read_cached(slot, offset, buffer)).then_some(()).ok_or(Failure::WouldWait)
         });
-        let mode = ReadMode { origin_latency: mode.origin_latency.filter(|_| cached != Some(true)), ..mode };
-        match self.finish(key, slot, range.clone(), mode.touch, read) {
-            Ok(hit) => Some(DiskRead::Hit(hit)),
-            Err(Failure::WouldWait) => Some(self.pool.read(self, key, range, mode)),
-            Err(_) => None,
+        match self.finish(key, slot, range.clone(), touch, read) {
+            Ok(hit) => Look::Hit(hit),
+            Err(Failure::WouldWait) => Look::WouldWait,
+            Err(_) => Look::Nothing,
         }
     }
 

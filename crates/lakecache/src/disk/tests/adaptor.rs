@@ -103,3 +103,24 @@ fn a_block_that_left_the_page_cache_is_read_by_the_pool_and_asking_does_not_brin
     eventually("the hint is followed", || file.is_resident(260 << 10, 256 << 10).unwrap());
     assert!(rig.has(&blob));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn short_reads_that_miss_the_page_cache_are_checked_too() {
+    use std::os::unix::fs::FileExt;
+
+    use rustix::fs::{Advice, fadvise};
+
+    let rig = Rig::started("disk_size=8M");
+    let blob = rig.store("a", 4 * MIB);
+    let file =
+        std::fs::File::options().write(true).open(rig.path().join("lakecache-262144-0.segment")).unwrap();
+    file.write_all_at(b"damage", 5000).unwrap();
+    file.sync_all().unwrap();
+    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+    for number in blob.numbers() {
+        let access = rig.read_range(&blob, number, 4500..9000, TOUCH);
+        assert_eq!(access, (number > 0).then_some(Access::First), "block {number}");
+    }
+    assert!(!rig.contains(blob.key(0)));
+}

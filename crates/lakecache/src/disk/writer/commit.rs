@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use super::Writer;
-use crate::disk::drive::State;
 use crate::disk::log::{FRAME_HEADER_BYTES, Log};
+use crate::disk::state::State;
 use crate::host::Instant;
 
 /// How often the eviction order is saved, so that a kill does not lose it all.

@@ -4,11 +4,12 @@ use std::io;
 
 use super::{Writer, is_full};
 use crate::disk::device::Operation;
-use crate::disk::drive::{State, TICK};
+use crate::disk::drive::TICK;
 use crate::disk::index::Index;
 use crate::disk::limits::Limits;
 use crate::disk::slot::{Slot, stored_bytes};
 use crate::disk::space::Reclaim;
+use crate::disk::state::State;
 use crate::host::MutexGuard;
 
 use crate::version::BlockKey;
