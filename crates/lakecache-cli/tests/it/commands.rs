@@ -175,7 +175,7 @@ fn a_failed_warm_says_why() {
 #[test]
 fn advise_names_the_size_past_which_more_does_not_help() {
     let site = Site::new();
-    site.origin.put("lake/a", random_bytes(1, 4 * MIB));
+    site.origin.put("lake/a", random_bytes(1, 15 * MIB / 4));
     let node = site.start("--set block_cache_enable=false --set datacache_mem_size=1M");
     assert!(succeeds(&mut site.ask(&node, "advise")).0.contains("no advice yet"));
     for _ in 0..4 {

@@ -34,6 +34,12 @@ pub(super) struct Curve {
     counted: f64,
 }
 
+/// The size of a cache that holds `bytes` of blocks. A disk's quota also pays for checksums, the index and
+/// rounding to pages. Just past a cliff in the curve, that decides whether a scan fits.
+pub(super) fn with_overhead(bytes: u64) -> u64 {
+    bytes.saturating_add(bytes / 48)
+}
+
 fn capacity(index: usize) -> u64 {
     ((STEPS + index % STEPS) as u64 * 64) << (index / STEPS)
 }
@@ -71,7 +77,7 @@ impl Curve {
         self.sampled += bytes as f64 * scale;
         if let Some(above) = self.stack.access(Block { hash, size: size.max(1), epoch: self.epoch }) {
             let depth = ((above as f64 * scale) as u64).saturating_add(u64::from(size));
-            self.hits[index_for(depth)] += bytes as f64 * scale;
+            self.hits[index_for(with_overhead(depth))] += bytes as f64 * scale;
         }
         while self.stack.len() > self.limit {
             let threshold = self.threshold - self.threshold.div_ceil(8);
@@ -109,7 +115,7 @@ impl Curve {
             (1.0 - misses / total).clamp(0.0, 1.0)
         });
         let working_set_bytes = (self.stack.bytes() as f64 / sample_rate) as u64;
-        let last = index_for(working_set_bytes);
+        let last = index_for(with_overhead(working_set_bytes));
         let enough = ratios.partition_point(|&ratio| ratio < ratios[last] - NEGLIGIBLE);
         // Below a few sampled blocks the curve says nothing.
         let finest = (block_size as f64 / sample_rate) as u64;

@@ -72,7 +72,7 @@ fn run_lru(trace: &[Read], capacity: u64) -> f64 {
             continue;
         }
         ids.insert(read.hash, order.insert(*read));
-        while order.weight(Standing::Probation) > capacity {
+        while curve::with_overhead(order.weight(Standing::Probation)) > capacity {
             ids.remove(&order.remove(order.victim().unwrap()).hash);
         }
     }
@@ -206,7 +206,8 @@ fn the_advisor_follows_reads() {
         advisor.record(&version, read % 64, 10, read >= 64);
     }
     let advice = advisor.advice();
-    assert_eq!((advice.working_set_bytes, advice.enough_bytes), (64 * BLOCK, 64 * BLOCK));
+    // A quota of just the blocks' size does not hold them all.
+    assert_eq!((advice.working_set_bytes, advice.enough_bytes), (64 * BLOCK, 72 * BLOCK));
     let ratios: Vec<_> = advice.curve.iter().rev().take(2).map(|point| point.hit_ratio).collect();
     assert_eq!(ratios, [0.75, 0.0], "a loop hits only if all of it fits");
     let expected = PrefixTraffic { prefix: "lake/t/".into(), bytes: 2560, hit_bytes: 1920, share: 1.0 };
