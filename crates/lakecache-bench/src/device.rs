@@ -17,6 +17,7 @@ use lakecache::{Cache, Counter, Get, Object, Settings, Store, WarmOptions};
 use rand::prelude::*;
 use rustix::fs::{Advice, fadvise};
 
+use crate::figures::median;
 use crate::model::ModelOrigin;
 
 const KIB: u64 = 1 << 10;
@@ -206,9 +207,4 @@ fn fio(file: &Path, job: &str, direction: &str) -> Result<f64> {
     let report: serde_json::Value =
         serde_json::from_slice(&output.stdout).context("fio's report is not JSON")?;
     report["jobs"][0][direction]["bw_bytes"].as_f64().context("fio's report gives no rate")
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
 }

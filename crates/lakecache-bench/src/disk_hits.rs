@@ -21,6 +21,7 @@ use futures::future::try_join_all;
 use lakecache::{Cache, Counter, Get, Object, Settings, WarmOptions};
 use rand::prelude::*;
 
+use crate::figures::median;
 use crate::model::ModelOrigin;
 
 const KIB: u64 = 1 << 10;
@@ -168,8 +169,7 @@ async fn rates(
                 *rate =
                     rate_of(subject, origin, bytes, seed * 1000..seed * 1000 + readers as u64, time).await?;
             }
-            rounds.sort_by(f64::total_cmp);
-            *best = best.max(rounds[1]);
+            *best = best.max(median(rounds));
         }
     }
     Ok(best)

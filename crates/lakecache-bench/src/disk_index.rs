@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use lakecache::{Cache, Counter, Get, Settings, Store, WarmOptions};
 use rand::prelude::*;
 
+use crate::figures::median;
 use crate::footprint::{limit_descriptors, resident_mebibytes};
 use crate::model::ModelOrigin;
 
@@ -174,11 +175,6 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn median(rounds: &mut [f64]) -> f64 {
-    rounds.sort_by(f64::total_cmp);
-    rounds[rounds.len() / 2]
-}
-
 pub async fn run(args: Args) -> Result<()> {
     limit_descriptors(256)?;
     let (pairs, temporary) = (Shape::pairs(&args), tempfile::tempdir()?);
@@ -210,8 +206,8 @@ pub async fn run(args: Args) -> Result<()> {
             subjects[turn % 2].round(root, &mut rng, &mut sweep).await?;
         }
         let compared = |[small, large]: [f64; 2]| format!("{small:.1}, {large:.1} | {:.2}x", large / small);
-        let warm = compared(subjects.each_mut().map(|subject| median(&mut subject.warm)));
-        let cold = compared(subjects.each_mut().map(|subject| median(&mut subject.cold)));
+        let warm = compared(subjects.each_ref().map(|subject| median(subject.warm.iter().copied())));
+        let cold = compared(subjects.each_ref().map(|subject| median(subject.cold.iter().copied())));
         println!("| {}, {} | {warm} | {cold} |", small.objects, large.name);
     }
     Ok(())

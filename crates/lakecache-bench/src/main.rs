@@ -7,6 +7,7 @@ mod blank_origin;
 mod device;
 mod disk_hits;
 mod disk_index;
+mod figures;
 mod footprint;
 mod many_objects;
 mod memory_hits;

@@ -14,6 +14,7 @@ use futures::FutureExt;
 use lakecache::{Cache, Counter, Get, Settings, WarmOptions};
 use rand::prelude::*;
 
+use crate::figures::median;
 use crate::model::ModelOrigin;
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -65,10 +66,7 @@ pub async fn run(args: Args) -> Result<()> {
         rates[1].push(measure(&args, &theirs));
     }
     ensure!(cache.stats()[Counter::RemoteReadBytes] == 0, "some reads were not hits");
-    let [ours, theirs] = rates.map(|mut rates| {
-        rates.sort_by(f64::total_cmp);
-        rates[ROUNDS / 2] / 1e6
-    });
+    let [ours, theirs] = rates.map(|rates| median(rates) / 1e6);
     println!("| Million 4 KiB reads a second | lakecache | moka | Ratio |\n|---|---|---|---|");
     println!("| {} threads | {ours:.1} | {theirs:.1} | {:.2}x |", args.threads, ours / theirs);
     Ok(())

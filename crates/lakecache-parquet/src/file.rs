@@ -109,6 +109,7 @@ impl ParquetFile {
 
     /// The bytes that a query on these row groups and columns reads: their chunks and bloom filters, the page
     /// index and the footer. Sorted and disjoint.
+    #[doc(hidden)]
     pub async fn byte_ranges(
         &self,
         row_groups: &[usize],

@@ -36,6 +36,7 @@ impl ColumnSelector {
     }
 
     /// The names, as given, that no file so far has had. After a warm, they are probably misspelt.
+    #[doc(hidden)]
     pub fn unmatched(&self) -> Vec<String> {
         self.names.iter().filter(|name| !name.matched.load(Relaxed)).map(|name| name.given.clone()).collect()
     }

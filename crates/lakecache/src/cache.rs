@@ -155,6 +155,7 @@ impl Cache {
     }
 
     /// The hit ratio that the traffic so far would have had at other sizes.
+    #[doc(hidden)]
     pub fn advice(&self) -> Advice {
         self.0.advisor.advice()
     }

@@ -31,6 +31,7 @@ mod usage;
 mod version;
 mod versions;
 
+#[doc(hidden)]
 pub use advice::{Advice, CurvePoint, PrefixTraffic};
 pub use cache::{Cache, CacheBuilder};
 pub use cached_store::{CachedStore, ObjectStoreOrigin};

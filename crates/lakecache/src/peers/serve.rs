@@ -15,20 +15,30 @@ use crate::{
     PopulateMode, ReadOptions, Result, Store,
 };
 
+/// A program that makes a store for each job has a few at once.
+const MAX_ORIGINS_OF_A_NAME: usize = 64;
+
+type Origins = Vec<Weak<dyn Origin>>;
+
 /// The origins of this node by name, for as long as their stores are in use.
 #[derive(Default)]
-pub(crate) struct Stores(Mutex<HashMap<Box<str>, Weak<dyn Origin>>>);
+pub(crate) struct Stores(Mutex<HashMap<Box<str>, Origins>>);
 
 impl Stores {
     pub fn register(&self, name: &str, origin: &Arc<dyn Origin>) {
         let mut stores = self.0.lock();
         if stores.len() == stores.capacity() {
-            stores.retain(|_, origin| origin.strong_count() > 0);
+            stores.retain(|_, origins| origins.iter().any(|origin| origin.strong_count() > 0));
         }
-        // A short-lived store of the same name must not displace one that is still in use.
-        if stores.get(name).is_none_or(|known| known.strong_count() == 0) {
-            stores.insert(name.into(), Arc::downgrade(origin));
-        }
+        // Any of the stores of one name may outlive the others.
+        let origins = stores.entry(name.into()).or_default();
+        origins.retain(|origin| origin.strong_count() > 0);
+        origins.truncate(MAX_ORIGINS_OF_A_NAME - 1);
+        origins.push(Arc::downgrade(origin));
+    }
+
+    fn find(&self, name: &str) -> Option<Arc<dyn Origin>> {
+        self.0.lock().get(name)?.iter().find_map(Weak::upgrade)
     }
 }
 
@@ -60,7 +70,9 @@ impl Cache {
     /// Answers a peer's read. An error means only that the peer should ask the origin itself.
     pub async fn serve_peer(&self, read: PeerRead) -> Result<PeerReply> {
         let PeerRead { object, version, mut range, cache_only, populate, async_populate } = read;
-        let origin = self.origin_named(&object.store).filter(|_| !cache_only);
+        // This node's room may all be held by reads that wait for the peer, whose own wait for this node.
+        let may_fetch = !cache_only && !self.0.budget.has_waiters();
+        let origin = self.0.stores.find(&object.store).filter(|_| may_fetch);
         let cache_only = origin.is_none();
         let mode = if populate { PopulateMode::Always } else { PopulateMode::Never };
         let options = ReadOptions::default().with_populate_mode(mode).with_async_populate(async_populate);
@@ -114,7 +126,7 @@ impl Cache {
             }
             Order::Evict { store, prefix } => local(&store).evict(&prefix).await.map(Outcome::Evicted),
             Order::Warm { object, version, range, pin } => {
-                let origin = self.origin_named(&object.store).ok_or_else(not_cached)?;
+                let origin = self.0.stores.find(&object.store).ok_or_else(not_cached)?;
                 let store = self.store_for_peer(&object.store, Some(origin), ReadOptions::default());
                 open(&store, &object, version).load(&[range], pin).await.map(Outcome::Warmed)
             }
@@ -129,10 +141,6 @@ impl Cache {
         }
     }
 
-    fn origin_named(&self, name: &str) -> Option<Arc<dyn Origin>> {
-        self.0.stores.0.lock().get(name)?.upgrade()
-    }
-
     fn store_for_peer(&self, name: &str, origin: Option<Arc<dyn Origin>>, options: ReadOptions) -> Store {
         let origin = origin.unwrap_or_else(|| Arc::new(NoOrigin));
         Store::new(self.clone(), name, origin, options.with_prefetch(false).for_peer())
@@ -144,5 +152,19 @@ fn open(store: &Store, object: &PeerObject, info: ObjectInfo) -> Object {
     match &object.version_id {
         None => store.open_listed(&object.key, info),
         Some(id) => Object::new(store.clone(), store.version_of(&object.key, info), Some(id)),
+    }
+}
+
+#[test]
+fn a_name_has_an_origin_while_any_of_its_stores_lives() {
+    for survivor in 0..3 {
+        let stores = Stores::default();
+        let mut origins: Vec<_> = (0..3).map(|_| Arc::new(NoOrigin) as Arc<dyn Origin>).collect();
+        origins.iter().for_each(|origin| stores.register("lake", origin));
+        let origin = origins.swap_remove(survivor);
+        drop(origins);
+        assert!(Arc::ptr_eq(&stores.find("lake").unwrap(), &origin));
+        drop(origin);
+        assert!(stores.find("lake").is_none());
     }
 }

@@ -78,6 +78,10 @@ impl Budget {
         !state.waiters.is_empty() || state.used > state.limit / 8 * 3
     }
 
+    pub fn has_waiters(&self) -> bool {
+        !self.0.lock().waiters.is_empty()
+    }
+
     pub fn try_reserve(self: &Arc<Self>, bytes: u64, need: Need) -> Option<Reservation> {
         let mut state = self.0.lock();
         let first_in_line = state.waiters.is_empty() || need == Need::Fill;

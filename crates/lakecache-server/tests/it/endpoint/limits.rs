@@ -58,7 +58,7 @@ async fn a_connection_too_many_is_told_to_slow_down() {
     }
     assert_eq!(node.get("/lake").await.outcome(), (503, "SlowDown"));
     held.pop();
-    while node.get("/lake").await.status != 200 {}
+    node.wait_for_status("/lake", 200).await;
 }
 
 #[tokio::test]
@@ -90,9 +90,7 @@ async fn a_stalled_reader_is_sent_little_and_loses_its_place() {
     origin.put("lake/a", vec![0; 64 * MIB]);
     let stalled = node.call("GET", "/lake/a").open().await;
     stalled.peek(&mut [0]).await.unwrap();
-    while node.call("HEAD", "/lake").send().await.status != 200 {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-    }
+    node.wait_for_status("/lake", 200).await;
     // What the cache handed over and the client never got is what the node was holding.
     let (received, served) =
         (Reply::read(stalled).await.body.len(), node.cache.stats()[Counter::BytesRead] as usize);

@@ -50,6 +50,16 @@ fn buckets(origin_url: &str, settings: Pairs<'_>) -> (Cache, Buckets) {
 }
 
 impl Node {
+    async fn wait_for_status(&self, path: &str, status: u16) {
+        for _ in 0..3000 {
+            if self.get(path).await.status == status {
+                return;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        panic!("{path} never gave {status}");
+    }
+
     async fn start(origin_url: &str, settings: Pairs<'_>, options: EndpointOptions) -> Self {
         let (cache, buckets) = buckets(origin_url, settings);
         let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), buckets, options).await.unwrap();

@@ -188,9 +188,7 @@ async fn a_stale_version_covers_an_outage_but_not_a_refusal() {
     origin.heal();
     origin.inject(Fault::Status(403));
     // During an outage the origin is asked in the background, so its refusal shows a moment later.
-    while node.get("/lake/a").await.status != 403 {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-    }
+    node.wait_for_status("/lake/a", 403).await;
     origin.heal();
     origin.inject(Fault::Status(503));
     assert_eq!(node.get("/lake/a").await.status, 503);
