@@ -196,9 +196,6 @@ fn main() {
     let number =
         |name: &str| arguments.iter().find_map(|argument| argument.strip_prefix(name)?.parse::<f64>().ok());
     let data = data(number("scale=").unwrap_or(1.0), has("zstd"));
-    if has("generate") {
-        return;
-    }
     let origin = TestOrigin::serve_directory(&data, 0).unwrap();
     origin.set_delay(DELAY);
     origin.set_rate(BYTES_PER_SECOND);

@@ -135,7 +135,6 @@ impl Split {
 fn encode_scan(scan: &FileScan, out: &mut Vec<u8>) -> Result<()> {
     let config = scan.settled();
     let csv = config.file_source.downcast_ref::<CsvSource>();
-    let json = scan.text.as_ref().and_then(|format| format.downcast_ref::<JsonFormat>());
     let details = Details {
         id: scan.profile.id,
         table: scan.profile.table.clone(),
@@ -143,7 +142,7 @@ fn encode_scan(scan: &FileScan, out: &mut Vec<u8>) -> Result<()> {
         columns: ColumnMap::clone(&scan.columns),
         compression: config.file_compression_type.get_variant().to_string(),
         csv: csv.map(|csv| (csv.terminator(), csv.truncate_rows())),
-        is_json_array: json.is_some_and(|json| !json.is_newline_delimited()),
+        is_json_array: scan.json().is_some_and(|json| !json.is_newline_delimited()),
         splits: config
             .file_groups
             .iter()
@@ -187,9 +186,9 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
         config.file_source.downcast_ref::<CsvSource>().zip(details.csv)
     {
         config.file_source = Arc::new(csv.with_terminator(terminator).with_truncate_rows(truncates));
-    } else if let Some(json) = config.file_source.downcast_ref::<JsonSource>() {
-        config.file_source = Arc::new(json.clone().with_newline_delimited(!details.is_json_array));
     }
+    let json = (config.file_source.downcast_ref::<JsonSource>())
+        .map(|_| Arc::new(JsonFormat::default().with_newline_delimited(!details.is_json_array)) as _);
     let mut splits = details.splits.into_iter();
     for group in &mut config.file_groups {
         for (index, split) in (0..group.len()).zip(&mut splits) {
@@ -209,7 +208,7 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
         workers: Default::default(),
     });
     node.ledger.add(Arc::clone(&profile));
-    Ok(DataSourceExec::from_data_source(FileScan::new(config, columns, None, profile)))
+    Ok(DataSourceExec::from_data_source(FileScan::new(config, columns, json, profile)))
 }
 
 pub(super) fn as_file_scan(plan: &Plan) -> Option<&FileScan> {

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -15,6 +15,8 @@ use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
 use serde::{Deserialize, Serialize};
+
+use super::types::{could_lose_fractions, exactly};
 
 /// How files know a column of the table.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -63,9 +65,13 @@ impl ColumnMap {
     /// Rewrites expressions over the table into expressions over the file.
     pub fn adapter(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let mut names: Vec<_> = (0..file.fields().len()).map(|index| format!("\0{index}")).collect();
+        let mut narrowed = HashMap::new();
         for field in table.fields() {
             if let Some(found) = self.find(field.name(), &file) {
                 names[found] = field.name().clone();
+                if could_lose_fractions(file.field(found).data_type(), field.data_type()) {
+                    narrowed.insert(found, Arc::clone(field));
+                }
             }
         }
         // Metadata alone would make DataFusion wrap each column in a cast.
@@ -74,7 +80,7 @@ impl ColumnMap {
         };
         let renamed = Schema::new(file.fields().iter().zip(names).map(rename).collect::<Vec<_>>());
         let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(renamed))?;
-        Ok(Arc::new(Adapter { by_name, file }))
+        Ok(Arc::new(Adapter { by_name, file, narrowed }))
     }
 }
 
@@ -88,16 +94,22 @@ impl PhysicalExprAdapterFactory for ColumnMap {
 struct Adapter {
     by_name: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
+    /// By their positions in the file, the table's columns of integers that it stores as other numbers.
+    narrowed: HashMap<usize, FieldRef>,
 }
 
 impl PhysicalExprAdapter for Adapter {
     fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
         let restore_name = |expr: Arc<dyn PhysicalExpr>| {
             let renamed = expr.downcast_ref::<Column>().and_then(|column| {
-                let name = self.file.fields().get(column.index())?.name();
-                (name != column.name()).then(|| Column::new(name, column.index()))
+                let stored = self.file.fields().get(column.index())?;
+                let restored = || Column::new(stored.name(), column.index());
+                match self.narrowed.get(&column.index()) {
+                    Some(wanted) => Some(exactly(restored(), stored.data_type(), wanted)),
+                    None => (stored.name() != column.name()).then(|| Arc::new(restored()) as _),
+                }
             });
-            Ok(renamed.map_or(Transformed::no(expr), |column| Transformed::yes(Arc::new(column) as _)))
+            Ok(renamed.map_or(Transformed::no(expr), Transformed::yes))
         };
         self.by_name.rewrite(expr)?.transform(restore_name).data()
     }

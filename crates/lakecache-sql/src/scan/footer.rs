@@ -3,17 +3,16 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{ColumnStatistics, Statistics};
-use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use lakecache::Counter;
 use lakecache_parquet::ParquetFile;
 
 use super::ColumnMap;
+use super::types::arrow_schema;
 use crate::storage::{File, Reads, cannot_read};
 
 /// Footers that planning reads at once.
@@ -26,20 +25,8 @@ pub(crate) async fn read_footer(reads: &Reads, file: &File) -> Result<Arc<Parque
     footer.map_err(|error| cannot_read(&file.location, error.into()))
 }
 
-pub(crate) fn arrow_schema(footer: &ParquetMetaData) -> Result<Schema> {
-    let file = footer.file_metadata();
-    let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-    // As nanoseconds, Spark's INT96 timestamps wrap around outside the years 1677 to 2262.
-    let coercer = Int96Coercer::new(file.schema_descr(), &schema, &TimeUnit::Microsecond);
-    let Some(coerced) = coercer.coerce() else { return Ok(schema) };
-    let fields = schema.fields().iter().zip(coerced.fields());
-    let with_ids =
-        fields.map(|(own, coerced)| own.as_ref().clone().with_data_type(coerced.data_type().clone()));
-    Ok(Schema::new(with_ids.collect::<Vec<_>>()))
-}
-
 pub(crate) async fn read_schema(reads: &Reads, file: &File) -> Result<Schema> {
-    arrow_schema(&*read_footer(reads, file).await?).map_err(|error| cannot_read(&file.location, error))
+    arrow_schema(&*read_footer(reads, file).await?).map_err(|error| cannot_read(&file.location, error.into()))
 }
 
 /// The schema of each file that is Parquet and that we could decode ourselves.

@@ -9,6 +9,7 @@ mod population;
 mod profile;
 mod reader;
 mod selection;
+mod types;
 mod warm;
 
 use std::collections::HashSet;
@@ -48,7 +49,7 @@ pub(crate) use profile::ScanProfile;
 pub(crate) use warm::{Loaded, warm};
 
 use crate::storage::{File, Reads};
-use crate::table::{Analysis, DataFile, Layout, Snapshot};
+use crate::table::{Analysis, DataFile, Layout, Snapshot, Wish};
 
 /// Travels with each of DataFusion's splits.
 pub(crate) struct ScanFile {
@@ -82,7 +83,8 @@ impl Scan<'_> {
     pub async fn plan(&self, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let (context, layout, used) = (ScanContext::of(state)?, self.snapshot.layout(), self.used_columns());
         let reads = context.reads();
-        let chosen = self.snapshot.choose(state, &reads, &used, self.filters).await?;
+        let chosen =
+            self.snapshot.files(Wish { state, reads: &reads, columns: &used, filters: self.filters }).await?;
         let schema = layout.table_schema();
         let (files, complete) = self.describe_files(&reads, schema.file_schema(), chosen.files).await?;
         let statistics = self.statistics(&files, complete, &schema)?;
@@ -245,13 +247,7 @@ impl Scan<'_> {
             None => {
                 let mut options = state.table_options().parquet.clone();
                 options.global = state.config_options().execution.parquet.clone();
-                // As `arrow_schema` reads INT96. DataFusion then loses the ids of nested columns.
-                let needs_id = |field: &Arc<Field>| {
-                    let stored = layout.columns.0.get(field.name());
-                    field.data_type().is_nested() && matches!(stored, Some(columns::Stored::FieldId(_)))
-                };
-                options.global.coerce_int96 =
-                    (!layout.schema.fields().iter().any(needs_id)).then(|| "us".into());
+                options.global.coerce_int96 = None;
                 Arc::new(ParquetSource::new(schema).with_table_parquet_options(options))
             }
         };

@@ -12,12 +12,14 @@ use std::sync::{Arc, OnceLock};
 use datafusion::common::{Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, FileStreamBuilder, ParquetSource};
 use datafusion::datasource::source::{DataSource, OpenArgs};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{
@@ -34,6 +36,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::profile::Lane;
 use super::reader::{ReaderFactory, SharedSplit};
 use super::selection::Wanted;
+use super::types::exact_json;
 use super::{ColumnMap, ScanFile, ScanProfile};
 use crate::error::from_panic;
 use crate::storage::{Reads, StoreView};
@@ -43,7 +46,7 @@ pub(crate) struct FileScan {
     config: FileScanConfig,
     pub columns: Arc<ColumnMap>,
     /// See [`Layout::text`](crate::table::Layout::text).
-    pub text: Option<Arc<dyn FileFormat>>,
+    text: Option<Arc<dyn FileFormat>>,
     pub profile: Arc<ScanProfile>,
     settled: OnceLock<FileScanConfig>,
 }
@@ -69,6 +72,10 @@ impl FileScan {
 
     fn parquet(&self) -> Option<&ParquetSource> {
         self.config.file_source.downcast_ref()
+    }
+
+    pub fn json(&self) -> Option<&JsonFormat> {
+        self.text.as_ref()?.downcast_ref()
     }
 
     /// The configuration as it runs.
@@ -104,7 +111,12 @@ impl FileScan {
             reads_ahead: self.config.limit.is_none(),
         };
         let mut config = self.settled().clone();
-        config.file_source = Arc::new(source.clone().with_parquet_file_reader_factory(Arc::new(factory)));
+        let mut source = source.clone().with_parquet_file_reader_factory(Arc::new(factory));
+        if filter.is_none() && !self.columns.0.is_empty() {
+            // With no predicate, DataFusion skips the column map of a file that has the table's names.
+            source = source.with_predicate(lit(true));
+        }
+        config.file_source = Arc::new(source);
         config.open_with_args(args)
     }
 
@@ -114,11 +126,15 @@ impl FileScan {
         };
         let files = group.iter().filter_map(|file| Some(file.extension::<ScanFile>()?.file.clone()));
         let store = StoreView::of_files(Arc::clone(reads), files, self.profile.decision.data_options());
-        let source = self.config.file_source.with_batch_size(args.context.session_config().batch_size());
+        let source = match self.json() {
+            Some(json) => exact_json(&*self.config.file_source, json.is_newline_delimited())?,
+            None => Arc::clone(&self.config.file_source),
+        };
+        let source = source.with_batch_size(args.context.session_config().batch_size());
         let stream = FileStreamBuilder::new(&self.config)
             .with_partition(args.partition)
             .with_morselizer(source.create_morselizer(Arc::new(store), &self.config, args.partition)?)
-            .with_metrics(source.metrics())
+            .with_metrics(self.config.file_source.metrics())
             .build()?;
         Ok(Box::pin(cooperative(stream)))
     }

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 use super::ScanFile;
 use super::selection::Wanted;
+use super::types::for_decoder;
 use crate::storage::Reads;
 
 /// Travels with each split, since DataFusion opens a second reader for it after reading bloom filters.
@@ -168,7 +169,7 @@ impl AsyncFileReader for Reader {
             if split.reads_ahead && !selection.has_bloom_filters {
                 *split.upcoming.lock() = Some((Arc::clone(&layout), selection.row_groups));
             }
-            Ok(layout)
+            for_decoder(layout)
         }
         .boxed()
     }

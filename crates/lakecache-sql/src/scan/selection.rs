@@ -16,7 +16,8 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
 use super::ColumnMap;
-use super::footer::{RowGroup, arrow_schema};
+use super::footer::RowGroup;
+use super::types::arrow_schema;
 
 /// What a scan wants of each of its files.
 #[derive(Debug)]

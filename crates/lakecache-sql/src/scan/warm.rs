@@ -17,6 +17,7 @@ use super::{Scan, ScanContext};
 use crate::cluster::Distributor;
 use crate::error::external;
 use crate::storage::{File, Reads, cannot_read};
+use crate::table::Wish;
 
 const CONCURRENT_FILES: usize = 8;
 
@@ -43,7 +44,8 @@ pub(crate) async fn warm(
     let options = context.reads().options.clone().with_scan_datacache(true).with_async_populate(false);
     let options = options.with_populate_mode(PopulateMode::Always);
     let reads = Reads::new(Arc::clone(&context.storage), context.access, options);
-    let chosen = scan.snapshot.choose(state, &reads, &columns, scan.filters).await?;
+    let chosen =
+        scan.snapshot.files(Wish { state, reads: &reads, columns: &columns, filters: scan.filters }).await?;
 
     let schema = Arc::clone(layout.table_schema().file_schema());
     let stored = DFSchema::try_from(Arc::clone(&schema))?;

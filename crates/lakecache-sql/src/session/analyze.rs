@@ -17,7 +17,7 @@ use super::query::Prepared;
 use super::{Output, Session};
 use crate::error::refuse;
 use crate::statement::Name;
-use crate::table::{Analysis, ColumnAnalysis, LakeTable};
+use crate::table::{Analysis, ColumnAnalysis, LakeTable, Wish};
 
 impl Session {
     /// Its one row has `rows`, and `values N`, `distinct N` and `bytes N` as they apply to column N.
@@ -75,7 +75,11 @@ impl Session {
         let columns =
             table.schema().fields().iter().map(|field| field.name()).enumerate().map(column).collect();
         let snapshot = table.snapshot(&prepared.state).await?;
-        let files = snapshot.choose(&prepared.state, &self.scans.reads(), &[], &[]).await?.files;
+        let reads = self.scans.reads();
+        let files = snapshot
+            .files(Wish { state: &prepared.state, reads: &reads, columns: &[], filters: &[] })
+            .await?
+            .files;
         let bytes: u64 = files.iter().map(|data| data.file.info.size).sum();
         let stored_row_bytes = (rows > 0).then(|| bytes as f64 / rows as f64);
         *table.source.analysis.lock() = Some(Arc::new(Analysis { rows, stored_row_bytes, columns }));

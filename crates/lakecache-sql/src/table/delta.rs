@@ -49,7 +49,13 @@ impl Log {
             // The kernel refuses to borrow such a runtime, and starts a thread of its own.
             _ => work(&builder.build()),
         };
-        tokio::task::spawn_blocking(run).await.map_err(external)?.map_err(external)
+        tokio::task::spawn_blocking(run).await.map_err(external)?.map_err(|mut error| {
+            // With RUST_BACKTRACE set, the message would end in pages of frames.
+            while let delta_kernel::Error::Backtraced { source, .. } = error {
+                error = *source;
+            }
+            external(error)
+        })
     }
 }
 

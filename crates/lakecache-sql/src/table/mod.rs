@@ -3,6 +3,8 @@
 mod definition;
 #[cfg(feature = "delta")]
 mod delta;
+#[cfg(any(feature = "iceberg", feature = "paimon"))]
+mod fit;
 mod format;
 mod hive;
 #[cfg(feature = "hudi")]

@@ -1,8 +1,9 @@
 //! Delta tables, whose logs these tests write by hand.
 
+use lakecache_sql::datafusion::arrow::array::RecordBatch;
 use serde_json::{Value, json};
 
-use crate::lake::{Lake, numbers, parquet, strings};
+use crate::lake::{Lake, encode, numbers, parquet, strings};
 
 pub fn column(name: &str, kind: Value, stored_as: Option<(i64, &str)>) -> Value {
     let mapping = stored_as
@@ -115,17 +116,31 @@ async fn mapped_columns_follow_their_renames_and_mapped_structs_are_refused() {
 }
 
 #[tokio::test]
+async fn a_column_that_was_dropped_and_added_again_starts_empty() {
+    let lake = Lake::new().await;
+    let batch = RecordBatch::try_from_iter_with_nullable([("id", numbers([1, 2]), true)]).unwrap();
+    lake.put("t/a.parquet", encode(&batch, 4));
+    let mapping = json!({ "delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "2" });
+    let [protocol, metadata] = table(&[column("id", json!("long"), Some((2, "col-2")))], &[], mapping);
+    commit(&lake, 0, &[protocol, metadata, add("a.parquet", json!({}))]);
+    lake.define("t", "DELTA", "t/").await;
+    assert_eq!(lake.rows("SELECT id FROM t").await, ["NULL"; 2]);
+}
+
+#[tokio::test]
 async fn a_missing_table_or_a_damaged_log_is_named() {
     let lake = Lake::new().await;
     let create = "CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION 's3://lake/t'";
     lake.assert_refused(create, "no Delta table at s3://lake/t/").await;
     lake.put("t/_delta_log/00000000000000000000.json", "{ nonsense");
     lake.cache.set("metadata_ttl_seconds", "0").unwrap();
-    lake.assert_refused(create, "s3://lake/t/_delta_log/").await;
+    let error = lake.error(create).await;
+    assert!(error.contains("s3://lake/t/_delta_log/") && error.ends_with("whilst parsing object"), "{error}");
 }
 
 #[tokio::test]
+#[ignore = "needs LAKECACHE_TEST_TABLES"]
 async fn a_table_that_databricks_wrote() {
-    let Some(lake) = Lake::with_outside_table("delta-deletion-vector", "DELTA").await else { return };
+    let lake = Lake::with_outside_table("delta-deletion-vector", "DELTA").await;
     lake.assert_cached("SELECT value FROM t ORDER BY 1", &["1", "2", "3", "4", "5", "6", "7", "8"]).await;
 }

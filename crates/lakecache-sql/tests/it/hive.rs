@@ -1,5 +1,8 @@
 //! Folders of files as tables.
 
+use std::sync::Arc;
+
+use lakecache_sql::datafusion::arrow::array::{ArrayRef, Float64Array};
 use lakecache_sql::datafusion::parquet::data_type::{Int96, Int96Type};
 use lakecache_sql::datafusion::parquet::file::writer::SerializedFileWriter;
 use lakecache_sql::datafusion::parquet::schema::parser::parse_message_type;
@@ -191,17 +194,39 @@ async fn a_folder_that_comes_to_hold_another_formats_table_is_refused() {
 #[tokio::test]
 async fn sparks_timestamps_reach_the_year_9999() {
     const JULIAN_DAY: u32 = 5_373_484;
-    let schema = parse_message_type("message spark { required int96 until; }").unwrap();
+    let schema = "message spark {
+        required int96 until;
+        required group span { required int96 until; }
+        required group days (LIST) { repeated group bag { required int96 array_element; } }
+    }";
+    let schema = parse_message_type(schema).unwrap();
     let mut writer = SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
     let mut group = writer.next_row_group().unwrap();
-    let mut column = group.next_column().unwrap().unwrap();
-    column.typed::<Int96Type>().write_batch(&[Int96::from(vec![1000, 0, JULIAN_DAY])], None, None).unwrap();
-    column.close().unwrap();
+    while let Some(mut column) = group.next_column().unwrap() {
+        let time = [Int96::from(vec![1000, 0, JULIAN_DAY])];
+        column.typed::<Int96Type>().write_batch(&time, Some(&[1]), Some(&[0])).unwrap();
+        column.close().unwrap();
+    }
     group.close().unwrap();
     let lake = Lake::new().await;
     lake.put("t/a", writer.into_inner().unwrap());
     lake.define("t", "PARQUET", "t/").await;
-    lake.assert_cached("SELECT `until` FROM t", &["9999-12-31T00:00:00.000001"]).await;
+    let expected = ["9999-12-31T00:00:00.000001"; 3].join(",");
+    lake.assert_cached("SELECT `until`, span['until'], days[1] FROM t", &[&expected]).await;
+}
+
+#[tokio::test]
+async fn whole_numbers_fit_a_column_of_integers_and_a_fraction_is_refused() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let reals = |values: &[f64]| Arc::new(Float64Array::from(values.to_vec())) as ArrayRef;
+    lake.put("t/a", parquet([("ID", reals(&[-0.0, 2.0])), ("x", reals(&[0.5, 1.5]))]));
+    lake.rows("CREATE EXTERNAL TABLE t (id BIGINT, x DOUBLE) STORED AS PARQUET LOCATION 's3://lake/t/'")
+        .await;
+    assert_eq!(lake.rows("SELECT id, CAST(x AS INT) FROM t WHERE id < 3 ORDER BY 1").await, ["0,0", "2,1"]);
+    lake.put("t/b", parquet([("id", reals(&[2.5])), ("x", reals(&[7.0]))]));
+    lake.assert_refused("SELECT sum(id) FROM t", "the column id is of integers, but has a fraction").await;
+    lake.assert_refused("SELECT x FROM t WHERE id = 2", "s3://lake/t/b").await;
+    assert_eq!(lake.rows("SELECT sum(x) FROM t").await, ["9.0"]);
 }
 
 #[tokio::test]

@@ -139,8 +139,9 @@ async fn both_kinds_of_table_give_their_latest_committed_rows_from_the_cache() {
 }
 
 #[tokio::test]
+#[ignore = "needs LAKECACHE_TEST_TABLES"]
 async fn tables_that_spark_wrote() {
-    for folder in ["hudi-cow", "hudi-mor"].into_iter().filter_map(outside_table) {
+    for folder in ["hudi-cow", "hudi-mor"].map(outside_table) {
         let expected = ["1,false", "2,false", "3,true", "4,true"];
         let lake = lake_with(&folder).await;
         lake.assert_cached("SELECT id, isActive FROM t ORDER BY 1", &expected).await;

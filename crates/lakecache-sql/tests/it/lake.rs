@@ -106,12 +106,12 @@ impl Lake {
         self
     }
 
-    /// With another writer's table as `t`, if `LAKECACHE_TEST_TABLES` names a folder of them.
-    pub async fn with_outside_table(name: &str, kind: &str) -> Option<Self> {
-        let (folder, lake) = (outside_table(name)?, Self::new().await);
+    /// With another writer's table as `t`.
+    pub async fn with_outside_table(name: &str, kind: &str) -> Self {
+        let (folder, lake) = (outside_table(name), Self::new().await);
         lake.upload(&folder, name);
         lake.define("t", kind, name).await;
-        Some(lake)
+        lake
     }
 
     pub async fn rows(&self, sql: &str) -> Vec<String> {
@@ -240,6 +240,7 @@ pub fn wide() -> Bytes {
 }
 
 /// A table from the folder that `LAKECACHE_TEST_TABLES` names, which holds tables of other writers.
-pub fn outside_table(name: &str) -> Option<std::path::PathBuf> {
-    std::env::var_os("LAKECACHE_TEST_TABLES").map(|folder| Path::new(&folder).join(name))
+pub fn outside_table(name: &str) -> std::path::PathBuf {
+    Path::new(&std::env::var_os("LAKECACHE_TEST_TABLES").expect("LAKECACHE_TEST_TABLES is not set"))
+        .join(name)
 }

@@ -186,7 +186,8 @@ async fn deletion_vectors_apply_to_tables_with_and_without_keys() {
 }
 
 #[tokio::test]
+#[ignore = "needs LAKECACHE_TEST_TABLES"]
 async fn a_table_that_pypaimon_wrote() {
-    let Some(lake) = Lake::with_outside_table("paimon-upserts", "PAIMON").await else { return };
+    let lake = Lake::with_outside_table("paimon-upserts", "PAIMON").await;
     lake.assert_cached("SELECT id, name FROM t ORDER BY 1", &["1,a", "2,b2", "3,c", "4,d"]).await;
 }

@@ -72,8 +72,10 @@ async fn the_extremes_are_those_of_the_partitions() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn concurrent_queries_keep_their_own_figures() {
-    // Pages are decompressed in the background, and from then on are not read.
-    let lake = Lake::with(&[("enable_file_pagecache", "false")]).await.with_tables().await;
+    // Pages are decompressed in the background, and from then on are not read. Whether a scan reads the holes
+    // between uncached chunks depends on what others are fetching.
+    let settings = [("enable_file_pagecache", "false"), ("populate_datacache_mode", "always")];
+    let lake = Lake::with(&settings).await.with_tables().await;
     let profile = async |sql: &str| {
         let session = lake.session.fork();
         rows(&session, sql).await;

@@ -88,3 +88,18 @@ async fn listed_columns_find_json_keys_in_another_case() {
     lake.rows("INSERT INTO t (id) VALUES (2)").await;
     assert_eq!(lake.rows("SELECT * FROM t ORDER BY id").await, ["1,x", "2,y"]);
 }
+
+#[tokio::test]
+async fn a_late_fraction_in_json_is_refused_and_not_cut() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    lake.put("t/day=1/a", r#"{"id":9223372036854775807,"price":1,"more":{"sizes":[1,null]}}"#);
+    lake.define("t", "JSON", "t/").await;
+    lake.put("t/day=2/a", r#"{"id":-2e1,"price":2.0}"#);
+    let rows = lake.rows("SELECT day, id, price + 1, more FROM t ORDER BY 1").await;
+    assert_eq!(rows, ["1,9223372036854775807,2,{sizes: [1, NULL]}", "2,-20,3,NULL"]);
+    lake.put("t/day=3/a", r#"{"id":3,"price":2.5,"more":{"sizes":[0.5]}}"#);
+    lake.assert_refused("SELECT sum(price) FROM t", "the column price is of integers, but has a fraction")
+        .await;
+    lake.assert_refused("SELECT more FROM t", "s3://lake/t/day=3/a").await;
+    assert_eq!(lake.rows("SELECT count(*), min(id) FROM t").await, ["3,-20"]);
+}

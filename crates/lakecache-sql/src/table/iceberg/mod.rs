@@ -24,7 +24,8 @@ use iceberg::{Runtime, TableIdent};
 
 pub(crate) use rest::RestCatalog;
 
-use super::{Batches, Chosen, Fit, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, fit};
+use super::fit::{Fit, fit};
+use super::{Batches, Chosen, Format, Layout, Merge, Opener, Opening, Snapshot, Wish};
 use crate::error::{external, refuse};
 use crate::scan::{ColumnMap, Share, Stored, field_id, read_schemas};
 use crate::storage::{File, Location, Reads, cannot_read};

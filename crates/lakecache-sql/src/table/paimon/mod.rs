@@ -17,7 +17,8 @@ use paimon::catalog::Identifier;
 use paimon::spec::{Datum, TableSchema};
 use paimon::table::{DataSplit, SchemaManager, Table};
 
-use super::{Batches, Chosen, Fit, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, fit, partitions};
+use super::fit::{Fit, fit};
+use super::{Batches, Chosen, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, partitions};
 use crate::error::{external, refuse};
 use crate::scan::read_schemas;
 use crate::storage::{File, Location, Reads, cannot_read};
