@@ -186,8 +186,23 @@ impl Endpoint {
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    // Nothing congests loopback, and a system that defaults to BBR would pace each reply with timers. Anyone
+    // may choose Reno, and accepted connections inherit it.
+    #[cfg(target_os = "linux")]
+    if address.ip().is_loopback() {
+        let _ = socket2::SockRef::from(&socket).set_tcp_congestion(b"reno");
+    }
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn replies_on_loopback_are_not_paced() {
+    let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+    let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let accepted = listener.accept().await.unwrap().0;
+    assert!(socket2::SockRef::from(&accepted).tcp_congestion().unwrap().starts_with(b"reno"));
 }
 
 struct Client {
