@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use lakecache::Settings;
 use lakecache::peers::{Member, NodeId, Order, Outcome, PeerRead, PeerReply, Peers};
 use parking_lot::Mutex;
@@ -54,9 +56,10 @@ impl Client {
                 view.find(id).is_some_and(|node| node.address == address)
             });
             let probes = avoided.into_iter().map(|link| async { link.probe().await.then_some(link) });
+            let mut probes = FuturesUnordered::from_iter(probes);
             // Apart from the probes, which thousands of missed orders would hold up.
-            for link in join_all(probes).await.into_iter().flatten() {
-                catching_up.spawn(link.catch_up());
+            while let Some(probed) = probes.next().await {
+                probed.map(|link| catching_up.spawn(link.catch_up()));
             }
             while catching_up.try_join_next().is_some() {}
         }

@@ -5,9 +5,11 @@
 //! runtime's other tasks run, and looks again. It never blocks, and after a few looks it turns to the pool.
 //! A device that keeps it looking in vain is soon tried only rarely.
 
+use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use super::drive::Drive;
@@ -19,7 +21,7 @@ use crate::version::BlockKey;
 /// Beside the transfer of more than this, a thread costs little.
 const MAX_BYTES: usize = 128 << 10;
 /// Bounds the processor time that one read can waste, to about a quarter of a millisecond.
-const MAX_LOOKS: u32 = 192;
+const MAX_LOOKS: u32 = 256;
 /// Bounds how long a busy runtime keeps a read from the pool, where a slow or hung device is noticed.
 const MAX_WAIT: Duration = Duration::from_millis(2);
 /// At worst, one read in two to the power of this looks in vain.
@@ -59,7 +61,7 @@ pub(super) async fn look_again(
 ) -> Option<DiskHit> {
     let since = Instant::now();
     for _ in 0..MAX_LOOKS {
-        tokio::task::yield_now().await;
+        let_others_run().await;
         let (look, waited) = (drive.look(key, &range, mode.touch, |_, _| true), since.elapsed());
         match look {
             Look::Hit(hit) => {
@@ -81,6 +83,19 @@ pub(super) async fn look_again(
         DiskRead::Hit(hit) => Some(hit),
         DiskRead::Miss | DiskRead::Diverted => None,
     }
+}
+
+/// Tokio's `yield_now` would never return under another executor's `block_on` inside a task.
+async fn let_others_run() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 #[test]

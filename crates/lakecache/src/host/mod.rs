@@ -26,5 +26,6 @@ pub(crate) use self::file::Found;
 pub(crate) use self::folder::Capacity;
 #[cfg(not(test))]
 pub(crate) use self::real::*;
+pub(crate) use self::system::physical_bytes;
 #[cfg(test)]
 pub(crate) use crate::simulation::host::*;

@@ -1,5 +1,13 @@
-//! The calls on a file that only Linux has. Elsewhere every read goes through the pool, and shrinking
-//! moves blocks.
+//! The calls that the standard library lacks. Those on a file are Linux's alone: elsewhere every read goes
+//! through the pool, and shrinking moves blocks.
+
+#[allow(unsafe_code)]
+pub(crate) fn physical_bytes() -> u64 {
+    // SAFETY: `sysconf` takes and returns plain integers, and has no preconditions.
+    let (pages, page_size) =
+        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    (pages.max(0) as u64).saturating_mul(page_size.max(0) as u64)
+}
 
 #[cfg(target_os = "linux")]
 mod linux {

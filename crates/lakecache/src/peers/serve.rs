@@ -70,10 +70,10 @@ impl Cache {
     /// Answers a peer's read. An error means only that the peer should ask the origin itself.
     pub async fn serve_peer(&self, read: PeerRead) -> Result<PeerReply> {
         let PeerRead { object, version, mut range, cache_only, populate, async_populate } = read;
+        let origin = self.0.stores.find(&object.store).filter(|_| !cache_only);
+        let has_origin = origin.is_some();
         // This node's room may all be held by reads that wait for the peer, whose own wait for this node.
-        let may_fetch = !cache_only && !self.0.budget.has_waiters();
-        let origin = self.0.stores.find(&object.store).filter(|_| may_fetch);
-        let cache_only = origin.is_none();
+        let cache_only = !has_origin || !self.0.budget.has_room(self.0.block_size);
         let mode = if populate { PopulateMode::Always } else { PopulateMode::Never };
         let options = ReadOptions::default().with_populate_mode(mode).with_async_populate(async_populate);
         let options = if cache_only { options.with_sharing(false).with_io_adaptor(false) } else { options };
@@ -84,12 +84,12 @@ impl Cache {
         }
         let (object, flights) = match version {
             Some(info) => (open(&store, &object, info), Vec::new()),
-            None if cache_only => return Ok(missing),
+            None if !has_origin => return Ok(missing),
             None => {
                 let version_id = object.version_id.as_deref();
                 let get = Get { range: Some(range.clone().into()), version_id, etag: None };
                 let Resolved { version, flights, .. } =
-                    versions::resolve(&store, &object.key, &get, true).await?;
+                    versions::resolve(&store, &object.key, &get, !cache_only).await?;
                 (Object::new(store.clone(), version, version_id), flights)
             }
         };

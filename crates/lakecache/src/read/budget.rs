@@ -78,8 +78,10 @@ impl Budget {
         !state.waiters.is_empty() || state.used > state.limit / 8 * 3
     }
 
-    pub fn has_waiters(&self) -> bool {
-        !self.0.lock().waiters.is_empty()
+    /// Whether a reader that needed `bytes` now would get them without waiting.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        let state = self.0.lock();
+        state.waiters.is_empty() && state.fits(bytes, Need::Now)
     }
 
     pub fn try_reserve(self: &Arc<Self>, bytes: u64, need: Need) -> Option<Reservation> {

@@ -6,6 +6,7 @@ mod faults;
 mod flow;
 mod model;
 mod origin;
+mod peers;
 mod reads;
 mod versions;
 

@@ -44,7 +44,7 @@ pub struct State {
     pub sent: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct MockOrigin(Arc<Mutex<State>>);
 
 impl MockOrigin {
