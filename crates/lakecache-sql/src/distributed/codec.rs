@@ -68,6 +68,9 @@ struct Split {
     rows: Option<Rows>,
 }
 
+/// Bounds what a count from the wire allocates. Parquet numbers row groups in 16 bits.
+const MAX_ROW_GROUPS: usize = 1 << 20;
+
 /// An access plan.
 #[derive(Serialize, Deserialize)]
 struct Rows {
@@ -87,14 +90,17 @@ impl Rows {
         Self { row_groups: plan.len(), read: read.collect() }
     }
 
-    fn into_plan(self) -> ParquetAccessPlan {
+    fn into_plan(self) -> Result<ParquetAccessPlan> {
+        if self.row_groups > MAX_ROW_GROUPS || self.read.iter().any(|(index, _)| *index >= self.row_groups) {
+            return internal_err!("a split has too many row groups, or names one that it lacks");
+        }
         let run = |run: i64| RowSelector { row_count: run.unsigned_abs() as usize, skip: run < 0 };
         let mut plan = ParquetAccessPlan::new_none(self.row_groups);
         for (index, runs) in self.read {
             let some = |runs: Vec<i64>| RowGroupAccess::Selection(runs.into_iter().map(run).collect());
             plan.set(index, runs.map_or(RowGroupAccess::Scan, some));
         }
-        plan
+        Ok(plan)
     }
 }
 
@@ -126,7 +132,7 @@ impl Split {
         let row_groups = self.is_parquet.then(Arc::default);
         split.extensions.insert(ScanFile { file: File { root, location, info }, row_groups });
         if let Some(rows) = self.rows {
-            split.extensions.insert(rows.into_plan());
+            split.extensions.insert(rows.into_plan()?);
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
@@ -197,8 +198,9 @@ impl Arguments {
             RuntimeEnvBuilder::new().with_memory_limit(self.query_memory as usize, 1.0).build_arc()?;
         let session = builder.attach_unopened(&SessionContext::new_with_config_rt(config, runtime)).await;
         let session = session.map_err(|error| plain(describe(&error)))?;
-        // Until the disk index is loaded, every read would go to the origin.
-        cache.ready().await;
+        // Until the disk index is loaded, every read would go to the origin. A server's clients wait only briefly.
+        let patience = if server.is_some() { Duration::from_millis(500) } else { Duration::MAX };
+        let _ = tokio::time::timeout(patience, cache.ready()).await;
         if let Some((cluster, io)) = cluster {
             let mounts = self.node.mounts().map_err(plain)?;
             let directories =

@@ -16,7 +16,7 @@ use datafusion::physical_expr_adapter::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::types::{could_lose_fractions, exactly};
+use super::types::{exactly, narrowed};
 
 /// How files know a column of the table.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,12 +65,13 @@ impl ColumnMap {
     /// Rewrites expressions over the table into expressions over the file.
     pub fn adapter(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let mut names: Vec<_> = (0..file.fields().len()).map(|index| format!("\0{index}")).collect();
-        let mut narrowed = HashMap::new();
+        let mut integers = HashMap::new();
         for field in table.fields() {
             if let Some(found) = self.find(field.name(), &file) {
                 names[found] = field.name().clone();
-                if could_lose_fractions(file.field(found).data_type(), field.data_type()) {
-                    narrowed.insert(found, Arc::clone(field));
+                let exact = narrowed(&file.fields()[found], field.data_type());
+                if exact != file.fields()[found] {
+                    integers.insert(found, Arc::new(Field::clone(&exact).with_name(field.name())));
                 }
             }
         }
@@ -80,7 +81,7 @@ impl ColumnMap {
         };
         let renamed = Schema::new(file.fields().iter().zip(names).map(rename).collect::<Vec<_>>());
         let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(renamed))?;
-        Ok(Arc::new(Adapter { by_name, file, narrowed }))
+        Ok(Arc::new(Adapter { by_name, file, narrowed: integers }))
     }
 }
 
@@ -94,7 +95,7 @@ impl PhysicalExprAdapterFactory for ColumnMap {
 struct Adapter {
     by_name: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
-    /// By their positions in the file, the table's columns of integers that it stores as other numbers.
+    /// By their positions in the file, the columns in which it stores the table's integers as other numbers.
     narrowed: HashMap<usize, FieldRef>,
 }
 

@@ -92,11 +92,37 @@ pub(super) fn for_decoder(footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<Par
     Ok(Arc::new(builder.build()))
 }
 
-pub(super) fn could_lose_fractions(stored: &DataType, wanted: &DataType) -> bool {
-    wanted.is_integer() && (stored.is_floating() || stored.is_decimal())
+/// `stored`, with integers in each place where `wanted` has them and it could have a fraction.
+pub(super) fn narrowed(stored: &FieldRef, wanted: &DataType) -> FieldRef {
+    use DataType::*;
+    let item = match wanted {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => item.data_type(),
+        _ => &Null,
+    };
+    let data_type = match (stored.data_type(), wanted) {
+        (Struct(fields), Struct(others)) => {
+            let narrow = |field: &FieldRef| match others.find(field.name()) {
+                Some((_, other)) => narrowed(field, other.data_type()),
+                None => Arc::clone(field),
+            };
+            Struct(fields.iter().map(narrow).collect())
+        }
+        (List(own), _) => List(narrowed(own, item)),
+        (LargeList(own), _) => LargeList(narrowed(own, item)),
+        (FixedSizeList(own, length), _) => FixedSizeList(narrowed(own, item), *length),
+        (Map(entries, is_sorted), _) => Map(narrowed(entries, item), *is_sorted),
+        (Float16 | Float32 | Float64, _)
+        | (Decimal32(_, 1..) | Decimal64(_, 1..) | Decimal128(_, 1..) | Decimal256(_, 1..), _)
+            if wanted.is_integer() =>
+        {
+            wanted.clone()
+        }
+        (other, _) => other.clone(),
+    };
+    Arc::new(Field::clone(stored).with_data_type(data_type))
 }
 
-/// Converts a column to the table's type for it, and fails at a value that would change.
+/// Converts a column to a type of the same shape, and fails at a value that would change.
 pub(super) fn exactly(column: Column, stored: &DataType, wanted: &FieldRef) -> Arc<dyn PhysicalExpr> {
     let field = Arc::clone(wanted);
     let convert = move |values: &[ColumnarValue]| {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use lakecache_sql::datafusion::arrow::array::{ArrayRef, Float64Array};
+use lakecache_sql::datafusion::arrow::array::{ArrayRef, Float64Array, ListArray, StructArray};
+use lakecache_sql::datafusion::arrow::buffer::OffsetBuffer;
+use lakecache_sql::datafusion::arrow::datatypes::Field;
 use lakecache_sql::datafusion::parquet::data_type::{Int96, Int96Type};
 use lakecache_sql::datafusion::parquet::file::writer::SerializedFileWriter;
 use lakecache_sql::datafusion::parquet::schema::parser::parse_message_type;
@@ -227,6 +229,25 @@ async fn whole_numbers_fit_a_column_of_integers_and_a_fraction_is_refused() {
     lake.assert_refused("SELECT sum(id) FROM t", "the column id is of integers, but has a fraction").await;
     lake.assert_refused("SELECT x FROM t WHERE id = 2", "s3://lake/t/b").await;
     assert_eq!(lake.rows("SELECT sum(x) FROM t").await, ["9.0"]);
+}
+
+#[tokio::test]
+async fn a_fraction_is_refused_inside_a_struct_or_a_list_too() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let real = |value: f64| Arc::new(Float64Array::from(vec![value])) as ArrayRef;
+    let file = |value: ArrayRef| {
+        let item = Arc::new(Field::new_list_field(value.data_type().clone(), true));
+        let list = ListArray::new(item, OffsetBuffer::from_lengths([1]), value.clone(), None);
+        let record = StructArray::try_from(vec![("n", value), ("x", real(0.5))]).unwrap();
+        parquet([("s", Arc::new(record) as ArrayRef), ("l", Arc::new(list) as ArrayRef)])
+    };
+    lake.put("t/a", file(numbers([1])));
+    lake.define("t", "PARQUET", "t/").await;
+    lake.put("t/b", file(real(2.0)));
+    assert_eq!(lake.rows("SELECT s['n'], s['x'], l[1] FROM t ORDER BY 1").await, ["1,0.5,1", "2,0.5,2"]);
+    lake.put("t/c", file(real(2.5)));
+    lake.assert_refused("SELECT s['n'] FROM t", "the column s is of integers, but has a fraction").await;
+    lake.assert_refused("SELECT l FROM t", "the column l is of integers, but has a fraction").await;
 }
 
 #[tokio::test]
