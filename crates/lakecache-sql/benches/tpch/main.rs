@@ -1,6 +1,6 @@
 //! TPC-H on lakecache-sql beside stock DataFusion, in one run. Every answer is compared.
 //!
-//! `cargo bench -p lakecache-sql --no-default-features -- [cold] [warm] [zstd] [scale=N] [rounds=N]`
+//! `cargo bench -p lakecache-sql --bench tpch -- [cold] [warm] [zstd] [scale=N] [rounds=N]`
 
 mod workload;
 
