@@ -47,6 +47,10 @@ impl RangeSource for Routed {
     fn reserve(&self, bytes: u64) -> Option<Box<dyn Send + Sync>> {
         self.0.data.reserve(bytes)
     }
+
+    fn reads_hole(&self, offset: u64) -> bool {
+        self.0.data.reads_hole(offset)
+    }
 }
 
 /// A bloom filter, or its header, as a reader asked for it.
@@ -140,7 +144,10 @@ impl Source {
             }
         }
         let hole = object.store().cache().settings().read_ahead_hole_size_limit();
-        reads.extend(join_ranges(unplanned, hole).into_iter().map(|range| (range, false)));
+        let (joined, apart): (Vec<_>, Vec<_>) =
+            unplanned.into_iter().partition(|range| object.reads_hole(range.end));
+        let unplanned = join_ranges(joined, hole).into_iter().chain(join_ranges(apart, 0));
+        reads.extend(unplanned.map(|range| (range, false)));
         // Whichever starts last at or before a range then holds it.
         reads.sort_unstable_by_key(|(range, _)| (range.start, u64::MAX - range.end));
         reads.dedup_by(|(inner, _), (outer, _)| inner.end <= outer.end);

@@ -66,6 +66,11 @@ impl Sharing {
         }
     }
 
+    /// Whether a miss at this offset goes to another node before the origin.
+    pub fn asks_peers(&self, key: &str, offset: u64) -> bool {
+        self.owner(key, offset).is_some() || !self.earlier_owners(key, offset).is_empty()
+    }
+
     /// Whether this node would ask earlier owners for this offset, for which it must know the version.
     pub fn needs_version(&self, key: &str, offset: u64) -> bool {
         self.owner(key, offset).is_none() && !self.earlier_owners(key, offset).is_empty()

@@ -93,7 +93,7 @@ impl ReadAheadCache {
     pub fn init(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         let size = self.source.size().unwrap_or(u64::MAX);
         let ranges = ranges.into_iter().map(|range| range.start..range.end.min(size));
-        let round = Round::new(ranges, &self.options)?;
+        let round = Round::new(ranges, &self.options, |offset| self.source.reads_hole(offset))?;
         let mut state = self.state.lock();
         if state.round.is_some() {
             let message =

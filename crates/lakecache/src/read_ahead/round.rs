@@ -70,13 +70,19 @@ impl Entry {
 }
 
 impl<F: Clone> Round<F> {
-    pub fn new(ranges: impl IntoIterator<Item = Range<u64>>, options: &ReadAheadOptions) -> Result<Self> {
+    /// `reads_hole` says whether a hole that starts at an offset may be read with its neighbours.
+    pub fn new(
+        ranges: impl IntoIterator<Item = Range<u64>>,
+        options: &ReadAheadOptions,
+        reads_hole: impl Fn(u64) -> bool,
+    ) -> Result<Self> {
         let longest = options.range_size_limit.max(1);
         let mut entries: Vec<Entry> = Vec::new();
         for mut range in join_ranges(ranges, 0) {
             if let Some(last) = entries.last_mut()
                 && range.start - last.range.end <= options.hole_size_limit
                 && range.end - last.range.start <= longest
+                && reads_hole(last.range.end)
             {
                 last.range.end = range.end;
                 last.unread.push(range);

@@ -8,6 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 
+use crate::peers::Sharing;
 use crate::{Error, ErrorKind, Object, ReadOptions, Result};
 
 /// One version of one file, read by ranges.
@@ -24,6 +25,12 @@ pub trait RangeSource: Send + Sync + 'static {
     fn reserve(&self, _bytes: u64) -> Option<Box<dyn Send + Sync>> {
         Some(Box::new(()))
     }
+
+    /// Whether bytes that nobody wants, from `offset` on, are worth reading to save a request.
+    #[doc(hidden)]
+    fn reads_hole(&self, _offset: u64) -> bool {
+        true
+    }
 }
 
 /// Read-ahead over the cache draws on `max_inflight_bytes`.
@@ -39,6 +46,12 @@ impl RangeSource for Object {
 
     fn reserve(&self, bytes: u64) -> Option<Box<dyn Send + Sync>> {
         Some(Box::new(self.store().cache().try_reserve(bytes)?))
+    }
+
+    /// A peer may hold both sides of a hole, and the hole alone would then send the read to the origin.
+    fn reads_hole(&self, offset: u64) -> bool {
+        !Sharing::of(self.store(), self.options())
+            .is_some_and(|sharing| sharing.asks_peers(self.key(), offset))
     }
 }
 

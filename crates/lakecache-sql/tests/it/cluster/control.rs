@@ -95,6 +95,18 @@ async fn a_profile_adds_up_the_nodes_and_cache_select_warms_those_that_will_read
 }
 
 #[tokio::test]
+async fn warm_columns_are_read_from_their_owners_without_the_holes_between_them() {
+    let (lake, cluster, mut client) = Cluster::of_three("--set enable_file_pagecache=false").await;
+    (0..48).for_each(|number| lake.put(&format!("many/{number}"), wide()));
+    client.define("many", "PARQUET", "");
+    client.rows("CACHE SELECT a FROM many");
+    client.rows("SET enable_distributed_query = false");
+    let names = ["DataCacheReadPeerBytes", "OriginBytes"];
+    let [shared, fetched] = cluster.count(names, || drop(client.rows("SELECT sum(a) FROM many")));
+    assert!(shared[0] > 0 && sum(&fetched) == 0, "{shared:?} {fetched:?}");
+}
+
+#[tokio::test]
 async fn settings_are_shown_and_changed_on_every_node() {
     let (_lake, cluster, mut client) = Cluster::of_three("").await;
     let values = |client: &mut Client| {
