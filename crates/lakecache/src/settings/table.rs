@@ -122,7 +122,7 @@ settings! {
         enable_prefetch: bool = "true", Live;
         /// How many readers work on one Parquet file at a time.
         prefetch_max_parallel_num: Count<1, 1024> = "3", Live;
-        /// Ranges at most this far apart are read as one.
+        /// Ranges at most this far apart are read as one, unless a peer is asked for them.
         read_ahead_hole_size_limit: ByteCount<0> = "512K", Live;
         /// The largest range that merging makes.
         read_ahead_range_size_limit: ByteCount<1> = "32M", Live;
