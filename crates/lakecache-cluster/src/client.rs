@@ -19,6 +19,7 @@ use crate::link::{Link, PROBE_INTERVAL};
 use crate::membership::{DRAINING, Membership, SETTINGS};
 use crate::message::Request;
 use crate::placement::{Node, Stripe};
+use crate::settings::ClusterSettings;
 
 pub(crate) struct Client {
     pub membership: Arc<Membership>,

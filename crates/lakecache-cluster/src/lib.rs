@@ -27,6 +27,7 @@ mod placement;
 mod server;
 #[doc(hidden)]
 pub mod services;
+mod settings;
 mod tls;
 mod tunnel;
 
@@ -43,6 +44,7 @@ use self::client::Client;
 use self::membership::Membership;
 use self::server::Server;
 use self::services::{Listeners, Services};
+use self::settings::ClusterSettings;
 
 /// Anyone who sees one handshake can try secrets offline, so a short one is no protection.
 const MIN_SECRET_BYTES: usize = 16;
@@ -71,19 +73,19 @@ impl Cluster {
         if secret.len() < MIN_SECRET_BYTES {
             return Err(refusal(format!("the cluster secret must have at least {MIN_SECRET_BYTES} bytes")));
         }
-        let seeds = seeds(settings.get("cluster_seeds")?.as_str())?;
-        let listen = address("cluster_listen", &settings.get("cluster_listen")?).await?;
+        let seeds = seeds(settings.cluster_seeds().unwrap_or_default())?;
+        let listen = address("cluster_listen", settings.cluster_listen().unwrap_or_default()).await?;
         let unusable = |error| refusal(format!("cannot listen on {listen} (cluster_listen): {error}"));
         let (listener, socket) = bind(listen).await.map_err(unusable)?;
         let bound = listener.local_addr().map_err(unusable)?;
-        let advertised = match settings.get("cluster_advertise")?.as_str() {
-            "" => bound,
-            text => address("cluster_advertise", text).await?,
+        let advertised = match settings.cluster_advertise() {
+            None => bound,
+            Some(text) => address("cluster_advertise", text).await?,
         };
         if advertised.ip().is_unspecified() {
             return Err(refusal(format!("other nodes cannot reach {advertised}: set cluster_advertise")));
         }
-        let tls = tls::Tls::load(&settings.get("cluster_tls_path")?)?;
+        let tls = tls::Tls::load(settings.cluster_tls_path().unwrap_or_default())?;
         let credentials = Arc::new(Credentials::new(secret, settings.datacache_block_size(), tls));
 
         let id = identity::node_id(cache, advertised);

@@ -13,6 +13,7 @@ mod pages;
 mod prefetch;
 mod reader;
 mod scan;
+mod settings;
 mod source;
 mod warm;
 

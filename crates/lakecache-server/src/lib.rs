@@ -13,6 +13,7 @@ pub mod mount;
 #[doc(hidden)]
 pub mod node;
 mod s3;
+mod settings;
 
 #[doc(hidden)]
 pub use endpoint::{Buckets, Endpoint, EndpointOptions, Tls};
@@ -20,6 +21,7 @@ pub use endpoint::{Buckets, Endpoint, EndpointOptions, Tls};
 pub use mount::Mount;
 #[doc(hidden)]
 pub use s3::S3Service;
+pub use settings::ServerSettings;
 
 /// Here, because this crate has every dependency that the page's examples use.
 #[cfg(doctest)]

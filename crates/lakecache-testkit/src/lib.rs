@@ -20,6 +20,7 @@ mod read;
 mod reply;
 mod request;
 mod server;
+mod settings_page;
 mod write;
 
 use std::io;
@@ -36,6 +37,7 @@ pub use fault::{Fault, Gate, Rule};
 use objects::Objects;
 pub use request::LoggedRequest;
 use server::{Server, State};
+pub use settings_page::check_settings_page;
 
 /// The same `length` bytes for the same `seed`.
 pub fn random_bytes(seed: u64, length: usize) -> Bytes {

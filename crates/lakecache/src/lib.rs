@@ -22,7 +22,7 @@ mod range;
 mod read;
 mod read_ahead;
 mod scatter;
-mod settings;
+pub mod settings;
 #[cfg(test)]
 mod simulation;
 mod store;

@@ -19,6 +19,7 @@ use parquet::errors::Result;
 use self::rounds::{Filter, Rounds};
 use crate::ParquetFile;
 use crate::footer::without_panic;
+use crate::settings::ParquetSettings;
 
 /// The choices for a [`BatchStream`]. [`ParquetFile::scan`] makes one.
 ///

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use super::error::{Code, S3Result};
 use crate::S3Service;
 use crate::mount::{Mount, Mounted};
+use crate::settings::ServerSettings;
 
 /// How many of the origin's buckets keep their handle. A handle holds no data, and is made again on demand.
 const MAX_HANDLES: usize = 1024;

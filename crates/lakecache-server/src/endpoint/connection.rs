@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use super::error::{Code, S3Error};
 use super::route::Router;
 use super::socket::{Activity, Serving, Socket};
+use crate::settings::ServerSettings;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 256;

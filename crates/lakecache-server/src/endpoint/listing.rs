@@ -14,6 +14,7 @@ use super::forward;
 use super::request::S3Request;
 use crate::s3::uri::decode_component;
 use crate::s3::{MAX_XML_BYTES, Payload, xml};
+use crate::settings::ServerSettings;
 
 const ENTRIES: [&[u8]; 3] = [b"Contents>", b"Version>", b"DeleteMarker>"];
 /// An entry has a key of up to 1 KiB. Anything much longer is not one.

@@ -34,6 +34,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::descriptors::SHARES;
+use crate::settings::ServerSettings;
 use auth::ClientKeys;
 pub use buckets::Buckets;
 use error::Code;

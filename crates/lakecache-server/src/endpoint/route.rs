@@ -21,6 +21,7 @@ use super::write::Write;
 use super::{forward, listing, mounted, read};
 use crate::guard;
 use crate::s3::Payload;
+use crate::settings::ServerSettings;
 
 /// The bodies of batch deletes that may be in memory at one time.
 const DOCUMENT_BUDGET_BYTES: usize = 64 << 20;

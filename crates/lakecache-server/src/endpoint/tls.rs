@@ -8,6 +8,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
+use crate::settings::ServerSettings;
+
 #[doc(hidden)]
 pub struct Tls {
     /// The certificate's file and the key's.

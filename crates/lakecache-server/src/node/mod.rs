@@ -53,7 +53,7 @@ impl NodeArgs {
             let (name, value) = (assignment.split_once('='))
                 .ok_or_else(|| refusal(format!("--set {assignment:?} has no value: write NAME=VALUE")))?;
             settings.set(name, value)?;
-            if !self.cache_dir.is_empty() && settings.describe(name)?.name == "datacache_disk_path" {
+            if !self.cache_dir.is_empty() && name.trim().eq_ignore_ascii_case("datacache_disk_path") {
                 return Err(refusal(format!("--cache-dir and --set {name} say the same thing: give one")));
             }
         }

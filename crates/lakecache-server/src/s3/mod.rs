@@ -33,6 +33,8 @@ pub(crate) use origin::{OriginRefusal, describe_reply};
 pub(crate) use transport::{Payload, SILENCE, crypto};
 use uri::Query;
 
+use crate::settings::ServerSettings;
+
 const DEFAULT_REGION: &str = "us-east-1";
 /// How many buckets' regions are remembered.
 const MAX_REGIONS: usize = 10_000;

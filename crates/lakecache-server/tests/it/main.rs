@@ -2,3 +2,4 @@
 
 mod endpoint;
 mod library;
+mod settings_page;

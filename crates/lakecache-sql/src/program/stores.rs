@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::error::Result;
 use lakecache::{Cache, ErrorKind, ObjectStoreOrigin};
+use lakecache_server::ServerSettings;
 use lakecache_server::mount::{is_plain, open_location};
 use lakecache_server::node::NodeArgs;
 use lakecache_server::{Buckets, Mount, S3Service};

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::{Settings, find, refusal};
+use super::{Settings, full_name, invalid};
 use crate::error::Result;
 
 const PREFIX: &str = "LAKECACHE_";
@@ -29,9 +29,9 @@ impl Settings {
             let Some(name) = variable.strip_prefix(PREFIX).filter(|name| !has_another_use(name)) else {
                 continue;
             };
-            let declaration = find(name, &variable)?;
-            let value = value.to_str().ok_or_else(|| refusal(format!("{variable} is not UTF-8 text")))?;
-            self.assign(declaration, value, variable.to_string())?;
+            let name = full_name(name, &variable)?;
+            let value = value.to_str().ok_or_else(|| invalid(format!("{variable} is not UTF-8 text")))?;
+            self.assign(name, value, &variable)?;
         }
         Ok(self)
     }

@@ -4,30 +4,33 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{Settings, find, refusal, unquote};
+use super::{Settings, full_name, invalid, unquote};
 use crate::error::Result;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 impl Settings {
-    /// Applies a file of `name = value` lines. A refusal gives the line. Of two lines for one setting,
+    /// Applies a file of `name = value` lines. An error gives the line. Of two lines for one setting,
     /// the later counts.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        let path = path.as_ref();
         let name = path.display();
+        let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| refusal(format!("cannot read the settings file {name}: {error}")))?;
+            .map_err(|error| invalid(format!("cannot read the settings file {name}: {error}")))?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(refusal(format!("{name} is over 1 MiB, which is too large for a settings file")));
+            return Err(invalid(format!("{name} is over 1 MiB, which is too large for a settings file")));
         }
         self.with_file_contents(&name.to_string(), &bytes)
     }
 
     pub(super) fn with_file_contents(mut self, file: &str, bytes: &[u8]) -> Result<Self> {
-        for (index, line) in decode(bytes).replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+        // This follows a byte order mark to UTF-16, and replaces bytes that are not text.
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
             let place = format!("{file}, line {}", index + 1);
-            self.apply_line(line, &place).map_err(|error| refusal(format!("{place}: {error}")))?;
+            self.apply_line(line, &place).map_err(|error| invalid(format!("{place}: {error}")))?;
         }
         Ok(self)
     }
@@ -41,31 +44,35 @@ impl Settings {
         let Some((name, rest)) = line.split_once('=').filter(|(name, _)| !name.contains('#')) else {
             // Only the first word is shown: what follows may be a secret in the wrong file.
             let word = line.split([' ', '\t', ':']).next().unwrap_or(line);
-            return Err(refusal(format!("expected `name = value` after {:?}", super::shorten(word))));
+            return Err(invalid(format!("expected `name = value` after {:?}", super::shorten(word))));
         };
         let name = unquote(name.trim());
-        let declaration = find(name, name)?;
+        let setting = full_name(name, name)?;
         let value =
-            without_comment(rest).ok_or_else(|| refusal(format!("{name} has a quote that is not closed")))?;
+            without_comment(rest).ok_or_else(|| invalid(format!("{name} has a quote that is not closed")))?;
         if value.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(refusal(format!("{name} is not UTF-8 text")));
+            return Err(invalid(format!("{name} is not UTF-8 text")));
         }
         // A `#` that touches the value is part of a path, and a comment after anything else.
-        self.assign(declaration, value, name.to_owned()).or_else(|error| match value.split_once('#') {
-            Some((value, _)) => self.assign(declaration, value, name.to_owned()).map_err(|_| error),
+        self.assign(setting, value, name).or_else(|error| match value.split_once('#') {
+            Some((value, _)) => self.assign(setting, value, name).map_err(|_| error),
             None => Err(error),
         })?;
-        self.given.insert(declaration.name, format!("{name} ({place})"));
+        self.given.insert(setting, format!("{name} ({place})"));
         Ok(())
     }
 }
 
 /// Cuts at the first `#` that is outside quotes and follows a space or a quote. None if a quote stays open.
 fn without_comment(text: &str) -> Option<&str> {
-    let (mut quote, mut between_words) = (None, true);
+    let mut quote = None;
+    let mut between_words = true;
     for (index, character) in text.char_indices() {
         match (quote, character) {
-            (Some(open), _) if character == open => (quote, between_words) = (None, true),
+            (Some(open), _) if character == open => {
+                quote = None;
+                between_words = true;
+            }
             (Some(_), _) => {}
             (None, '#') if between_words => return Some(&text[..index]),
             (None, '"' | '\'') if between_words => quote = Some(character),
@@ -73,14 +80,4 @@ fn without_comment(text: &str) -> Option<&str> {
         }
     }
     quote.is_none().then_some(text)
-}
-
-/// UTF-16 if a byte order mark says so. Bytes that are not text only matter outside comments.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

@@ -29,7 +29,7 @@ fn any_file_is_accepted_or_refused_by_its_line() {
 
 #[test]
 fn any_value_is_refused_by_name_or_shown_as_text_that_means_the_same() {
-    let mut kinds: Vec<_> = DECLARATIONS.iter().filter(|setting| setting.type_name != "globs").collect();
+    let mut kinds: Vec<_> = declare::declarations().filter(|setting| setting.type_name != "globs").collect();
     kinds.sort_by_key(|setting| setting.type_name);
     kinds.dedup_by_key(|setting| (setting.type_name, setting.default));
     let samples = ["512", "1.5 gb", "2TiB", "256K", "20%", "0.25", "true", "slru"];

@@ -1,33 +1,31 @@
-//! Settings: one flat set of names, declared once in `table`.
+//! Settings: one flat set of names, to which each crate adds its own with
+//! [`declare_settings!`](crate::declare_settings).
 //!
-//! Every way in (the file, variables, flags, the admin API, SQL) ends in one assignment, which changes
-//! nothing if it fails. A refusal names the setting as the user spelled it.
+//! The file, variables, flags, the admin API and SQL all end in one assignment, which changes nothing if it
+//! fails. An error names the setting as the user spelled it.
 
+mod declare;
 mod environment;
 mod file;
 #[cfg(test)]
 mod fuzz;
-mod globs;
 mod machine;
-mod names;
-#[cfg(test)]
-mod reference;
-mod size;
 mod table;
 #[cfg(test)]
 mod tests;
-mod value;
+pub mod types;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-pub use globs::Globs;
+pub use declare::{Declaration, Scope, Table, tables};
+/// The registry that [`declare_settings!`](crate::declare_settings) expands to.
+pub use inventory;
 pub(crate) use machine::memory_bytes as machine_memory_bytes;
-pub use size::Size;
-use table::{DECLARATIONS, Values};
-pub use value::{EvictionPolicy, PopulateMode};
+pub use types::{EvictionPolicy, Globs, PopulateMode, Size};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -43,44 +41,32 @@ use crate::error::{Error, ErrorKind, Result};
 /// ```
 #[derive(Clone)]
 pub struct Settings {
-    values: Values,
+    core: table::Values,
+    /// The values of each other crate that has had one of its settings assigned.
+    extensions: Vec<Arc<dyn Any + Send + Sync>>,
+    /// The text given for settings of crates that this program does not link. It has no effect.
+    unlinked: BTreeMap<&'static str, String>,
     /// For each setting that was given, how and where it was spelled.
     given: BTreeMap<&'static str, String>,
 }
 
-/// When a setting can change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Scope {
-    Fixed,
-    Live,
-    /// Live, and also an option of a single read and a SQL session variable.
-    PerRead,
-}
-
-struct Declaration {
-    name: &'static str,
-    aliases: &'static [&'static str],
-    group: &'static str,
-    meaning: &'static str,
-    type_name: &'static str,
-    default: &'static str,
-    scope: Scope,
-    /// Fails with what was expected.
-    assign: fn(&mut Values, &str) -> Result<(), String>,
-    show: fn(&Settings) -> String,
-}
-
 /// One row of a listing of the settings.
-#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SettingInfo {
+    /// The full name.
     pub name: &'static str,
+    /// Other names that are accepted for it.
     pub aliases: &'static [&'static str],
+    /// Its heading on the reference page.
     pub group: &'static str,
+    /// What it does.
     pub meaning: &'static str,
+    /// The name of its type.
     pub type_name: &'static str,
+    /// The value in effect.
     pub value: String,
+    /// Its default.
     pub default: &'static str,
     /// Whether it changes without a restart.
     pub mutable: bool,
@@ -90,15 +76,19 @@ pub struct SettingInfo {
 
 impl Default for Settings {
     fn default() -> Self {
-        static DEFAULTS: LazyLock<Values> = LazyLock::new(Values::defaults);
-        Self { values: DEFAULTS.clone(), given: BTreeMap::new() }
+        Self {
+            core: table::DEFAULTS.clone(),
+            extensions: Vec::new(),
+            unlinked: BTreeMap::new(),
+            given: BTreeMap::new(),
+        }
     }
 }
 
 impl Settings {
     /// Sets one setting from text, as the file would. The name may be an alias, in any letter case.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        self.assign(find(name, name)?, value, name.trim().to_owned())
+        self.assign(full_name(name, name)?, value, name.trim())
     }
 
     /// Like [`set`](Self::set), for chaining.
@@ -110,21 +100,24 @@ impl Settings {
     /// Sets `datacache_disk_path` from paths, which may hold `;` or bytes that are not UTF-8.
     #[must_use]
     pub fn with_directories(mut self, directories: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.values.datacache_disk_path.0 = directories.into_iter().map(Into::into).collect();
+        self.core.datacache_disk_path.0 = directories.into_iter().map(Into::into).collect();
         self.given.insert("datacache_disk_path", "datacache_disk_path".to_owned());
         self
     }
 
     /// The value in effect, as text that [`set`](Self::set) accepts. It is empty for an unset one.
     pub fn get(&self, name: &str) -> Result<String> {
-        Ok((find(name, name)?.show)(self))
+        let name = full_name(name, name)?;
+        Ok(match declare::find(name) {
+            Some(declaration) => (declaration.show)(self),
+            None => self.unlinked.get(name).cloned().unwrap_or_default(),
+        })
     }
 
     /// Checks the settings against each other. A cache does this when it starts and at each change.
-    #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
-        let (low, safe) = (self.datacache_disk_low_level(), self.datacache_disk_safe_level());
-        if low >= safe {
+        let safe = self.datacache_disk_safe_level();
+        if self.datacache_disk_low_level() >= safe {
             return Err(self.conflict(
                 "datacache_disk_low_level",
                 "must be below",
@@ -144,17 +137,16 @@ impl Settings {
         let paths = self.datacache_disk_path();
         if let Some((_, path)) = paths.iter().enumerate().find(|(index, path)| paths[..*index].contains(path))
         {
-            return Err(refusal(format!("{} lists {path:?} twice", self.spelling("datacache_disk_path"))));
+            return Err(invalid(format!("{} lists {path:?} twice", self.spelling("datacache_disk_path"))));
         }
         Ok(())
     }
 
     /// These settings after one change to a running cache.
-    #[doc(hidden)]
     pub fn changed_live(&self, name: &str, value: &str) -> Result<Self> {
-        if find(name, name)?.scope == Scope::Fixed {
+        if declaration(name)?.scope == Scope::Fixed {
             let name = name.trim();
-            return Err(refusal(format!(
+            return Err(invalid(format!(
                 "{name} cannot change while the cache runs: set it in the file or with --set, and restart"
             )));
         }
@@ -164,44 +156,56 @@ impl Settings {
     }
 
     /// Whether the setting of this full name was given at all, even as its default.
-    #[doc(hidden)]
     pub fn is_given(&self, name: &str) -> bool {
         self.given.contains_key(name)
     }
 
     /// The row of one setting, found as [`set`](Self::set) finds it.
-    #[doc(hidden)]
     pub fn describe(&self, name: &str) -> Result<SettingInfo> {
-        find(name, name).map(|declaration| self.info(declaration))
+        Ok(self.info(declaration(name)?))
     }
 
-    /// Every setting, in the order of the reference page.
-    #[doc(hidden)]
+    /// Every setting of this program, in the order of the reference page.
     pub fn list(&self) -> Vec<SettingInfo> {
-        DECLARATIONS.iter().map(|declaration| self.info(declaration)).collect()
+        declare::declarations().map(|declaration| self.info(declaration)).collect()
+    }
+
+    /// The values that [`declare_settings!`](crate::declare_settings) stored for a crate, if any.
+    pub fn extension<T: Any>(&self) -> Option<&T> {
+        self.extensions.iter().find_map(|values| values.downcast_ref())
+    }
+
+    /// Stores a crate's values for [`declare_settings!`](crate::declare_settings).
+    pub fn set_extension<T: Any + Send + Sync>(&mut self, values: T) {
+        self.extensions.retain(|earlier| !earlier.is::<T>());
+        self.extensions.push(Arc::new(values));
     }
 
     fn info(&self, declaration: &Declaration) -> SettingInfo {
-        let &Declaration { name, aliases, group, meaning, type_name, default, scope, show, .. } = declaration;
-        let (mutable, per_read) = (scope != Scope::Fixed, scope == Scope::PerRead);
         SettingInfo {
-            name,
-            aliases,
-            group,
-            meaning,
-            type_name,
-            value: show(self),
-            default,
-            mutable,
-            per_read,
+            name: declaration.name,
+            aliases: declaration.aliases,
+            group: declaration.group,
+            meaning: declaration.meaning,
+            type_name: declaration.type_name,
+            value: (declaration.show)(self),
+            default: declaration.default,
+            mutable: declaration.scope != Scope::Fixed,
+            per_read: declaration.scope == Scope::PerRead,
         }
     }
 
-    fn assign(&mut self, declaration: &Declaration, value: &str, spelling: String) -> Result<()> {
+    /// Assigns the setting of the full name `name`, which the user wrote as `spelling`.
+    fn assign(&mut self, name: &'static str, value: &str, spelling: &str) -> Result<()> {
         let value = unquote(value.trim());
-        (declaration.assign)(&mut self.values, value)
-            .map_err(|expected| refusal(format!("{spelling} cannot be {:?}: {expected}", shorten(value))))?;
-        self.given.insert(declaration.name, spelling);
+        if let Some(declaration) = declare::find(name) {
+            (declaration.assign)(self, value).map_err(|expected| {
+                invalid(format!("{spelling} cannot be {:?}: {expected}", shorten(value)))
+            })?;
+        } else {
+            self.unlinked.insert(name, value.to_owned());
+        }
+        self.given.insert(name, spelling.to_owned());
         Ok(())
     }
 
@@ -212,49 +216,39 @@ impl Settings {
     fn conflict(&self, first: &str, rule: &str, second: &str) -> Error {
         let [first, second] = [first, second]
             .map(|name| format!("{} = {}", self.spelling(name), self.get(name).unwrap_or_default()));
-        refusal(format!("{first} {rule} {second}"))
+        invalid(format!("{first} {rule} {second}"))
     }
 }
 
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let given = DECLARATIONS.iter().filter(|declaration| self.is_given(declaration.name));
+        let given = declare::declarations().filter(|declaration| self.is_given(declaration.name));
         f.debug_map().entries(given.map(|declaration| (declaration.name, (declaration.show)(self)))).finish()
     }
 }
 
-/// The declaration of `name`, which the user wrote as `spelled`.
-fn find(name: &str, spelled: &str) -> Result<&'static Declaration> {
-    let name = name.trim();
-    let known = DECLARATIONS
-        .iter()
-        .find(|declaration| declaration.names().any(|known| known.eq_ignore_ascii_case(name)));
-    known.ok_or_else(|| {
-        let hint = match (environment::secret_variable(name), nearest(name)) {
-            (Some(variable), _) => {
-                format!("a secret comes from the variable {variable}, or a file named by {variable}_FILE")
-            }
-            (None, Some(near)) => format!("did you mean {near}?"),
-            (None, None) => "docs/settings.md lists them all".to_owned(),
-        };
-        refusal(format!("{:?} is not a setting: {hint}", shorten(spelled.trim())))
-    })
-}
-
-impl Declaration {
-    fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        std::iter::once(self.name).chain(self.aliases.iter().copied())
+/// The full name of the setting `name`, which the user wrote as `spelling`.
+fn full_name(name: &str, spelling: &str) -> Result<&'static str> {
+    let declared = declare::find(name).map(|declaration| declaration.name);
+    if let Some(name) = declared.or_else(|| declare::find_in_any_crate(name)) {
+        return Ok(name);
     }
+    let name = shorten(name.trim());
+    let hint = if let Some(variable) = environment::secret_variable(name) {
+        format!("a secret comes from the variable {variable}, or a file named by {variable}_FILE")
+    } else if let Some(near) = declare::nearest(name) {
+        format!("did you mean {near}?")
+    } else {
+        "docs/settings.md lists them all".to_owned()
+    };
+    Err(invalid(format!("{:?} is not a setting: {hint}", shorten(spelling.trim()))))
 }
 
-/// The name that was most likely meant: one a few slips away, or one of which this is a part.
-fn nearest(name: &str) -> Option<&'static str> {
-    let name = shorten(name).to_ascii_lowercase().replace(['-', ' ', '.'], "_");
-    let names = || DECLARATIONS.iter().flat_map(Declaration::names);
-    let (slips, near) = names().map(|known| (strsim::damerau_levenshtein(&name, known), known)).min()?;
-    let part_of =
-        || names().filter(|known| name.len() >= 5 && known.contains(&name)).min_by_key(|known| known.len());
-    if slips <= 2 { Some(near) } else { part_of().or((slips <= name.len() / 3).then_some(near)) }
+fn declaration(name: &str) -> Result<&'static Declaration> {
+    let name = full_name(name, name)?;
+    declare::find(name).ok_or_else(|| {
+        invalid(format!("{name} is a setting of another lakecache program, and has no effect here"))
+    })
 }
 
 fn unquote(text: &str) -> &str {
@@ -268,6 +262,6 @@ fn shorten(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
 }
 
-fn refusal(message: String) -> Error {
+fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidSetting, message)
 }

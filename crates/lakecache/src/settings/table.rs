@@ -1,55 +1,12 @@
-//! The one declaration of every setting.
-//!
-//! A row reads `name | alias: Type = "default", Scope;`. Its comment is the meaning that users see, and
-//! it gets a getter of the same name. After a change, `LAKECACHE_TEST_UPDATE_DOCS=1 cargo test -p
-//! lakecache settings` rewrites `docs/settings.md`.
+//! The core's own settings. [`declare_settings!`](crate::declare_settings) says how to add one.
 
-use super::globs::Globs;
-use super::names::Names;
-use super::size::{BlockSize, ByteCount, DiskSize, MemorySize};
-use super::value::{
-    AutoAdjust, Count, Directories, EvictionPolicy, Interval, Level, PopulateMode, Seconds, Text, Value,
+use super::types::{
+    AutoAdjust, BlockSize, ByteCount, Count, Directories, DiskSize, EvictionPolicy, Globs, Interval, Level,
+    MemorySize, PopulateMode, Seconds,
 };
-use super::{Declaration, Scope, Settings};
 
-macro_rules! settings {
-    ($($group:literal {
-        $($(#[doc = $doc:literal])+ $name:ident $(| $alias:ident)*: $type:ty = $default:literal, $scope:ident;)+
-    })+) => {
-        #[derive(Clone)]
-        pub(super) struct Values {
-            $($(pub $name: $type,)+)+
-        }
-
-        impl Values {
-            pub fn defaults() -> Self {
-                Self { $($($name: Value::parse($default).expect("every default is valid"),)+)+ }
-            }
-        }
-
-        pub(super) const DECLARATIONS: &[Declaration] = &[$($(Declaration {
-            name: stringify!($name),
-            aliases: &[$(stringify!($alias)),*],
-            group: $group,
-            meaning: concat!($($doc),+).trim_ascii(),
-            type_name: <$type as Value>::TYPE_NAME,
-            default: $default,
-            scope: Scope::$scope,
-            assign: |values, text| Value::parse(text).map(|value| values.$name = value),
-            show: |settings| settings.values.$name.show(settings),
-        },)+)+];
-
-        #[doc(hidden)]
-        impl Settings {
-            $($(#[inline]
-            pub fn $name(&self) -> <$type as Value>::Typed<'_> {
-                self.values.$name.typed(self)
-            })+)+
-        }
-    };
-}
-
-settings! {
+crate::declare_settings! {
+    @core
     "Tiers" {
         /// False turns every tier off, and reads pass through.
         datacache_enable: bool = "true", Fixed;
@@ -110,18 +67,14 @@ settings! {
         origin_timeout_seconds: Interval = "30", Live;
         /// How often a failed request is repeated.
         origin_max_retries: Count<0, 100> = "3", Live;
-        /// Public buckets, whose requests go to the origin unsigned.
-        anonymous_buckets: Names = "", Fixed;
-        /// Put the bucket in the origin's host name, not in the path. Amazon S3 is always addressed so.
-        origin_virtual_host_style: bool = "false", Fixed;
+        /// Makes the endpoint and SQL refuse writes.
+        read_only: bool = "false", Live;
         /// The memory for all fetches, prefetches and unwritten fills together. At least one block.
         max_inflight_bytes: MemorySize = "256M", Live;
     }
     "Read-ahead" {
         /// Sequential and Parquet column prefetch.
         enable_prefetch: bool = "true", Live;
-        /// How many readers work on one Parquet file at a time.
-        prefetch_max_parallel_num: Count<1, 1024> = "3", Live;
         /// Ranges at most this far apart are read as one, unless a peer is asked for them.
         read_ahead_hole_size_limit: ByteCount<0> = "512K", Live;
         /// The largest range that merging makes.
@@ -133,43 +86,13 @@ settings! {
         /// How much of those one open file keeps.
         read_ahead_block_cache_limit: ByteCount<0> = "1M", Live;
     }
-    "Endpoint and SQL" {
-        /// Refuse writes.
-        read_only: bool = "false", Live;
-        /// The origin's buckets that clients may use. Unset means all. Mounts are always served.
-        allowed_buckets: Names = "", Live;
-        /// The node's own host names. A request to `BUCKET.NAME` is in the virtual-host style.
-        endpoint_domains: Names = "localhost", Live;
-        /// A PEM certificate chain. With it the endpoint speaks HTTPS. The file is read again when it changes.
-        tls_certificate_path: Text = "", Fixed;
-        /// The PEM private key of that certificate.
-        tls_key_path: Text = "", Fixed;
-        /// How many clients the endpoint serves at a time.
-        max_connections: Count<1, 1_000_000> = "4096", Live;
-        /// How long the endpoint waits for a client that sends nothing or takes nothing.
-        client_timeout_seconds: Interval = "120", Live;
-        /// Where SQL keeps native tables and definitions.
-        warehouse: Text = "", Fixed;
-    }
-    "Cluster" {
-        /// The `host:port` for gossip (UDP) and peer reads (TCP). Unset means no cluster.
-        cluster_listen: Text = "", Fixed;
-        /// The address at which other nodes reach this one, if not `cluster_listen`.
-        cluster_advertise: Text = "", Fixed;
-        /// The `host:port` of some nodes, separated by commas. A name may stand for several.
-        cluster_seeds: Text = "", Fixed;
-        /// This node's share of the data, against the other nodes' weights.
-        cluster_weight: Count<1, 1_000_000> = "100", Fixed;
+    "Reads from peers" {
         /// False keeps a block on its owner's disk only, so that capacity adds up.
         cluster_keep_copies: bool = "true", Live;
         /// How long a silent peer is waited for, before it is avoided.
         cluster_timeout_seconds: Interval = "2", Live;
-        /// A folder with `ca.crt`, `tls.crt` and `tls.key`. With it, connections between nodes use TLS.
-        cluster_tls_path: Text = "", Fixed;
         /// After a change of members, a block's owner asks its earlier owners before the origin.
         enable_trace_historical_node: bool = "true", Live;
-        /// For how many seconds after the change.
-        datacache_sharing_work_period: Seconds = "600", Live;
     }
     "Options of a read" {
         /// False neither reads nor fills the cache.

@@ -65,11 +65,11 @@ fn a_bad_value_is_refused_by_name_and_changes_nothing() {
         ("metadata_ttl_seconds", "-1"),
         ("metadata_ttl_seconds", "99999999999999999999"),
         ("origin_timeout_seconds", "0"),
-        ("prefetch_max_parallel_num", "0"),
+        ("origin_max_retries", "101"),
         ("read_ahead_block_size", "0"),
         ("datacache_eviction_policy", "fifo"),
         ("exclude_paths", "lake/[a"),
-        ("warehouse", "a\nb"),
+        ("datacache_disk_path", "a\nb"),
     ];
     for (name, value) in sizes.map(|size| ("datacache_mem_size", size)).into_iter().chain(others) {
         let mut settings = Settings::default();
@@ -90,6 +90,16 @@ fn an_unknown_name_gets_a_near_spelling() {
     ] {
         assert_refused(Settings::default().with(name, "1"), &[name, near]);
     }
+}
+
+#[test]
+fn the_settings_of_crates_that_are_not_linked_are_accepted_and_have_no_effect() {
+    let settings = file("TLS_key_path = /k.pem\nwarehouse = s3://w/").unwrap();
+    let settings = settings.with_variables([("LAKECACHE_CLUSTER_WEIGHT".into(), "5".into())]).unwrap();
+    assert_eq!(settings.get("tls_key_path").unwrap(), "/k.pem");
+    assert_eq!(settings.list(), Settings::default().list());
+    assert_refused(settings.changed_live("max_connections", "5"), &["max_connections", "no effect"]);
+    assert_refused(file("warehuose = /w"), &["line 1", "did you mean warehouse"]);
 }
 
 #[test]
@@ -165,7 +175,7 @@ fn the_file_reads_the_same_in_every_form() {
     for form in forms {
         assert_eq!(file(&form).unwrap().list(), expected.list(), "{}", String::from_utf8_lossy(&form));
     }
-    assert_eq!(file("warehouse = 'a # b'").unwrap().warehouse(), Some("a # b"));
+    assert_eq!(file("warehouse = 'a # b'").unwrap().get("warehouse").unwrap(), "a # b");
 }
 
 #[test]

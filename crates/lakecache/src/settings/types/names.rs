@@ -1,8 +1,9 @@
 //! Lists of bucket or host names.
 
-use super::Settings;
-use super::value::Value;
+use super::Value;
+use crate::settings::Settings;
 
+/// Plain names, separated by `,` or `;`.
 #[derive(Clone)]
 pub struct Names(Vec<String>);
 

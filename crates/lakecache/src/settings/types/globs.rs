@@ -2,11 +2,10 @@
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use super::Settings;
-use super::value::{Value, one_line};
+use super::{Value, one_line};
+use crate::settings::Settings;
 
 /// Patterns in which `*` also matches `/`, as in an S3 policy.
-#[doc(hidden)]
 #[derive(Debug, Clone)]
 pub struct Globs {
     text: String,
@@ -14,11 +13,13 @@ pub struct Globs {
 }
 
 impl Globs {
+    /// Whether there is no pattern.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.set.is_empty()
     }
 
+    /// Whether any pattern matches `path`.
     pub fn matches(&self, path: &str) -> bool {
         self.set.is_match(path)
     }

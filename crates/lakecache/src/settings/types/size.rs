@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::value::{Value, decimal};
-use super::{Settings, machine};
+use super::{Value, decimal};
+use crate::settings::{Settings, machine};
 
 const UNITS: [char; 4] = ['K', 'M', 'G', 'T'];
 
@@ -11,10 +11,11 @@ const UNITS: [char; 4] = ['K', 'M', 'G', 'T'];
 const MAX_BYTES: u64 = 1 << 56;
 
 /// A number of bytes, or a share of something whose size is known later.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Size {
+    /// This many bytes.
     Bytes(u64),
+    /// A share from 0 to 100.
     Percent(f64),
 }
 
@@ -114,7 +115,7 @@ impl Value for DiskSize {
     }
 }
 
-/// A size that is no share of anything.
+/// A size of at least `MIN` bytes, which cannot be a percentage.
 #[derive(Clone)]
 pub struct ByteCount<const MIN: u64>(u64);
 
@@ -139,6 +140,7 @@ impl<const MIN: u64> Value for ByteCount<MIN> {
     }
 }
 
+/// A power of two from 4K to 16M.
 #[derive(Clone)]
 pub struct BlockSize(u64);
 

@@ -1,10 +1,18 @@
 //! The types of settings: how each is parsed, shown and handed to the code that uses it.
 
+mod globs;
+mod names;
+mod size;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Settings;
+pub use globs::Globs;
+pub use names::Names;
+pub use size::{BlockSize, ByteCount, DiskSize, MemorySize, Size};
+
+use super::{Settings, unquote};
 
 /// The type of a setting.
 pub trait Value: Sized {
@@ -17,6 +25,7 @@ pub trait Value: Sized {
 
     /// Takes trimmed, unquoted text. Fails with what was expected.
     fn parse(text: &str) -> Result<Self, String>;
+    /// The value in effect, which may depend on other settings.
     fn typed(&self, settings: &Settings) -> Self::Typed<'_>;
     /// Text that parses to the value in effect.
     fn show(&self, settings: &Settings) -> String;
@@ -69,6 +78,7 @@ impl Value for AutoAdjust {
     }
 }
 
+/// A whole number from `MIN` to `MAX`.
 #[derive(Clone)]
 pub struct Count<const MIN: u64, const MAX: u64>(u64);
 
@@ -111,9 +121,11 @@ impl Value for Level {
     }
 }
 
+/// A number of seconds, which may have a fraction.
 #[derive(Clone)]
 pub struct Time<const MIN_MILLIS: u64>(Duration);
 
+/// A time that may be zero.
 pub type Seconds = Time<0>;
 /// A time that cannot be zero.
 pub type Interval = Time<1>;
@@ -175,6 +187,7 @@ pub(super) fn one_line(text: &str) -> Result<&str, String> {
     }
 }
 
+/// Paths separated by `;`.
 #[derive(Clone)]
 pub struct Directories(pub(super) Vec<PathBuf>);
 
@@ -188,7 +201,7 @@ impl Value for Directories {
             (Some(rest), Some(home)) => home.join(rest),
             _ => text.into(),
         };
-        let parts = one_line(text)?.split(';').map(|part| super::unquote(part.trim()));
+        let parts = one_line(text)?.split(';').map(|part| unquote(part.trim()));
         Ok(Self(parts.filter(|part| !part.is_empty()).map(path).collect()))
     }
 
@@ -202,10 +215,11 @@ impl Value for Directories {
 }
 
 /// The disk tier's eviction order.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EvictionPolicy {
+    /// Evicts the least recently used block.
     Lru,
+    /// Segmented LRU: evicts blocks that were read once before those that were read again.
     Slru,
 }
 
