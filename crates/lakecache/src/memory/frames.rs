@@ -44,6 +44,8 @@ impl Frames {
     /// Room for `most_bytes` of blocks, if such blocks suit frames. It takes no memory until it is used.
     pub fn new(block_size: u64, most_bytes: u64) -> Option<Arc<Self>> {
         let frame_bytes = usize::try_from(block_size).ok().filter(|&bytes| bytes >= MIN_FRAME_BYTES)?;
+        // Freeing a lent frame discards whole pages, which must not reach into its neighbour.
+        assert!(frame_bytes.is_multiple_of(MIN_FRAME_BYTES), "a frame must be a whole number of pages");
         let length =
             usize::try_from(most_bytes).ok()?.checked_next_multiple_of(frame_bytes.max(HUGE_PAGE_BYTES))?;
         let (region, count) = (Region::reserve(length)?, length / frame_bytes);
