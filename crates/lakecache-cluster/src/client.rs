@@ -14,22 +14,22 @@ use lakecache::peers::{Member, NodeId, Order, Outcome, PeerRead, PeerReply, Peer
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::channel::Credentials;
+use crate::channel::Connector;
 use crate::link::{Link, PROBE_INTERVAL};
-use crate::membership::{DRAINING, Membership, SETTINGS};
+use crate::membership::{DRAINING, Membership};
 use crate::message::Request;
 use crate::placement::{Node, Stripe};
 use crate::settings::ClusterSettings;
 
 pub(crate) struct Client {
     pub membership: Arc<Membership>,
-    credentials: Arc<Credentials>,
+    connector: Arc<Connector>,
     links: Mutex<HashMap<(NodeId, SocketAddr), Arc<Link>>>,
 }
 
 impl Client {
-    pub fn new(membership: Arc<Membership>, credentials: Arc<Credentials>) -> Self {
-        Self { membership, credentials, links: Mutex::default() }
+    pub fn new(membership: Arc<Membership>, connector: Arc<Connector>) -> Self {
+        Self { membership, connector, links: Mutex::default() }
     }
 
     fn link(&self, id: NodeId) -> Option<Arc<Link>> {
@@ -37,7 +37,7 @@ impl Client {
     }
 
     pub fn link_at(&self, id: NodeId, address: SocketAddr) -> Arc<Link> {
-        let new = || Arc::new(Link::new(address, self.credentials.clone()));
+        let new = || Arc::new(Link::new(address, self.connector.clone()));
         self.links.lock().entry((id, address)).or_insert_with(new).clone()
     }
 
@@ -86,12 +86,6 @@ impl Peers for Client {
     }
 
     async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome> {
-        // An older node would close the connection, and then be avoided.
-        if matches!(order, Order::Report | Order::Set { .. })
-            && !self.membership.view().find(node)?.offers(SETTINGS)
-        {
-            return None;
-        }
         self.link(node)?.order(&Request::Order(order), patience).await
     }
 

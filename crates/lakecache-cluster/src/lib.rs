@@ -31,22 +31,21 @@ mod settings;
 mod tls;
 mod tunnel;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lakecache::{Cache, Error, ErrorKind, Result, Store};
-use tokio::net::{TcpListener, UdpSocket, lookup_host};
+use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinSet;
 
-use self::channel::Credentials;
+use self::channel::Connector;
 use self::client::Client;
 use self::membership::Membership;
 use self::server::Server;
 use self::services::{Listeners, Services};
 use self::settings::ClusterSettings;
 
-/// Anyone who sees one handshake can try secrets offline, so a short one is no protection.
+/// Anyone who can reach a node can try secrets offline, so a short one is no protection.
 const MIN_SECRET_BYTES: usize = 16;
 
 /// Opens the store of a name, for a node that makes its stores on demand.
@@ -76,7 +75,7 @@ impl Cluster {
         let seeds = seeds(settings.cluster_seeds().unwrap_or_default())?;
         let listen = address("cluster_listen", settings.cluster_listen().unwrap_or_default()).await?;
         let unusable = |error| refusal(format!("cannot listen on {listen} (cluster_listen): {error}"));
-        let (listener, socket) = bind(listen).await.map_err(unusable)?;
+        let listener = TcpListener::bind(listen).await.map_err(unusable)?;
         let bound = listener.local_addr().map_err(unusable)?;
         let advertised = match settings.cluster_advertise() {
             None => bound,
@@ -85,19 +84,26 @@ impl Cluster {
         if advertised.ip().is_unspecified() {
             return Err(refusal(format!("other nodes cannot reach {advertised}: set cluster_advertise")));
         }
-        let tls = tls::Tls::load(settings.cluster_tls_path().unwrap_or_default())?;
-        let credentials = Arc::new(Credentials::new(secret, settings.datacache_block_size(), tls));
+        let tls_path = settings.cluster_tls_path().unwrap_or_default();
+        let connector = Connector::new(secret, settings.datacache_block_size(), tls_path);
+        let connector = Arc::new(connector.map_err(|error| refusal(format!("{error:#}")))?);
 
         let id = identity::node_id(cache, advertised);
-        let transport = gossip::SealedTransport::new(socket, advertised, &credentials);
+        let (transport, gossip) = gossip::GossipTransport::new(connector.clone(), advertised);
         let weight = settings.cluster_weight() as u32;
         let membership =
             Membership::start(id, advertised, weight, seeds, &transport).await.map_err(|error| {
                 Error::new(ErrorKind::Unavailable, format!("cannot start gossip on {bound}: {error:#}"))
             })?;
-        let client = Arc::new(Client::new(membership.clone(), credentials.clone()));
+        let client = Arc::new(Client::new(membership.clone(), connector.clone()));
         let listeners = Arc::<Listeners>::default();
-        let server = Arc::new(Server::new(cache.clone(), credentials, open_store, listeners.clone()));
+        let server = Arc::new(Server {
+            cache: cache.clone(),
+            connector,
+            open_store,
+            listeners: listeners.clone(),
+            gossip,
+        });
         let mut tasks = JoinSet::new();
         tasks.spawn(membership.clone().take_part());
         tasks.spawn(membership.follow());
@@ -145,18 +151,6 @@ impl std::fmt::Debug for Cluster {
 
 fn refusal(message: String) -> Error {
     Error::new(ErrorKind::InvalidSetting, message)
-}
-
-/// One port for TCP and UDP. The system picks a port that is free for TCP, which UDP may have in use.
-async fn bind(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
-    let mut retries = if address.port() == 0 { 0..16 } else { 0..0 };
-    loop {
-        let listener = TcpListener::bind(address).await?;
-        match UdpSocket::bind(listener.local_addr()?).await {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && retries.next().is_some() => {}
-            socket => return Ok((listener, socket?)),
-        }
-    }
 }
 
 async fn address(setting: &str, text: &str) -> Result<SocketAddr> {

@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::channel::{Channel, Credentials, broken};
-use crate::message::{Field, Reply, Request};
+use crate::channel::{Channel, Connector, within};
+use crate::message::{Reply, Request, decode, encode};
 use crate::tunnel;
 
 /// For each peer and [`Queue`]. Further calls wait their turn.
@@ -53,7 +53,7 @@ impl Queue {
 /// This node's connections to one other.
 pub(crate) struct Link {
     address: SocketAddr,
-    credentials: Arc<Credentials>,
+    connector: Arc<Connector>,
     turns: [Arc<Semaphore>; 3],
     idle: Mutex<Vec<(Channel, Instant)>>,
     avoided: AtomicBool,
@@ -71,20 +71,13 @@ struct Call {
     _turn: OwnedSemaphorePermit,
 }
 
-pub(crate) async fn within<T>(
-    patience: Duration,
-    step: impl Future<Output = io::Result<T>>,
-) -> io::Result<T> {
-    tokio::time::timeout(patience, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-}
-
 impl Link {
-    pub fn new(address: SocketAddr, credentials: Arc<Credentials>) -> Self {
+    pub fn new(address: SocketAddr, connector: Arc<Connector>) -> Self {
         let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLS)));
         let (idle, avoided, failures, missed) = Default::default();
         Self {
             address,
-            credentials,
+            connector,
             turns,
             idle,
             avoided,
@@ -121,7 +114,8 @@ impl Link {
         if self.avoided.load(Relaxed) && *request != Request::Ping {
             return None;
         }
-        let (request, mut pooled) = (request.encode(), self.idle.lock().pop().map(|(channel, _)| channel));
+        let request = encode(request).ok()?;
+        let mut pooled = self.idle.lock().pop().map(|(channel, _)| channel);
         loop {
             let was_pooled = pooled.is_some();
             match self.exchange(pooled.take(), &request, patience).await {
@@ -146,14 +140,13 @@ impl Link {
     ) -> io::Result<(Reply, Channel)> {
         let mut channel = match channel {
             Some(channel) => channel,
-            None => within(patience, Channel::connect(self.address, &self.credentials)).await?,
+            None => within(patience, self.connector.connect(self.address)).await?,
         };
         within(patience, channel.sender.send(request)).await?;
         loop {
-            match Reply::decode(within(patience, channel.receiver.receive()).await?) {
-                Some(Reply::Working) => {}
-                Some(reply) => return Ok((reply, channel)),
-                None => return Err(broken("its reply makes no sense")),
+            match decode(&within(patience, channel.receiver.receive()).await?)? {
+                Reply::Working => {}
+                reply => return Ok((reply, channel)),
             }
         }
     }

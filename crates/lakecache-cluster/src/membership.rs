@@ -17,8 +17,6 @@ const WEIGHT: &str = "weight";
 const STATE: &str = "state";
 /// The start of a key for each service.
 const OFFERS: &str = "offers ";
-/// The service of nodes that report and change their settings when asked, which the first release does not.
-pub(crate) const SETTINGS: &str = "settings";
 pub(crate) const DRAINING: &str = "draining";
 pub(crate) const LEFT: &str = "left";
 
@@ -29,7 +27,7 @@ const MEMORY: Duration = Duration::from_secs(3600);
 const SETTLING_TIME: Duration = Duration::from_secs(8);
 /// News is sent straight to this many nodes, and gossip takes it to the rest.
 const TOLD_AT_ONCE: usize = 32;
-/// Time for those exchanges, of three datagrams each.
+/// Time for those exchanges, of three messages each.
 const TELLING_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Membership {
@@ -62,9 +60,7 @@ impl Membership {
             catchup_callback: None,
             extra_liveness_predicate: None,
         };
-        let gossip =
-            chitchat::spawn_chitchat(config, vec![(format!("{OFFERS}{SETTINGS}"), String::new())], transport)
-                .await?;
+        let gossip = chitchat::spawn_chitchat(config, Vec::new(), transport).await?;
         let since = UNIX_EPOCH + Duration::from_millis(generation);
         let this = Node { id, address, weight, since, draining: false, services: Vec::new() };
         let view = ArcSwap::from_pointee(View::new(this, Vec::new()));

@@ -12,9 +12,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
 use crate::StoreOpener;
-use crate::channel::{Channel, Credentials, Sender, broken};
-use crate::link::within;
-use crate::message::{Field, Reply, Request};
+use crate::channel::{Connector, Sender, within};
+use crate::gossip::Inbox;
+use crate::message::{Reply, Request, decode, encode};
 use crate::services::Listeners;
 use crate::tunnel;
 
@@ -28,22 +28,14 @@ const WORKING_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_FRAME_OF_BODY: usize = 256 << 10;
 
 pub(crate) struct Server {
-    cache: Cache,
-    credentials: Arc<Credentials>,
-    open_store: StoreOpener,
-    listeners: Arc<Listeners>,
+    pub cache: Cache,
+    pub connector: Arc<Connector>,
+    pub open_store: StoreOpener,
+    pub listeners: Arc<Listeners>,
+    pub gossip: Inbox,
 }
 
 impl Server {
-    pub fn new(
-        cache: Cache,
-        credentials: Arc<Credentials>,
-        open_store: StoreOpener,
-        listeners: Arc<Listeners>,
-    ) -> Self {
-        Self { cache, credentials, open_store, listeners }
-    }
-
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let (mut connections, handshakes) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
         loop {
@@ -67,13 +59,17 @@ impl Server {
     }
 
     async fn converse(&self, stream: TcpStream, handshake: OwnedSemaphorePermit) -> io::Result<()> {
-        let mut channel = within(HANDSHAKE_TIMEOUT, Channel::accept(stream, &self.credentials)).await?;
+        let mut channel = within(HANDSHAKE_TIMEOUT, self.connector.accept(stream)).await?;
         drop(handshake);
         loop {
             let frame = within(IDLE_TIMEOUT, channel.receiver.receive()).await?;
             let sender = &mut channel.sender;
-            match Request::decode(frame).ok_or_else(|| broken("its request makes no sense"))? {
+            match decode(&frame)? {
                 Request::Ping => reply(sender, Reply::Outcome(Outcome::Done)).await?,
+                Request::Gossip { from, message } => {
+                    self.gossip.deliver(from, &message);
+                    reply(sender, Reply::Outcome(Outcome::Done)).await?;
+                }
                 Request::Read(read) => self.read(sender, read).await?,
                 Request::Order(order) => self.obey(sender, order).await?,
                 Request::Open(service) => match self.listeners.open(&service).await {
@@ -121,5 +117,5 @@ impl Server {
 }
 
 async fn reply(sender: &mut Sender, reply: Reply) -> io::Result<()> {
-    within(IDLE_TIMEOUT, sender.send(&reply.encode())).await
+    within(IDLE_TIMEOUT, sender.send(&encode(&reply)?)).await
 }

@@ -1,6 +1,6 @@
 //! A connection that has become a plain byte stream, for a protocol that is not ours.
 //!
-//! The bytes still travel in frames, so they are authenticated and cannot be replayed. An empty frame is a
+//! The bytes still travel in frames, inside TLS. An empty frame is a
 //! pulse. Each end sends one when it has nothing else, so silence means a frozen or cut-off node, however
 //! long the work behind the stream takes.
 

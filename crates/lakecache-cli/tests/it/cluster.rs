@@ -1,9 +1,9 @@
 //! Clusters of real processes.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 use lakecache_testkit::random_bytes;
@@ -188,49 +188,66 @@ fn a_dead_or_frozen_peer_fails_no_read_and_is_used_again_when_it_is_back() {
     assert!(nodes[0].stats()["DataCacheReadPeerBytes"] > before);
 }
 
-/// A port mapping in front of a node. Gossip always gets through, and TCP bytes vanish while it is cut.
+/// A port mapping in front of a node. It records what passes, and drops it while it is cut.
+#[derive(Clone)]
 struct Mapping {
     address: SocketAddr,
     node: Arc<OnceLock<SocketAddr>>,
     is_cut: Arc<AtomicBool>,
+    recorded: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Mapping {
     fn start() -> Self {
-        let bind = || {
-            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-            UdpSocket::bind(listener.local_addr().unwrap()).ok().map(|socket| (listener, socket))
-        };
-        let (listener, socket) = std::iter::repeat_with(bind).flatten().next().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
         let mapping =
-            Self { address: listener.local_addr().unwrap(), node: Arc::default(), is_cut: Arc::default() };
-        let node = mapping.node.clone();
-        std::thread::spawn(move || {
-            let mut datagram = vec![0; 1 << 16];
-            while let Ok(length) = socket.recv(&mut datagram) {
-                let _ = socket.send_to(&datagram[..length], node.wait());
-            }
-        });
-        let (node, is_cut) = (mapping.node.clone(), mapping.is_cut.clone());
+            Self { address, node: Arc::default(), is_cut: Arc::default(), recorded: Arc::default() };
+        let shared = mapping.clone();
         std::thread::spawn(move || {
             for outer in listener.incoming().flatten() {
-                let Ok(inner) = TcpStream::connect(node.wait()) else { return };
+                let Ok(inner) = TcpStream::connect(shared.node.wait()) else { return };
                 for (from, to) in [(&outer, &inner), (&inner, &outer)] {
-                    let (from, to, is_cut) =
-                        (from.try_clone().unwrap(), to.try_clone().unwrap(), is_cut.clone());
-                    std::thread::spawn(move || Self::relay(from, to, &is_cut));
+                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let shared = shared.clone();
+                    std::thread::spawn(move || shared.relay(from, to));
                 }
             }
         });
         mapping
     }
 
-    fn relay(mut from: TcpStream, mut to: TcpStream, is_cut: &AtomicBool) {
+    fn relay(&self, mut from: TcpStream, mut to: TcpStream) {
         let mut bytes = vec![0; 1 << 16];
         while let Ok(length @ 1..) = from.read(&mut bytes)
-            && (is_cut.load(Relaxed) || to.write_all(&bytes[..length]).is_ok())
-        {}
+            && (self.is_cut.load(Relaxed) || to.write_all(&bytes[..length]).is_ok())
+        {
+            self.recorded.lock().unwrap().extend(&bytes[..length]);
+        }
         let _ = to.shutdown(Shutdown::Both);
+    }
+}
+
+#[test]
+fn neither_data_nor_keys_nor_gossip_cross_the_network_in_the_clear() {
+    let mut lake = Lake::new("");
+    for (key, data) in &mut lake.objects {
+        *data = "private row ".repeat(1000).into();
+        lake.site.origin.put(&format!("lake/{key}"), data.clone());
+    }
+    let mapping = Mapping::start();
+    let near = lake.start(0, SECRET, "");
+    let mut far = lake.start(1, SECRET, &format!("--set cluster_advertise={}", mapping.address));
+    mapping.node.set(far.logged("joined the cluster")["bound"].as_str().unwrap().parse().unwrap()).unwrap();
+    agree([&near, &far], 2);
+    lake.read_all(&near);
+    let from_peer = near.stats()["DataCacheReadPeerBytes"];
+    let recorded = mapping.recorded.lock().unwrap().clone();
+    assert!(from_peer > 0 && recorded.len() as u64 > from_peer / 2);
+    let text = String::from_utf8_lossy(&recorded);
+    let id = far.logged("joined the cluster")["id"].to_string();
+    for private in ["private row", &format!("{}/lake", lake.site.origin.addr()), &id] {
+        assert!(!text.contains(private), "{private}");
     }
 }
 
@@ -297,7 +314,7 @@ fn strangers_are_refused_and_a_node_keeps_its_id() {
 }
 
 #[test]
-fn nodes_can_speak_tls() {
+fn nodes_can_require_certificates_as_well() {
     let mut lake = Lake::new("--set cluster_tls_path=.");
     let issued = rcgen::generate_simple_self_signed(["lakecache".to_owned()]).unwrap();
     for (name, pem) in [

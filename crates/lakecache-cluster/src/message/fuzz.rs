@@ -1,12 +1,14 @@
 //! Hostile messages, and what a cache does with those that make sense.
 
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use lakecache::object_store::ObjectStoreExt;
 use lakecache::object_store::memory::InMemory;
-use lakecache::peers::PeerReply;
-use lakecache::{Cache, Counter, ObjectStoreOrigin, Settings};
+use lakecache::peers::{PeerObject, PeerReply};
+use lakecache::{Cache, Counter, ObjectStoreOrigin, Settings, Warmed};
 use lakecache_fuzz::Fuzzer;
 
 use super::*;
@@ -46,7 +48,7 @@ fn requests() -> Vec<Vec<u8>> {
         },
     ];
     let reads = [read(Some(version()), false), read(None, false), read(Some(version()), true)];
-    reads.into_iter().chain(orders.map(Request::Order)).map(|request| request.encode()).collect()
+    reads.into_iter().chain(orders.map(Request::Order)).map(|request| encode(&request).unwrap()).collect()
 }
 
 #[test]
@@ -56,14 +58,15 @@ fn any_message_is_refused_or_means_exactly_what_it_says() {
         Reply::Bytes { version: version(), range: 3..9 },
         Reply::Outcome(Outcome::Warmed(Warmed::default())),
     ];
-    Fuzzer::new(requests().into_iter().chain(replies.iter().map(Field::encode))).rounds(20_000).run(
-        |frame| {
-            let request = Request::decode(frame.to_vec().into()).map(|request| request.encode());
-            let reply = Reply::decode(frame.to_vec().into()).map(|reply| reply.encode());
-            assert!(request.iter().chain(&reply).all(|again| again == frame));
-            request.or(reply).is_some()
-        },
-    );
+    Fuzzer::new(requests().into_iter().chain(replies.iter().map(|reply| encode(reply).unwrap())))
+        .rounds(20_000)
+        .run(|frame| {
+            let request = decode::<Request>(frame).ok();
+            let reply = decode::<Reply>(frame).ok();
+            assert!(request.iter().all(|sent| decode::<Request>(&encode(sent).unwrap()).unwrap() == *sent));
+            assert!(reply.iter().all(|sent| decode::<Reply>(&encode(sent).unwrap()).unwrap() == *sent));
+            request.is_some() || reply.is_some()
+        });
 }
 
 #[test]
@@ -75,7 +78,7 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
     let cache = Cache::new(settings.with("datacache_mem_size", "1M").unwrap()).unwrap();
     let _store = cache.store("s", Arc::new(ObjectStoreOrigin::new(origin)));
     let answer = async |request| match request {
-        Request::Ping | Request::Open(_) => true,
+        Request::Ping | Request::Open(_) | Request::Gossip { .. } => true,
         Request::Order(order) => cache.obey_peer(order).await.is_ok(),
         Request::Read(read) => match cache.serve_peer(read).await {
             Ok(PeerReply::Bytes(reply)) => {
@@ -88,8 +91,7 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
     };
     // A large read starts flights for a window of blocks, which `max_inflight_bytes` bounds.
     Fuzzer::new(requests()).allowance(8 << 20).run(|frame| {
-        let answered =
-            Request::decode(frame.to_vec().into()).is_some_and(|request| runtime.block_on(answer(request)));
+        let answered = decode(frame).is_ok_and(|request| runtime.block_on(answer(request)));
         runtime.block_on(cache.flush());
         assert_eq!(cache.stats()[Counter::InflightBytes], 0);
         answered

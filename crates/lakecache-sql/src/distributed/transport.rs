@@ -1,4 +1,4 @@
-//! The engine's gRPC, inside the cluster's authenticated tunnels: one connection to each node, for all queries.
+//! The engine's gRPC, inside the cluster's encrypted tunnels: one connection to each node, for all queries.
 
 use std::collections::HashMap;
 use std::error::Error;

@@ -6,7 +6,7 @@ use crate::peers::{Order, Outcome};
 use crate::{Result, Store};
 
 /// What an eviction removed. In a cluster, each node's copies count.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Evicted {
     /// Object versions that had blocks in a tier.

@@ -54,7 +54,7 @@ impl fmt::Debug for WarmOptions {
 }
 
 /// What a warm-up did, in whole blocks.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Warmed {
     /// Objects found.

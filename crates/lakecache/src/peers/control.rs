@@ -6,7 +6,7 @@ use super::{NodeId, Order, Outcome};
 use crate::{Cache, Counter, Error, ErrorKind, Result};
 
 /// How one node is set up, and how full it is.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     pub settings: Vec<ReportedSetting>,
     /// `Normal`, `Loading`, `Abnormal` or `Disabled`.
@@ -20,7 +20,7 @@ pub struct Report {
 }
 
 /// All of it travels, since a node of another release may have other settings.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ReportedSetting {
     pub name: String,
     pub value: String,
@@ -29,7 +29,7 @@ pub struct ReportedSetting {
     pub mutable: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ReportedDirectory {
     pub path: String,
     pub quota_bytes: u64,

@@ -69,7 +69,7 @@ pub struct Member {
 }
 
 /// An object as nodes name it to each other: never by a URL.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct PeerObject {
     pub store: String,
     pub key: String,
@@ -77,7 +77,7 @@ pub struct PeerObject {
     pub version_id: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct PeerRead {
     pub object: PeerObject,
     /// Without one, the peer asks the origin which version is current.
@@ -95,7 +95,7 @@ pub enum PeerReply {
     Missing { until: u64 },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Order {
     /// The object was written through another node.
     Changed {
@@ -118,6 +118,7 @@ pub enum Order {
         version: ObjectInfo,
         number: u32,
         pinned_until: Option<SystemTime>,
+        #[serde(with = "optional_bytes")]
         data: Option<Bytes>,
     },
     Report,
@@ -128,7 +129,7 @@ pub enum Order {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Done,
     Needed,
@@ -148,5 +149,18 @@ impl Cache {
     /// The nodes of the cluster. Empty without one.
     pub fn members(&self) -> Vec<Member> {
         self.0.peers().map(|peers| peers.members()).unwrap_or_default()
+    }
+}
+
+mod optional_bytes {
+    use bytes::Bytes;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(data: &Option<Bytes>, serializer: S) -> Result<S::Ok, S::Error> {
+        data.as_deref().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
+        Ok(Option::<&[u8]>::deserialize(deserializer)?.map(Bytes::copy_from_slice))
     }
 }
