@@ -1,6 +1,6 @@
 //! `lakecache drain`.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use http::Method;
 use lakecache_server::admin::messages::Drained;
 
@@ -25,17 +25,13 @@ impl Drain {
         note("Handing this node's blocks to their next owners, hottest first.");
         let Drained { sent_bytes, present_bytes, lost_bytes } =
             self.client.call(Method::POST, "/api/drain", "").await?;
-        print(format_args!(
-            "Sent {}; the next owners had {} already.",
-            bytes(sent_bytes),
-            bytes(present_bytes)
-        ))?;
-        if lost_bytes > 0 {
-            bail!(
-                "{} found no owner that could take them: run this again, or stop the node anyway",
-                bytes(lost_bytes)
-            );
-        }
-        print("The node can be stopped.")
+        let summary =
+            format!("Sent {}; the next owners had {} already.", bytes(sent_bytes), bytes(present_bytes));
+        ensure!(
+            lost_bytes == 0,
+            "{summary} But {} found no owner that could take them: run this again, or stop the node anyway",
+            bytes(lost_bytes)
+        );
+        print(format_args!("{summary}\nThe node can be stopped."))
     }
 }

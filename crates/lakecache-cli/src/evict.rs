@@ -29,12 +29,12 @@ impl Evict {
     pub async fn run(self) -> Result<()> {
         let request = serde_json::to_vec(&EvictRequest { location: self.location })?;
         let evicted: Evicted = self.client.call(Method::POST, "/api/evict", request).await?;
-        print(format_args!("Evicted {} of {}.", bytes(evicted.bytes), objects(evicted.objects)))?;
+        let summary = format!("Evicted {} of {}.", bytes(evicted.bytes), objects(evicted.objects));
         let unreached = evicted.unreached_nodes;
         ensure!(
             unreached == 0,
-            "{unreached} of the cluster's nodes did not confirm, and may still have them"
+            "{summary} But {unreached} of the cluster's nodes did not confirm, and may have more"
         );
-        Ok(())
+        print(summary)
     }
 }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use lakecache_server::admin::messages::{Location, WarmProgress, WarmRequest};
 
 use crate::client::{Client, MAX_REPLY_BYTES};
-use crate::output::{bytes, note, objects, print};
+use crate::output::{bytes, objects, print};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,7 +17,8 @@ Examples:
   lakecache warm s3://lake/lineitem/ --columns l_orderkey,l_shipdate
   lakecache warm s3://lake/dimensions/ --pin 12h
 
-What is cached already is skipped. Ctrl-C stops the warm, and keeps what it has loaded.";
+What is cached already is skipped. Ctrl-C stops the warm, and keeps what it has loaded.
+It exits with 1 unless all of the data is cached, and pinned if that was asked.";
 
 const BAR: &str =
     "{spinner} {wide_bar} {binary_bytes} of {binary_total_bytes}, {msg}, {binary_bytes_per_sec}, {eta} left";
@@ -50,10 +51,22 @@ impl Warm {
     pub async fn run(self) -> Result<()> {
         let started = Instant::now();
         let warmed = self.follow().await?;
-        ensure!(warmed.objects > 0, "there is no object under {}", self.location);
+        ensure!(warmed.objects > 0, "{}", self.location.no_object());
+        let total = bytes(warmed.total_bytes);
+        ensure!(
+            warmed.unstored_bytes == 0,
+            "{} of {total} is not in the cache: the data does not fit, or is never cached (exclude_paths, or no \
+             ETag). Warm less, or raise datacache_disk_size",
+            bytes(warmed.unstored_bytes),
+        );
+        ensure!(
+            self.pin.is_none() || warmed.pinned_bytes >= warmed.total_bytes,
+            "all {total} is cached, but only {} is pinned, since pins take up to half of the quota. Pin less, or \
+             raise datacache_disk_size",
+            bytes(warmed.pinned_bytes),
+        );
         print(format_args!(
-            "Warmed {} of {} in {:.1} s: {} fetched, {} cached already.",
-            bytes(warmed.total_bytes.saturating_sub(warmed.unstored_bytes)),
+            "Warmed {total} of {} in {:.1} s: {} fetched, {} cached already.",
             objects(warmed.objects),
             started.elapsed().as_secs_f64(),
             bytes(warmed.fetched_bytes),
@@ -65,17 +78,6 @@ impl Warm {
                 bytes(warmed.pinned_bytes),
                 humantime::format_duration(pin)
             ))?;
-            if warmed.pinned_bytes < warmed.total_bytes {
-                let rest = bytes(warmed.total_bytes - warmed.pinned_bytes);
-                note(format_args!("warning: {rest} is not pinned, since pins take up to half of the quota"));
-            }
-        }
-        if warmed.unstored_bytes > 0 {
-            note(format_args!(
-                "warning: the data does not fit: {} of {} is not in the cache. Warm less, or raise datacache_disk_size",
-                bytes(warmed.unstored_bytes),
-                bytes(warmed.total_bytes),
-            ));
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ pub mod admin;
 mod descriptors;
 mod endpoint;
 mod guard;
+mod local_user;
 #[doc(hidden)]
 pub mod mount;
 #[doc(hidden)]
@@ -17,6 +18,8 @@ mod settings;
 
 #[doc(hidden)]
 pub use endpoint::{Buckets, Endpoint, EndpointOptions, Tls};
+#[doc(hidden)]
+pub use local_user::check_same_user;
 #[doc(hidden)]
 pub use mount::Mount;
 #[doc(hidden)]

@@ -23,6 +23,8 @@ lakecache::declare_settings! {
     "S3 origins" {
         /// Public buckets, whose requests go to the origin unsigned.
         anonymous_buckets: Names = "", Fixed;
+        /// The path under which the origin's S3 API lives, such as `/storage/v1/s3`. Never a bucket.
+        origin_base_path: Text = "", Fixed;
         /// Put the bucket in the origin's host name, not in the path. Amazon S3 is always addressed so.
         origin_virtual_host_style: bool = "false", Fixed;
     }

@@ -14,16 +14,19 @@ pub struct LoggedRequest {
     pub target: String,
     /// The headers as they were sent.
     pub headers: HeaderMap,
+    /// Counts the origin's connections from 0, in the order in which they were accepted.
+    pub connection: u64,
 }
 
 impl LoggedRequest {
-    pub(crate) fn new(parts: http::request::Parts) -> Self {
+    pub(crate) fn new(parts: http::request::Parts, connection: u64) -> Self {
         let path = parts.uri.path();
         Self {
             method: parts.method,
             path: decode(path.strip_prefix('/').unwrap_or(path)),
             target: parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
             headers: parts.headers,
+            connection,
         }
     }
 

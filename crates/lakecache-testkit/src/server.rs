@@ -94,22 +94,26 @@ impl Drop for Server {
 
 async fn accept(listener: std::net::TcpListener, state: Arc<State>) {
     let listener = TcpListener::from_std(listener).expect("a non-blocking listener");
-    loop {
+    for connection in 0.. {
         let Ok((socket, _)) = listener.accept().await else {
             sleep(Duration::from_millis(10)).await;
             continue;
         };
         let _ = socket.set_nodelay(true);
         let state = state.clone();
-        let service = service_fn(move |request| answer(state.clone(), request));
+        let service = service_fn(move |request| answer(state.clone(), request, connection));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     }
 }
 
 /// An error closes the connection.
-async fn answer(state: Arc<State>, request: Request<Incoming>) -> io::Result<Response<Body>> {
+async fn answer(
+    state: Arc<State>,
+    request: Request<Incoming>,
+    connection: u64,
+) -> io::Result<Response<Body>> {
     let (parts, body) = request.into_parts();
-    let request = LoggedRequest::new(parts);
+    let request = LoggedRequest::new(parts, connection);
     if request.path == "_stats" {
         let (requests, bytes) = (state.requests.load(Relaxed), state.bytes_sent.load(Relaxed));
         let payload = Payload::Text(format!("{{\"requests\": {requests}, \"bytes\": {bytes}}}"));

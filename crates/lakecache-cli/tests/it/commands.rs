@@ -98,7 +98,11 @@ fn warm_skips_what_is_cached_and_evict_removes_only_its_prefix() {
     assert!(run("warm s3://lake").contains("1.00 MiB fetched, 2.00 MiB cached already"));
     assert_eq!((node.stats()["BytesRead"], site.origin.bytes_sent()), (0, 3 << 20));
 
+    fails(&mut site.ask(&node, "evict s3://lake/a%20b/*"), &["nothing was evicted", "wildcard"]);
+    fails(&mut site.ask(&node, "evict s3://lake/mistyped/"), &["no object under s3://lake/mistyped/"]);
+    fails(&mut site.ask(&node, "evict s3://mistyped/"), &["no object under s3://mistyped/"]);
     assert_eq!(run("evict s3://lake/a%20b/"), "Evicted 2.00 MiB of 2 objects.\n");
+    assert_eq!(run("evict s3://lake/a%20b/"), "Evicted 0 B of 0 objects.\n");
     site.origin.take_requests();
     node.read("other/1");
     assert_eq!(site.origin.bytes_sent(), 0);
@@ -118,8 +122,9 @@ fn a_pin_outlives_a_restart_and_pressure_and_warm_says_what_does_not_fit() {
     node.stop(Signal::TERM);
 
     let node = site.start(&flags);
-    let (_, notices) = succeeds(&mut site.ask(&node, "warm s3://lake/large --pin 3600"));
-    assert!(notices.contains("does not fit") && notices.contains("half of the quota"), "{notices}");
+    fails(&mut site.ask(&node, "warm s3://lake/large"), &["does not fit"]);
+    site.origin.put("lake/medium", random_bytes(3, 9 * MIB));
+    fails(&mut site.ask(&node, "warm s3://lake/medium --pin 3600"), &["half of the quota"]);
     site.origin.take_requests();
     node.read("pinned");
     assert_eq!(site.origin.bytes_sent(), 0);

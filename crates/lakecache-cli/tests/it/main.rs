@@ -11,5 +11,6 @@ mod lake;
 mod load;
 mod node;
 mod origin_access;
+mod other_users;
 mod serve;
 mod soak;

@@ -106,3 +106,11 @@ fn an_https_origin_is_used_only_if_its_certificate_is_trusted() {
     let wary = Node::start(&mut trusting("other.pem"));
     fails(&mut site.ask(&wary, "warm s3://lake/"), &["certificate"]);
 }
+
+#[test]
+fn an_origin_with_a_bucket_in_its_url_is_refused() {
+    let site = Site::new();
+    let url = format!("{}/lake", site.origin.url());
+    let listen = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
+    fails(site.program().args(["serve", "--origin", &url]).args(listen), &["no path", "origin_base_path"]);
+}

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::messages::{Drained, EvictRequest, Evicted, WarmProgress, WarmRequest};
+use super::messages::{Drained, EvictRequest, Evicted, Location, WarmProgress, WarmRequest};
 use super::reply::{self, Refusal, Reply};
 use super::{MAX_WARMS, Node};
 
@@ -122,6 +122,12 @@ pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) 
     let evicting = tokio::spawn(async move {
         let _turn = turn;
         let evicted = store.evict(&location.prefix).await?;
+        if evicted.objects == 0 && evicted.unreached_nodes == 0 && is_mistaken(&store, &location).await {
+            return Err(Refusal(
+                StatusCode::NOT_FOUND,
+                format!("nothing was evicted: {}", location.no_object()),
+            ));
+        }
         tracing::info!(
             location = location.to_string(),
             objects = evicted.objects,
@@ -135,6 +141,18 @@ pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) 
         }))
     });
     evicting.map(|joined| joined.unwrap_or_else(|_| Err(interrupted("eviction")))).await
+}
+
+/// Whether a prefix under which nothing is cached names nothing at the origin either.
+async fn is_mistaken(store: &Store, location: &Location) -> bool {
+    let patience = store.cache().settings().origin_timeout_seconds();
+    match timeout(patience, store.list(&location.prefix).next()).await {
+        Ok(None) => true,
+        Ok(Some(Ok(_))) => false,
+        Ok(Some(Err(error))) if error.kind() == ErrorKind::NotFound => true,
+        // An eviction must work while the origin cannot be listed.
+        _ => location.has_wildcard(),
+    }
 }
 
 /// Answers when every block is handed over, which goes on if the client goes away.

@@ -73,6 +73,19 @@ pub struct Location {
     pub prefix: String,
 }
 
+impl Location {
+    pub(super) fn has_wildcard(&self) -> bool {
+        self.prefix.contains(['*', '?', '[', '{'])
+    }
+
+    /// The message for a location that matches no object.
+    pub fn no_object(&self) -> String {
+        let hint =
+            if self.has_wildcard() { ". A prefix is the start of a key, and takes no wildcard" } else { "" };
+        format!("there is no object under {self}{hint}")
+    }
+}
+
 impl FromStr for Location {
     type Err = String;
 

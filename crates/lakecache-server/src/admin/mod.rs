@@ -1,7 +1,7 @@
 //! The admin API and the status page.
 //!
 //! With a token, every route but `/readyz` needs it. Without one the listener stays on loopback, and
-//! refuses what a web page could make a browser send.
+//! refuses other users and what a web page could make a browser send.
 
 mod contents;
 mod history;
@@ -27,6 +27,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use crate::local_user::check_same_user;
 
 /// The variable that holds the admin API's token.
 pub const TOKEN_VARIABLE: &str = "LAKECACHE_ADMIN_TOKEN";
@@ -130,7 +132,10 @@ impl Admin {
 
 async fn converse(node: Arc<Node>, stream: TcpStream) {
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| async { Ok::<_, Infallible>(routes::answer(&node, request).await) });
+    let other_user = if node.token.is_none() { check_same_user(&stream).await.err() } else { None };
+    let service = service_fn(|request| async {
+        Ok::<_, Infallible>(routes::answer(&node, request, other_user.as_deref()).await)
+    });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(REQUEST_TIMEOUT)

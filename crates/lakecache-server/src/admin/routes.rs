@@ -19,10 +19,18 @@ use crate::guard;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-pub(super) async fn answer(node: &Node, request: Request<Incoming>) -> Reply {
+/// `other_user` is why the client may not use a node without a token, if it may not.
+pub(super) async fn answer(node: &Node, request: Request<Incoming>, other_user: Option<&str>) -> Reply {
     let path = request.uri().path();
     match &node.token {
         Some(token) if path != "/readyz" && !presents(request.headers(), token) => unauthorized(path),
+        None if let Some(reason) = other_user.filter(|_| path != "/readyz") => {
+            let message = format!(
+                "an admin API without a token serves only its own user and root, but {reason}. To let others \
+                 in, set {TOKEN_VARIABLE} on the node"
+            );
+            Refusal(StatusCode::FORBIDDEN, message).into()
+        }
         None if let Err(reason) = guard::check_local(request.headers(), &[]) => {
             Refusal(StatusCode::FORBIDDEN, reason.to_owned()).into()
         }

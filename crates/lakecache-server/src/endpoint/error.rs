@@ -106,11 +106,14 @@ impl S3Error {
         self.origin_refusal().map_or(self.code.status(), |refusal| refusal.status)
     }
 
+    /// The cause of this type, if there is one.
+    pub fn cause<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        let mut causes = std::iter::successors(self.cause.as_ref()?.source(), |&cause| cause.source());
+        causes.find_map(|cause| cause.downcast_ref())
+    }
+
     fn origin_refusal(&self) -> Option<&OriginRefusal> {
-        let causes = std::iter::successors(self.cause.as_ref()?.source(), |&cause| cause.source());
-        causes
-            .filter_map(|cause| cause.downcast_ref::<OriginRefusal>())
-            .find(|refusal| refusal.status.as_u16() >= 300)
+        self.cause::<OriginRefusal>().filter(|refusal| refusal.status.as_u16() >= 300)
     }
 
     pub fn into_response(self) -> Response<Payload> {

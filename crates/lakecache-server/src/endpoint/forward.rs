@@ -1,14 +1,14 @@
 //! Reading calls that the cache cannot answer go to the origin, and its reply streams back unchanged.
 
 use futures::stream::{StreamExt, TryStreamExt};
-use http::{Response, StatusCode};
-use lakecache::{Counter, ErrorKind, ObjectInfo, Settings, Store};
+use http::{Method, Response, StatusCode};
+use lakecache::{Counter, ObjectInfo, Settings, Store};
 
-use super::error::{Code, S3Result};
-use super::headers::{for_origin, strip_connection_headers};
+use super::error::{Code, S3Error, S3Result};
+use super::headers::{call_for_origin, strip_connection_headers};
 use super::listing;
 use super::request::S3Request;
-use crate::s3::{self, Call, Payload, S3Service};
+use crate::s3::{self, Payload, S3Service};
 
 /// `bypass` is why the cache was passed by, if the call reads an object.
 pub(super) async fn read(
@@ -46,21 +46,34 @@ pub(super) async fn read(
     }))
 }
 
-/// Sends a request that has no body and changes nothing. The client retries what the origin refuses; we
-/// retry only a lost connection, once, since the one from our pool may have been stale.
+/// Asks the origin itself, where the cache's `error` is not the answer that the client would have got.
+pub(super) async fn after_cache_error(
+    service: &S3Service,
+    store: &Store,
+    request: &S3Request,
+    error: S3Error,
+    settings: &Settings,
+) -> S3Result<Response<Payload>> {
+    if error.cause::<s3::UnknownLength>().is_some() {
+        return read(service, store, request, Some(Counter::BypassUnversioned), settings).await;
+    }
+    // The reply to a HEAD has no body to say whether the key, the version or the bucket is missing.
+    let is_vague =
+        |refusal: &s3::OriginRefusal| refusal.status == StatusCode::NOT_FOUND && refusal.body.is_empty();
+    if request.method == Method::GET && error.cause().is_some_and(is_vague) {
+        return send(service, request, settings).await;
+    }
+    Err(error)
+}
+
+/// Sends a request that has no body and changes nothing.
 pub(super) async fn send(
     service: &S3Service,
     request: &S3Request,
     settings: &Settings,
 ) -> S3Result<Response<Payload>> {
-    let (method, headers) = (request.method.clone(), for_origin(&request.headers));
-    let call = Call { method, bucket: &request.bucket, key: &request.key, query: &request.query, headers };
-    let attempts = async {
-        match service.send(&call, Payload::EMPTY).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => service.send(&call, Payload::EMPTY).await,
-            outcome => outcome,
-        }
-    };
+    let call = call_for_origin(request)?;
+    let attempts = service.read(&call);
     let response = tokio::time::timeout(settings.origin_timeout_seconds(), attempts).await;
     let late =
         |_| Code::ServiceUnavailable.because("the origin did not answer within origin_timeout_seconds");

@@ -34,6 +34,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::descriptors::SHARES;
+use crate::local_user::check_same_user;
 use crate::settings::ServerSettings;
 use auth::ClientKeys;
 pub use buckets::Buckets;
@@ -163,9 +164,13 @@ impl Endpoint {
             };
             match accepted {
                 Ok((stream, _)) => {
-                    let activity =
-                        (Arc::strong_count(&slots) <= limit()).then(|| Activity::new(slots.clone()));
-                    let client = Client { router: self.router.clone(), activity, stopping: stopping.clone() };
+                    let slot = (Arc::strong_count(&slots) <= limit()).then(|| slots.clone());
+                    let client = Client {
+                        router: self.router.clone(),
+                        slot,
+                        other_user: None,
+                        stopping: stopping.clone(),
+                    };
                     connections.spawn(client.greet(stream, self.tls.as_mut().map(Tls::acceptor)));
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
@@ -209,13 +214,17 @@ async fn replies_on_loopback_are_not_paced() {
 struct Client {
     router: Arc<Router>,
     /// `None` past `max_connections`.
-    activity: Option<Arc<Activity>>,
+    slot: Option<Arc<()>>,
+    other_user: Option<String>,
     stopping: watch::Receiver<bool>,
 }
 
 impl Client {
-    async fn greet(self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
+    async fn greet(mut self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
         let _ = stream.set_nodelay(true);
+        if !self.router.has_keys() {
+            self.other_user = check_same_user(&stream).await.err();
+        }
         let Some(tls) = tls else {
             let cache = self.router.buckets.cache().clone();
             return Box::pin(self.serve(Plain { stream, cache })).await;
@@ -228,8 +237,11 @@ impl Client {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        match self.activity {
-            Some(activity) => connection::serve(stream, &self.router, activity, self.stopping).await,
+        match self.slot {
+            Some(slot) => {
+                let activity = Activity::new(slot, self.other_user);
+                connection::serve(stream, &self.router, activity, self.stopping).await;
+            }
             None => {
                 let busy = Code::SlowDown
                     .because("this node has as many connections as max_connections and its open files allow");

@@ -32,6 +32,8 @@ pub(super) struct S3Request {
     pub query: Query,
     /// Whether the bucket came from the host name.
     pub virtual_host: bool,
+    /// Headers that we do not know and that the client's signature leaves out. Ours leaves them out too.
+    pub unsigned_headers: Vec<HeaderName>,
 }
 
 impl S3Request {
@@ -67,6 +69,7 @@ impl S3Request {
             key,
             query,
             virtual_host,
+            unsigned_headers: Vec::new(),
         })
     }
 
@@ -100,6 +103,16 @@ impl S3Request {
             }
         }
         Ok(())
+    }
+
+    /// The values of a header in every vendor's spelling, such as `x-goog-copy-source` for `-copy-source`.
+    pub fn headers_ending_in(&self, suffix: &str) -> impl Iterator<Item = &HeaderValue> {
+        self.headers.iter().filter(move |(name, _)| name.as_str().ends_with(suffix)).map(|(_, value)| value)
+    }
+
+    /// The values of the headers that name an object which this call renames.
+    pub fn rename_sources(&self) -> impl Iterator<Item = &HeaderValue> {
+        self.headers_ending_in("-rename-source").chain(self.headers_ending_in("-move-source"))
     }
 
     pub fn is_get_or_head(&self) -> bool {

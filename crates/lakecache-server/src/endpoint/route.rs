@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ORIGIN};
+use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::auth::{Authenticator, ClientKeys};
 use super::buckets::{Buckets, Source, check_allowed};
 use super::error::{Code, S3Result};
-use super::headers::text;
+use super::headers::{self, text};
 use super::request::{CUSTOMER_KEY, S3Request, parse_source};
 use super::socket::Activity;
 use super::upload::Upload;
@@ -36,6 +36,10 @@ impl Router {
     pub fn new(buckets: Buckets, keys: Option<ClientKeys>) -> Self {
         let document_budget = Arc::new(Semaphore::new(DOCUMENT_BUDGET_BYTES));
         Self { buckets, authenticator: keys.map(Authenticator::new), document_budget }
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.authenticator.is_some()
     }
 
     pub async fn answer(&self, request: Request<Incoming>, connection: &Arc<Activity>) -> Response<Payload> {
@@ -77,6 +81,12 @@ impl Router {
             Some(_) if request.is_form() => None,
             Some(authenticator) => authenticator.verify(&mut request, SystemTime::now())?,
             None => {
+                if let Some(reason) = &connection.other_user {
+                    return Err(Code::AccessDenied.because(format!(
+                        "a node without client keys serves only its own user and root, but {reason}. To let \
+                         others in, set LAKECACHE_ACCESS_KEY_ID and LAKECACHE_SECRET_ACCESS_KEY on the node"
+                    )));
+                }
                 guard::check_local(&request.headers, settings.endpoint_domains())
                     .map_err(|why| Code::AccessDenied.because(why))?;
                 None
@@ -96,7 +106,13 @@ impl Router {
         let is_object_read = request.is_object_read();
         let bypass = is_object_read.then(|| bypass_reason(&request, &bucket.source)).flatten();
         if is_object_read && bypass.is_none() {
-            return read::read(&bucket.store, &request).await;
+            return match (read::read(&bucket.store, &request).await, &bucket.source) {
+                (Err(error), Source::Origin(service)) => {
+                    Box::pin(forward::after_cache_error(service, &bucket.store, &request, error, &settings))
+                        .await
+                }
+                (outcome, _) => outcome,
+            };
         }
         // The rest is boxed, to keep its state out of the future that every hit moves about.
         Box::pin(async {
@@ -125,11 +141,7 @@ impl Router {
         connection: &Arc<Activity>,
         settings: &Settings,
     ) -> S3Result<Response<Payload>> {
-        // No signature covers its headers.
-        request.headers = [CONTENT_TYPE, ORIGIN]
-            .into_iter()
-            .filter_map(|name| Some((name.clone(), request.headers.remove(name)?)))
-            .collect();
+        headers::restrict_to_form(&mut request);
         let content_type = text(&request.headers, CONTENT_TYPE).unwrap_or_default().to_owned();
         let mut upload = Upload::new(&mut request, body, None, settings.client_timeout_seconds())?;
         let mut form = upload.take_form(&content_type).await?;
@@ -163,7 +175,7 @@ impl Router {
         if settings.read_only() && request.is_write() {
             return Err(Code::AccessDenied.because("this node refuses writes, because read_only is set"));
         }
-        for source in request.headers.get_all("x-amz-copy-source") {
+        for source in request.headers_ending_in("-copy-source") {
             let (bucket, key) = parse_source(source)?;
             if self.buckets.mounted().any(|mounted| mounted == bucket) {
                 let why = format!(
@@ -189,11 +201,10 @@ fn bypass_reason(request: &S3Request, source: &Source) -> Option<Counter> {
     let mut reason = request.query.has("partNumber").then_some(Counter::BypassRequested);
     for name in request.headers.keys() {
         let origin_decides = match name.as_str() {
-            "x-amz-request-payer" | "x-amz-expected-bucket-owner" => true,
             // SDKs ask for checksums on every GET and do without. On a HEAD they are the point.
             "x-amz-checksum-mode" => request.method == Method::HEAD,
             _ if name == CUSTOMER_KEY => return Some(Counter::BypassEncrypted),
-            _ => false,
+            _ => headers::may_change_a_read(name),
         };
         if origin_decides && matches!(source, Source::Origin(_)) {
             reason = Some(Counter::BypassRequested);

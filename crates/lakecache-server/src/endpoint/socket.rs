@@ -25,11 +25,13 @@ pub(super) struct Activity {
     steps: AtomicU64,
     /// The listener counts connections by the clones of this.
     _slot: Arc<()>,
+    /// Why the client may not use a node without keys, if it may not.
+    pub other_user: Option<String>,
 }
 
 impl Activity {
-    pub fn new(slot: Arc<()>) -> Arc<Self> {
-        Arc::new(Self { _slot: slot, ..Self::default() })
+    pub fn new(slot: Arc<()>, other_user: Option<String>) -> Arc<Self> {
+        Arc::new(Self { _slot: slot, other_user, ..Self::default() })
     }
 
     /// While the next move is the client's, a number that changes when it makes one.

@@ -15,7 +15,7 @@ use lakecache::{Store, WriteGuard};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::error::{Code, S3Result};
-use super::headers::{for_origin, strip_connection_headers};
+use super::headers::{call_for_origin, strip_connection_headers};
 use super::request::{S3Request, parse_source};
 use super::socket::Activity;
 use super::upload::{Progress, Upload};
@@ -37,7 +37,8 @@ pub(super) struct Write {
 
 impl Write {
     pub async fn run(self, upload: Upload, document_budget: &Arc<Semaphore>) -> S3Result<Response<Payload>> {
-        let (mut headers, progress) = (for_origin(&self.request.headers), Progress::new());
+        let Call { mut headers, unsigned_headers, .. } = call_for_origin(&self.request)?;
+        let progress = Progress::new();
         let (body, keys, permit) = if self.request.method == Method::POST && self.request.query.has("delete")
         {
             let (document, permit) = upload.into_document(&mut headers, document_budget).await?;
@@ -52,8 +53,8 @@ impl Write {
             let Self { service, store, request, connection: _connection, .. } = self;
             let (_permit, method) = (permit, request.method.clone());
             let guards = keys.iter().map(|key| store.begin_write(key)).collect();
-            let call =
-                Call { method, bucket: &request.bucket, key: &request.key, query: &request.query, headers };
+            let call = Call::new(method, &request.bucket, &request.key, &request.query);
+            let call = Call { headers, unsigned_headers, ..call };
             match send(&service, &call, body, &progress).await {
                 Ok(response) => settle(response, guards, reply).await,
                 Err(error) => {
@@ -79,7 +80,7 @@ impl Write {
             return Ok(self.form_key.iter().cloned().collect());
         }
         let mut keys = vec![request.key.clone()];
-        if let Some(source) = request.headers.get("x-amz-rename-source") {
+        for source in request.rename_sources() {
             // Clients name the source both with and without its bucket.
             keys.extend(parse_source(source).ok().map(|(_, key)| key));
             let whole = source.to_str().ok().and_then(crate::s3::uri::decode_path);

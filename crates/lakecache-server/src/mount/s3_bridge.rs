@@ -51,7 +51,7 @@ impl HttpService for Bridge {
             let hex: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
             headers.insert(sigv4::CONTENT_SHA256, hex.parse().expect("hex digits are a header value"));
         }
-        let call = Call { method: head.method, bucket, key, query: &query, headers };
+        let call = Call { headers, ..Call::new(head.method, bucket, key, &query) };
         let response = self.0.send(&call, Payload::Whole(body)).await.map_err(http_error)?;
         Ok(response.map(response_body))
     }

@@ -1,12 +1,12 @@
 //! Lists an `s3://` mount through the node's own S3 client, which keeps keys raw.
 
 use async_trait::async_trait;
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 use lakecache::{Error, ErrorKind, Result};
 
 use super::walk::{Entry, Lister, Page, PageRequest};
 use crate::s3::uri::{Query, decode_component};
-use crate::s3::{Call, MAX_XML_BYTES, OriginRefusal, Payload, S3Service, xml};
+use crate::s3::{Call, MAX_XML_BYTES, OriginRefusal, S3Service, xml};
 
 pub(super) struct S3Lister {
     pub service: S3Service,
@@ -27,9 +27,8 @@ impl Lister for S3Lister {
             ("start-after", Some(&*request.after).filter(|after| !after.is_empty())),
             ("continuation-token", request.token.as_deref()),
         ]);
-        let call =
-            Call { method: Method::GET, bucket: &self.bucket, key: "", query, headers: HeaderMap::new() };
-        let (head, body) = self.service.send(&call, Payload::EMPTY).await?.into_parts();
+        let call = Call::new(Method::GET, &self.bucket, "", query);
+        let (head, body) = self.service.read(&call).await?.into_parts();
         let body = body.into_bytes(MAX_XML_BYTES).await;
         let body = body.map_err(|error| failed(ErrorKind::Unavailable, &error.to_string()))?;
         if head.status == StatusCode::OK {

@@ -10,11 +10,20 @@ use super::uri::encode_path;
 pub(super) enum Address {
     /// Amazon's own, where each region has a host.
     Aws { domain: &'static str },
-    /// One host for all regions. `prefix` is empty, or a path with no trailing slash.
-    Fixed { tls: bool, authority: String, prefix: String },
+    /// One host for all regions.
+    Fixed { tls: bool, authority: String },
 }
 
-const AWS_DOMAINS: [&str; 2] = ["amazonaws.com", "amazonaws.com.cn"];
+/// AWS's partitions: how their regions' names start, and their domains. The last matches any region.
+const PARTITIONS: [(&str, &str); 7] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+    ("us-isof-", "csp.hci.ic.gov"),
+    ("eu-isoe-", "cloud.adc-e.uk"),
+    ("", "amazonaws.com"),
+];
 
 impl Address {
     /// The address, and the region to try first.
@@ -26,10 +35,9 @@ impl Address {
             ));
         }
         let Some(endpoint) = endpoint else {
-            return Ok((
-                Self::Aws { domain: AWS_DOMAINS[usize::from(region.starts_with("cn-"))] },
-                region.into(),
-            ));
+            let partition = PARTITIONS.into_iter().find(|(start, _)| region.starts_with(start));
+            let (_, domain) = partition.expect("the last partition matches any region");
+            return Ok((Self::Aws { domain }, region.into()));
         };
         // The URL is not quoted, since it might hold a password.
         let bad = |why| Error::new(ErrorKind::InvalidSetting, format!("the origin's URL {why}"));
@@ -54,8 +62,19 @@ impl Address {
             return Err(bad(form));
         }
         let authority = authority.strip_suffix(default_port).unwrap_or(&authority).to_owned();
-        let prefix = uri.path().trim_end_matches('/').to_owned();
-        for domain in AWS_DOMAINS.into_iter().filter(|_| tls && prefix.is_empty()) {
+        // Clients name their buckets, so a bucket here would become the start of every key.
+        if !uri.path().trim_matches('/').is_empty() {
+            return Err(bad(
+                "must have no path: give the service alone, whose buckets the clients name. If the service \
+                 itself lives under a path, put that in the setting origin_base_path",
+            ));
+        }
+        if names_a_bucket(&authority) {
+            return Err(bad(
+                "has a bucket in its host name: give the service alone, whose buckets the clients name",
+            ));
+        }
+        for (_, domain) in PARTITIONS.into_iter().filter(|_| tls) {
             match authority.strip_prefix("s3.").and_then(|rest| rest.strip_suffix(domain)) {
                 Some("") => return Ok((Self::Aws { domain }, region.into())),
                 Some(named) if named.strip_suffix('.').is_some_and(is_region) => {
@@ -64,7 +83,7 @@ impl Address {
                 _ => {}
             }
         }
-        Ok((Self::Fixed { tls, authority, prefix }, region.into()))
+        Ok((Self::Fixed { tls, authority }, region.into()))
     }
 
     pub fn uses_tls(&self) -> bool {
@@ -75,12 +94,12 @@ impl Address {
     pub fn name(&self) -> String {
         match self {
             Self::Aws { domain } => format!("s3.{domain}"),
-            Self::Fixed { authority, prefix, .. } => format!("{authority}{prefix}"),
+            Self::Fixed { authority, .. } => authority.clone(),
         }
     }
 
     /// The URL of the service (no bucket), of a bucket (no key) or of an object.
-    pub fn url(&self, region: &str, bucket: &str, key: &str, virtual_host: bool) -> String {
+    pub fn url(&self, region: &str, base_path: &str, bucket: &str, key: &str, virtual_host: bool) -> String {
         // A certificate's wildcard covers one label, so a name with dots stays in the path.
         let is_label = (3..=63).contains(&bucket.len())
             && bucket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
@@ -91,13 +110,21 @@ impl Address {
         };
         let (name, path) = (encode_path(bucket), encode_path(key));
         if virtual_host && is_label {
-            format!("{scheme}://{name}.{host}/{path}")
+            format!("{scheme}://{name}.{host}{base_path}/{path}")
         } else if key.is_empty() {
-            format!("{scheme}://{host}/{name}")
+            format!("{scheme}://{host}{base_path}/{name}")
         } else {
-            format!("{scheme}://{host}/{name}/{path}")
+            format!("{scheme}://{host}{base_path}/{name}/{path}")
         }
     }
+}
+
+/// Whether a host is that of one bucket, at a service whose host names we know.
+fn names_a_bucket(host: &str) -> bool {
+    let at_aws = PARTITIONS.iter().any(|(_, domain)| host.ends_with(&format!(".{domain}")));
+    let follows_a_name = host.split('.').skip(1).any(|label| label == "s3" || label.starts_with("s3-"));
+    // A VPC endpoint's host is `bucket.vpce-ID.s3.REGION.vpce.amazonaws.com`, with the word "bucket".
+    (at_aws && follows_a_name && !host.contains(".vpce.")) || host.ends_with(".storage.googleapis.com")
 }
 
 /// Whether `text` is safe in a host name and in a signature's scope.
@@ -112,7 +139,7 @@ mod tests {
 
     fn url(endpoint: Option<&str>, region: &str, bucket: &str, virtual_host: bool) -> String {
         let (address, region) = Address::new(endpoint, region).unwrap();
-        address.url(&region, bucket, "a b//c", virtual_host)
+        address.url(&region, "", bucket, "a b//c", virtual_host)
     }
 
     #[test]
@@ -121,6 +148,10 @@ mod tests {
         assert_eq!(
             url(None, "cn-north-1", "a.b", false),
             "https://s3.cn-north-1.amazonaws.com.cn/a.b/a%20b//c"
+        );
+        assert_eq!(
+            url(None, "eusc-de-east-1", "lake", false),
+            "https://lake.s3.eusc-de-east-1.amazonaws.eu/a%20b//c"
         );
         let named = Some("https://s3.us-west-2.amazonaws.com/");
         assert_eq!(
@@ -131,11 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn other_services_keep_their_host_and_prefix() {
-        assert_eq!(
-            url(Some("http://Store.test:80/s3/"), "x", "lake", false),
-            "http://store.test/s3/lake/a%20b//c"
-        );
+    fn other_services_keep_their_host() {
+        assert_eq!(url(Some("http://Store.test:80/"), "x", "lake", false), "http://store.test/lake/a%20b//c");
         assert_eq!(
             url(Some("https://store.test:9"), "x", "lake", true),
             "https://lake.store.test:9/a%20b//c"
@@ -151,6 +179,9 @@ mod tests {
             "http://me:hunter2@store.test",
             "http://a?b",
             "http://a:99999",
+            "http://store.test/lake",
+            "https://lake.s3.eu-west-1.amazonaws.com",
+            "https://lake.storage.googleapis.com",
         ] {
             let error = Address::new(Some(url), "us-east-1").unwrap_err().to_string();
             assert!(error.contains("origin's URL") && !error.contains("hunter2"), "{url}: {error}");

@@ -29,7 +29,7 @@ use parking_lot::RwLock;
 
 use address::Address;
 use credentials::CredentialCache;
-pub(crate) use origin::{OriginRefusal, describe_reply};
+pub(crate) use origin::{OriginRefusal, UnknownLength, describe_reply};
 pub(crate) use transport::{Payload, SILENCE, crypto};
 use uri::Query;
 
@@ -55,6 +55,8 @@ pub struct S3Service {
     shared: Arc<Shared>,
     anonymous_buckets: Arc<[String]>,
     virtual_host: bool,
+    /// Empty, or starts with a slash and does not end with one.
+    base_path: Arc<str>,
 }
 
 #[derive(Debug)]
@@ -75,6 +77,15 @@ pub(crate) struct Call<'a> {
     pub query: &'a Query,
     /// With `x-amz-content-sha256`, unless the body is empty.
     pub headers: HeaderMap,
+    /// Sent too, but left out of the signature.
+    pub unsigned_headers: HeaderMap,
+}
+
+impl<'a> Call<'a> {
+    /// A call with no headers.
+    pub fn new(method: Method, bucket: &'a str, key: &'a str, query: &'a Query) -> Self {
+        Self { method, bucket, key, query, headers: HeaderMap::new(), unsigned_headers: HeaderMap::new() }
+    }
 }
 
 impl S3Service {
@@ -128,20 +139,28 @@ impl S3Service {
             regions: RwLock::default(),
             credentials: provider.map(CredentialCache::new),
         };
-        Ok(Self { shared: Arc::new(shared), anonymous_buckets: Arc::default(), virtual_host: false })
+        Ok(Self {
+            shared: Arc::new(shared),
+            anonymous_buckets: Arc::default(),
+            virtual_host: false,
+            base_path: Arc::default(),
+        })
     }
 
-    /// Applies `anonymous_buckets` and `origin_virtual_host_style`.
+    /// Applies `anonymous_buckets`, `origin_base_path` and `origin_virtual_host_style`.
     #[doc(hidden)]
     #[must_use]
     pub fn with_settings(self, settings: &Settings) -> Self {
         let anonymous_buckets = settings.anonymous_buckets().into();
-        Self { anonymous_buckets, virtual_host: settings.origin_virtual_host_style(), ..self }
+        let segments = settings.origin_base_path().unwrap_or_default().split('/').filter(|s| !s.is_empty());
+        let base_path =
+            segments.map(|segment| format!("/{}", uri::encode_path(segment))).collect::<String>().into();
+        Self { anonymous_buckets, virtual_host: settings.origin_virtual_host_style(), base_path, ..self }
     }
 
     /// The name under which a bucket's objects are cached: the service's address, then the bucket.
     pub fn name(&self, bucket: &str) -> String {
-        format!("{}/{bucket}", self.shared.address.name())
+        format!("{}{}/{bucket}", self.shared.address.name(), self.base_path)
     }
 
     /// One bucket, as an origin for the cache.
@@ -157,8 +176,8 @@ impl S3Service {
         let region = self.find_region(bucket).await?;
         let mut options = vec![("aws_region", region.to_string())];
         if let Address::Fixed { tls, .. } = self.shared.address {
-            let [service, own] =
-                ["", bucket].map(|name| self.shared.address.url(&region, name, "", self.virtual_host));
+            let [service, own] = ["", bucket]
+                .map(|name| self.shared.address.url(&region, &self.base_path, name, "", self.virtual_host));
             let in_host = !own.starts_with(&service);
             options
                 .push(("aws_endpoint", if in_host { own } else { service }.trim_end_matches('/').to_owned()));
@@ -180,6 +199,18 @@ impl S3Service {
     pub(crate) fn is_at_local_port(&self, port: u16) -> bool {
         matches!(&self.shared.address, Address::Fixed { authority, .. }
             if authority.ends_with(&format!(":{port}")) && crate::guard::is_local(crate::guard::host_name(authority), &[]))
+    }
+
+    /// Makes a call that changes nothing. If the connection may be at fault, it tries once more on a new one.
+    /// An origin that asks us to slow down is not asked again: that is left to a caller that backs off.
+    pub(crate) async fn read(&self, call: &Call<'_>) -> Result<Response<Payload>> {
+        match self.send(call, Payload::EMPTY).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {}
+            Ok(reply)
+                if transport::is_fault(reply.status()) && !matches!(reply.status().as_u16(), 501 | 503) => {}
+            outcome => return outcome,
+        }
+        self.send(call, Payload::EMPTY).await
     }
 
     /// Makes a call and returns whatever the origin answers. It is repeated only when the origin turned
@@ -217,8 +248,8 @@ impl S3Service {
                 matches!(&*code, "PermanentRedirect" | "IllegalLocationConstraintException")
                     || (is_mute && !self.shared.regions.read().contains_key(call.bucket));
             if named.is_none() && may_be_elsewhere && !(is_mute && call.key.is_empty()) {
-                let (query, headers) = (&Query::default(), HeaderMap::new());
-                let ask = Call { method: Method::HEAD, bucket: call.bucket, key: "", query, headers };
+                let query = Query::default();
+                let ask = Call::new(Method::HEAD, call.bucket, "", &query);
                 named = region_in(self.send_once(&ask, Payload::EMPTY, &region).await?.headers());
             }
             if let Some(named) = named.filter(|named| address::is_region(named) && **named != *region) {
@@ -238,9 +269,7 @@ impl S3Service {
     /// Asks the origin, unless the bucket has answered before.
     pub(crate) async fn find_region(&self, bucket: &str) -> Result<Arc<str>> {
         if !self.shared.regions.read().contains_key(bucket) {
-            let (query, headers) = (&Query::default(), HeaderMap::new());
-            self.send_whole(&Call { method: Method::HEAD, bucket, key: "", query, headers }, Bytes::new())
-                .await?;
+            self.send_whole(&Call::new(Method::HEAD, bucket, "", &Query::default()), Bytes::new()).await?;
         }
         Ok(self.region(bucket))
     }
@@ -275,7 +304,8 @@ impl S3Service {
             Error::new(kind, format!("{method} {}/{key} failed: {}", self.name(call.bucket), causes(cause)))
         };
         let turn = transport::turn().await;
-        let mut url = self.shared.address.url(region, call.bucket, call.key, self.virtual_host);
+        let mut url =
+            self.shared.address.url(region, &self.base_path, call.bucket, call.key, self.virtual_host);
         if !call.query.0.is_empty() {
             url = format!("{url}?{}", call.query.canonical());
         }
@@ -286,7 +316,6 @@ impl S3Service {
             headers.insert(HOST, host);
         }
         const AGENT: HeaderValue = HeaderValue::from_static(concat!("lakecache/", env!("CARGO_PKG_VERSION")));
-        headers.entry(USER_AGENT).or_insert(AGENT);
         headers.entry(sigv4::CONTENT_SHA256).or_insert(HeaderValue::from_static(sigv4::EMPTY_SHA256));
         *request.headers_mut() = headers;
         if is_form(&call.method, call.key, call.query) {
@@ -299,10 +328,15 @@ impl S3Service {
                 )
             })?;
         }
-        let response = self.shared.client.request(request).await;
-        Ok(response
-            .map_err(|error| failed(ErrorKind::Unavailable, &error))?
-            .map(|body| Payload::from_origin(body, turn)))
+        request.headers_mut().extend(call.unsigned_headers.clone());
+        request.headers_mut().entry(USER_AGENT).or_insert(AGENT);
+        let response = self.shared.client.send(request).await;
+        let response = response.map_err(|error| failed(ErrorKind::Unavailable, &error))?;
+        if transport::is_unknown(response.status()) {
+            let cause = std::io::Error::other(format!("the origin answered {}", response.status().as_u16()));
+            return Err(failed(ErrorKind::Unavailable, &cause));
+        }
+        Ok(response.map(|body| Payload::from_origin(body, turn)))
     }
 }
 

@@ -54,12 +54,29 @@ impl fmt::Display for OriginRefusal {
 
 impl std::error::Error for OriginRefusal {}
 
+/// The origin does not give the object's length, so it cannot be cut into blocks. GCS does that for an object
+/// that is stored with gzip, and decompresses it as it sends it.
+#[derive(Debug)]
+pub(crate) struct UnknownLength;
+
+impl fmt::Display for UnknownLength {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the reply has no Content-Length")
+    }
+}
+
+impl std::error::Error for UnknownLength {}
+
 impl BucketOrigin {
     fn error(&self, kind: ErrorKind, key: &str, what: impl fmt::Display) -> Error {
         Error::new(
             kind,
             format!("cannot read {}/{}: {what}", self.service.name(&self.bucket), key.escape_debug()),
         )
+    }
+
+    fn unknown_length(&self, key: &str) -> Error {
+        self.error(ErrorKind::Origin, key, UnknownLength).with_source(UnknownLength)
     }
 
     /// A successful reply, or the error that any other stands for.
@@ -70,8 +87,12 @@ impl BucketOrigin {
         query: Query,
         headers: HeaderMap,
     ) -> Result<Response<Payload>> {
-        let call = Call { method, bucket: &self.bucket, key, query: &query, headers };
-        let response = self.service.send(&call, Payload::EMPTY).await?;
+        let call = Call { headers, ..Call::new(method, &self.bucket, key, &query) };
+        // The cache retries reads of objects itself, but not listings.
+        let response = match key {
+            "" => self.service.read(&call).await?,
+            _ => self.service.send(&call, Payload::EMPTY).await?,
+        };
         if matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
             return Ok(response);
         }
@@ -145,6 +166,9 @@ impl Origin for BucketOrigin {
         let query = Query::of([("versionId", request.version_id)]);
         let (head, body) = self.call(Method::GET, key, query, headers.collect()).await?.into_parts();
 
+        if is_decompressed(&head.headers) {
+            return Err(self.unknown_length(key));
+        }
         let length = text(&head.headers, CONTENT_LENGTH).and_then(|length| length.parse().ok());
         let (range, size) = match (head.status, length) {
             (StatusCode::OK, length) => (None, length),
@@ -176,8 +200,8 @@ impl Origin for BucketOrigin {
         self.check_key(key)?;
         let response =
             self.call(Method::HEAD, key, Query::of([("versionId", version_id)]), HeaderMap::new()).await?;
-        describe_reply(&response)
-            .ok_or_else(|| self.error(ErrorKind::Origin, key, "the reply has no Content-Length"))
+        let info = describe_reply(&response).filter(|_| !is_decompressed(response.headers()));
+        info.ok_or_else(|| self.unknown_length(key))
     }
 
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
@@ -193,6 +217,12 @@ impl Origin for BucketOrigin {
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
+}
+
+/// Whether GCS is decompressing the object. A length that comes with that is the compressed one, if any.
+fn is_decompressed(headers: &HeaderMap) -> bool {
+    headers.get("x-goog-stored-content-encoding").is_some_and(|stored| stored == "gzip")
+        && !headers.contains_key(http::header::CONTENT_ENCODING)
 }
 
 /// Reads `bytes 0-9/100`, or `bytes 0-9/*`.
@@ -232,9 +262,13 @@ fn belongs_to_object(name: &str) -> bool {
     match name.strip_prefix("x-amz-") {
         Some("request-id" | "id-2" | "version-id" | "bucket-region" | "request-charged" | "date") => false,
         Some(rest) => !rest.starts_with("checksum-"),
+        // Other vendors' metadata, and the versions that their conditional writes name.
+        None if name.starts_with("x-") && (name.contains("-meta-") || name.ends_with("-version-id")) => true,
         None => matches!(
             name,
-            "content-type"
+            "x-goog-generation"
+                | "x-goog-metageneration"
+                | "content-type"
                 | "content-encoding"
                 | "content-language"
                 | "content-disposition"

@@ -144,9 +144,7 @@ pub(crate) fn sign<B>(
         request.headers_mut().insert(SECURITY_TOKEN, sensitive(token)?);
     }
     let headers = request.headers();
-    // Proxies rewrite the user agent.
-    let mut names: Vec<_> =
-        headers.keys().map(HeaderName::as_str).filter(|name| *name != "user-agent").collect();
+    let mut names: Vec<_> = headers.keys().map(HeaderName::as_str).collect();
     names.sort_unstable();
     let signed_headers = names.join(";");
     let scope = scope(&timestamp, region);

@@ -1,5 +1,6 @@
 //! Connections to the origin, and the bodies that travel over them.
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
@@ -9,13 +10,15 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::stream::{BoxStream, Stream, StreamExt};
+use http::{Request, Response, StatusCode, Uri};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::{Connected, HttpConnector, capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use lakecache::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -32,7 +35,60 @@ const BUFFER_BYTES: usize = 128 << 10;
 /// How long the origin may say nothing. Some servers copy a large object before they send a byte.
 pub(crate) const SILENCE: Duration = Duration::from_secs(300);
 
-pub(super) type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Payload>;
+/// How many failed requests are remembered, for their retries.
+const MAX_FAILED_URLS: usize = 256;
+
+type Pool = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Payload>;
+
+/// Connections to the origin. One that may be broken is never used again, and the retry of the request that
+/// failed on it gets a new one.
+#[derive(Debug)]
+pub(super) struct Client {
+    pooled: Pool,
+    /// Keeps no connection.
+    unpooled: Pool,
+    failed_urls: Mutex<VecDeque<Uri>>,
+}
+
+impl Client {
+    pub async fn send(
+        &self,
+        mut request: Request<Payload>,
+    ) -> Result<Response<Incoming>, hyper_util::client::legacy::Error> {
+        let url = request.uri().clone();
+        let has_body = !request.body().is_end_stream();
+        let connection = capture_connection(&mut request);
+        let pool = if self.take_failure(&url) { &self.unpooled } else { &self.pooled };
+        let outcome = pool.request(request).await;
+        let is_sound = outcome.as_ref().is_ok_and(|response| {
+            let status = response.status();
+            // A server that refuses an upload may not have read all of it.
+            !is_fault(status) && (status.is_success() || !has_body)
+        });
+        if !is_sound {
+            connection.connection_metadata().iter().for_each(Connected::poison);
+            let mut failed = self.failed_urls.lock();
+            failed.push_front(url);
+            failed.truncate(MAX_FAILED_URLS);
+        }
+        outcome
+    }
+
+    fn take_failure(&self, url: &Uri) -> bool {
+        let mut failed = self.failed_urls.lock();
+        failed.iter().position(|failed| failed == url).and_then(|at| failed.remove(at)).is_some()
+    }
+}
+
+/// Whether a status may be about the connection or the server behind it, and not about the request.
+pub(super) fn is_fault(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT || is_unknown(status)
+}
+
+/// A status below 500 that HTTP does not define, such as 499. Clients do not retry these.
+pub(super) fn is_unknown(status: StatusCode) -> bool {
+    status.canonical_reason().is_none() && !status.is_server_error()
+}
 
 /// The TLS back end that the program installed, or else ring.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly and without CMake")]
@@ -68,12 +124,17 @@ pub(super) fn client(tls: bool, ca_bundle: Option<&Path>) -> Result<Client> {
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let connector = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1();
-    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(POOL_IDLE)
-        .pool_max_idle_per_host(POOL_SIZE.min(SHARES.idle_origin_connections))
-        .http1_max_buf_size(BUFFER_BYTES)
-        .build(connector.wrap_connector(tcp)))
+    let connector = connector.wrap_connector(tcp);
+    let pool = |size| {
+        hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(POOL_IDLE)
+            .pool_max_idle_per_host(size)
+            .http1_max_buf_size(BUFFER_BYTES)
+            .build(connector.clone())
+    };
+    let pooled = pool(POOL_SIZE.min(SHARES.idle_origin_connections));
+    Ok(Client { pooled, unpooled: pool(0), failed_urls: Mutex::default() })
 }
 
 /// Waits until the process can spare a descriptor for one more request.

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use http::header::{AUTHORIZATION, DATE};
 
 use super::error::{Code, S3Error, S3Result};
-use super::headers::text;
+use super::headers::{find_unsigned, text};
 use super::request::S3Request;
 use super::upload::Form;
 use crate::s3::sigv4;
@@ -68,6 +68,12 @@ impl Authenticator {
 
     /// Also gives what checks the body's chunks, if they are signed.
     pub fn verify(&self, request: &mut S3Request, now: SystemTime) -> S3Result<Option<ChunkSigner>> {
+        let signer = self.verify_signature(request, now)?;
+        request.unsigned_headers = find_unsigned(request, v4::signed_headers(request))?;
+        Ok(signer)
+    }
+
+    fn verify_signature(&self, request: &mut S3Request, now: SystemTime) -> S3Result<Option<ChunkSigner>> {
         let header = request.headers.get(AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
         let presigned = (request.query.has("X-Amz-Algorithm"), request.query.has("AWSAccessKeyId"));
         match (header.map(|header| header.split_once(' ').unwrap_or_default()), presigned) {

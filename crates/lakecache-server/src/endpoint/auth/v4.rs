@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
+use http::header::AUTHORIZATION;
 
 use super::{Authenticator, ClientKeys, MAX_SKEW, expired, mismatch, signing_time};
 use crate::endpoint::error::{Code, S3Result};
@@ -33,6 +34,22 @@ struct Claim<'a> {
     malformed: Code,
 }
 
+/// The names of the headers that a verified request's signature covers. Empty for Version 2.
+pub(super) fn signed_headers(request: &S3Request) -> &str {
+    let list = match text(&request.headers, AUTHORIZATION) {
+        Some(header) => {
+            header.strip_prefix(sigv4::ALGORITHM).and_then(|fields| field(fields, "SignedHeaders"))
+        }
+        None => request.query.get("X-Amz-SignedHeaders").filter(|_| request.query.has("X-Amz-Algorithm")),
+    };
+    list.unwrap_or_default()
+}
+
+/// One `NAME=VALUE` of an `Authorization` header.
+fn field<'a>(fields: &'a str, name: &str) -> Option<&'a str> {
+    fields.rsplit(',').find_map(|field| field.trim_ascii().strip_prefix(name)?.strip_prefix('='))
+}
+
 pub(super) fn verify_header(
     authenticator: &Authenticator,
     request: &S3Request,
@@ -40,16 +57,8 @@ pub(super) fn verify_header(
     now: SystemTime,
 ) -> S3Result<Option<ChunkSigner>> {
     let malformed = Code::AuthorizationHeaderMalformed;
-    let (mut credential, mut signed_headers, mut signature) = (None, None, None);
-    for field in fields.split(',') {
-        match field.trim_ascii().split_once('=') {
-            Some(("Credential", value)) => credential = Some(value),
-            Some(("SignedHeaders", value)) => signed_headers = Some(value),
-            Some(("Signature", value)) => signature = Some(value),
-            _ => {}
-        }
-    }
-    let (Some(credential), Some(signed_headers), Some(signature)) = (credential, signed_headers, signature)
+    let [Some(credential), Some(signed_headers), Some(signature)] =
+        ["Credential", "SignedHeaders", "Signature"].map(|name| field(fields, name))
     else {
         return Err(malformed.because("Authorization needs Credential, SignedHeaders and Signature"));
     };

@@ -12,7 +12,7 @@ async fn oversized_heads_and_documents_get_an_s3_error() {
     origin.put("lake/a", "data");
     let with_headers = |count, size| {
         (0..count).fold(node.call("GET", "/lake/a"), |call, index| {
-            call.with(&format!("x-{index}"), &"a".repeat(size))
+            call.with(&format!("x-trace-{index}"), &"a".repeat(size))
         })
     };
     assert_eq!(with_headers(200, 250).send().await.status, 200);

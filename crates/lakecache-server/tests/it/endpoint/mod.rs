@@ -5,10 +5,12 @@ mod deployments;
 mod forms;
 mod fuzz;
 mod limits;
+mod origin_connections;
 mod reads;
 mod scripted;
 mod updates;
 mod uploads;
+mod vendors;
 mod wire;
 mod writes;
 

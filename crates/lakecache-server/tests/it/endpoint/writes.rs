@@ -43,7 +43,7 @@ async fn a_write_goes_on_with_its_headers_under_the_nodes_signature() {
         ("x-amz-tagging", "a=b"),
     ];
     let dropped =
-        [("x-amz-security-token", "the client's"), ("cookie", "a=b"), ("x-goog-copy-source", "secret/a")];
+        [("x-amz-security-token", "the client's"), ("cookie", "a=b"), ("x-forwarded-for", "10.0.0.1")];
     let put =
         || node.call("PUT", "/lake/a").with_all(&passed).with_all(&dropped).body("data").signed(KEYS).send();
     assert!(put().await.header("etag").is_some());
