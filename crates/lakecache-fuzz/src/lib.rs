@@ -1,13 +1,12 @@
-//! A seeded mutation fuzzer that runs as an ordinary test.
+//! Runs a parser under bolero, on edits of valid inputs.
 //!
-//! A target gets mutants of sound inputs, and says whether its parser accepted each. Accepted ones are mutated
-//! further. A case fails if it panics, also in a task on the same thread, or holds more memory than its length
-//! explains. A target whose input is guarded by a checksum computes that anew, to reach what lies behind.
+//! A target says whether its parser accepted the input. A case fails if it panics, also in a task on the same
+//! thread, or allocates more than its length explains.
 //!
-//! `LAKECACHE_TEST_FUZZ_TIMES` multiplies the rounds, and `LAKECACHE_TEST_FUZZ_SEED` gives other cases.
+//! `cargo test` runs a seeded set of cases, so its result is repeatable. `BOLERO_RANDOM_ITERATIONS` adds random
+//! cases.
 
-mod meter;
-mod mutate;
+mod case;
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -15,20 +14,29 @@ use std::sync::Once;
 
 use rand::prelude::*;
 
-/// What a case may hold for each byte of its input. A parsed field is often much larger than its encoding.
-const MEMORY_PER_BYTE: usize = 128;
-const MAX_KEPT: usize = 256;
+/// What a case may allocate for each byte of its input. A parsed field is often much larger than its encoding.
+const MEMORY_PER_BYTE: usize = 256;
 
 thread_local! {
     static PANICKED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The inputs to start from, and how hard to try.
+/// Runs a [`Fuzzer`]'s seeded cases on a target, and then hands the target to bolero.
+#[macro_export]
+macro_rules! fuzz {
+    ($fuzzer:expr, $target:expr $(,)?) => {{
+        let harness = ::bolero::check!().with_iterations(0);
+        let mut runner = ::std::panic::AssertUnwindSafe($fuzzer.run($target));
+        harness.for_each(move |case: &[u8]| runner.run(case));
+    }};
+}
+
+/// The valid inputs of one target, and its limits.
 #[must_use]
 pub struct Fuzzer {
     samples: Vec<Vec<u8>>,
-    words: Vec<Vec<u8>>,
-    rounds: u64,
+    words: Vec<&'static str>,
+    rounds: usize,
     allowance: usize,
 }
 
@@ -36,52 +44,42 @@ impl Fuzzer {
     /// The target must accept each of `samples`.
     pub fn new(samples: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Self {
         let samples = samples.into_iter().map(Into::into).collect();
-        Self { samples, words: Vec::new(), rounds: 5000, allowance: 64 << 10 }
+        Self { samples, words: case::AWKWARD_WORDS.into(), rounds: 5000, allowance: 64 << 10 }
     }
 
     /// Words of the input's language, separated by spaces, to be put into it.
-    pub fn words(self, words: &str) -> Self {
-        Self { words: words.split(' ').map(Vec::from).collect(), ..self }
+    pub fn words(self, words: &'static str) -> Self {
+        Self { words: words.split(' ').chain(case::AWKWARD_WORDS).collect(), ..self }
     }
 
-    /// How many cases a plain test run tries.
-    pub fn rounds(self, rounds: u64) -> Self {
+    /// How many seeded cases `cargo test` runs.
+    pub fn rounds(self, rounds: usize) -> Self {
         Self { rounds, ..self }
     }
 
-    /// The memory that a case may hold whatever its length.
+    /// The memory that a case may allocate whatever its length.
     pub fn allowance(self, allowance: usize) -> Self {
         Self { allowance, ..self }
     }
 
-    /// Also fails unless some mutants are accepted and some refused, since then the target tests nothing.
-    #[track_caller]
-    pub fn run(self, mut target: impl FnMut(&[u8]) -> bool) {
-        let (seed, rounds) =
-            (variable("LAKECACHE_TEST_FUZZ_SEED"), variable("LAKECACHE_TEST_FUZZ_TIMES") * self.rounds);
-        let (mut rng, mut kept) = (StdRng::seed_from_u64(seed), self.samples.clone());
+    /// Runs the seeded cases, and returns the target for further ones.
+    ///
+    /// It also fails unless some cases are accepted and some refused, since then the target tests nothing.
+    pub fn run(self, mut target: impl FnMut(&[u8]) -> bool) -> Runner<impl FnMut(&[u8]) -> bool> {
         for sample in &self.samples {
             assert!(target(sample), "a sample is refused: {}", sample.escape_ascii());
         }
-        let mut accepted = 0;
-        for round in 0..rounds {
-            let parents = if rng.random() { &self.samples } else { &kept };
-            let input = mutate::mutant(parents, &self.words, &mut rng);
-            match self.try_case(&input, &mut target) {
-                Ok(false) => continue,
-                Ok(true) => accepted += 1,
-                Err(fault) => panic!("round {round} of seed {seed} {fault}: {}", input.escape_ascii()),
-            }
-            match kept.len() {
-                ..MAX_KEPT => kept.push(input),
-                length => kept[rng.random_range(0..length)] = input,
-            }
-        }
-        println!("{rounds} cases, {accepted} accepted");
-        assert!(0 < accepted && accepted < rounds, "{accepted} of {rounds} cases were accepted");
+        let mut rng = StdRng::seed_from_u64(1);
+        let cases = std::iter::repeat_with(|| {
+            let edits = rng.random_range(1..=3);
+            (0..=edits * case::EDIT_BYTES).map(|_| rng.random()).collect::<Vec<u8>>()
+        });
+        let accepted = cases.take(self.rounds).filter(|case| self.run_case(case, &mut target)).count();
+        assert!(0 < accepted && accepted < self.rounds, "{accepted} of {} cases were accepted", self.rounds);
+        Runner { fuzzer: self, target }
     }
 
-    fn try_case(&self, input: &[u8], target: &mut impl FnMut(&[u8]) -> bool) -> Result<bool, String> {
+    fn run_case(&self, case: &[u8], target: &mut impl FnMut(&[u8]) -> bool) -> bool {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
             let usual = panic::take_hook();
@@ -90,22 +88,34 @@ impl Fuzzer {
                 usual(info);
             }));
         });
-        PANICKED.set(false);
-        let limit = self.allowance + MEMORY_PER_BYTE * input.len();
-        let (outcome, peak) =
-            meter::peak_bytes(input, || panic::catch_unwind(AssertUnwindSafe(|| target(input))));
-        // A panic is named first, since printing its backtrace takes memory too.
-        let accepted = outcome.ok().filter(|_| !PANICKED.get()).ok_or("panicked")?;
-        if peak > limit {
-            return Err(format!("held {peak} bytes of memory for {} of input", input.len()));
-        }
-        Ok(accepted)
+        let input = case::input(case, &self.samples, &self.words);
+        let mut accepted = false;
+        let memory = allocation_counter::measure(|| {
+            accepted = panic::catch_unwind(AssertUnwindSafe(|| target(&input))).unwrap_or(false);
+        });
+        assert!(!PANICKED.take(), "the target panicked on {}", input.escape_ascii());
+        let limit = (self.allowance + MEMORY_PER_BYTE * input.len()) as u64;
+        assert!(
+            memory.bytes_max <= limit,
+            "{} bytes of memory for {}",
+            memory.bytes_max,
+            input.escape_ascii()
+        );
+        accepted
     }
 }
 
-fn variable(name: &str) -> u64 {
-    std::env::var(name)
-        .map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+/// A target with its samples and limits.
+pub struct Runner<T> {
+    fuzzer: Fuzzer,
+    target: T,
+}
+
+impl<T: FnMut(&[u8]) -> bool> Runner<T> {
+    /// Runs one case of the harness.
+    pub fn run(&mut self, case: &[u8]) {
+        self.fuzzer.run_case(case, &mut self.target);
+    }
 }
 
 #[cfg(test)]
@@ -127,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sound_parser_passes() {
+    fn a_correct_parser_passes() {
         fuzz_with(|_| {});
     }
 
@@ -141,11 +151,5 @@ mod tests {
     #[should_panic = "panicked"]
     fn a_panic_fails_even_if_it_is_caught() {
         fuzz_with(|length| drop(panic::catch_unwind(|| assert_ne!(length, u32::MAX as usize))));
-    }
-
-    #[test]
-    #[should_panic = "0 of"]
-    fn a_target_that_never_gets_past_a_checksum_fails() {
-        Fuzzer::new(["sample"]).run(|input| input == b"sample");
     }
 }

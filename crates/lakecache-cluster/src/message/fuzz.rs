@@ -1,4 +1,4 @@
-//! Hostile messages, and what a cache does with those that make sense.
+//! Malformed messages, and what a cache does with those that make sense.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -9,7 +9,7 @@ use lakecache::object_store::ObjectStoreExt;
 use lakecache::object_store::memory::InMemory;
 use lakecache::peers::{PeerObject, PeerReply};
 use lakecache::{Cache, Counter, ObjectStoreOrigin, Settings, Warmed};
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 
 use super::*;
 
@@ -58,15 +58,16 @@ fn any_message_is_refused_or_means_exactly_what_it_says() {
         Reply::Bytes { version: version(), range: 3..9 },
         Reply::Outcome(Outcome::Warmed(Warmed::default())),
     ];
-    Fuzzer::new(requests().into_iter().chain(replies.iter().map(|reply| encode(reply).unwrap())))
-        .rounds(20_000)
-        .run(|frame| {
-            let request = decode::<Request>(frame).ok();
-            let reply = decode::<Reply>(frame).ok();
-            assert!(request.iter().all(|sent| decode::<Request>(&encode(sent).unwrap()).unwrap() == *sent));
-            assert!(reply.iter().all(|sent| decode::<Reply>(&encode(sent).unwrap()).unwrap() == *sent));
-            request.is_some() || reply.is_some()
-        });
+    let fuzzer =
+        Fuzzer::new(requests().into_iter().chain(replies.iter().map(|reply| encode(reply).unwrap())))
+            .rounds(20_000);
+    fuzz!(fuzzer, |frame| {
+        let request = decode::<Request>(frame).ok();
+        let reply = decode::<Reply>(frame).ok();
+        assert!(request.iter().all(|sent| decode::<Request>(&encode(sent).unwrap()).unwrap() == *sent));
+        assert!(reply.iter().all(|sent| decode::<Reply>(&encode(sent).unwrap()).unwrap() == *sent));
+        request.is_some() || reply.is_some()
+    });
 }
 
 #[test]
@@ -90,7 +91,8 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
         },
     };
     // A large read starts flights for a window of blocks, which `max_inflight_bytes` bounds.
-    Fuzzer::new(requests()).allowance(8 << 20).run(|frame| {
+    let fuzzer = Fuzzer::new(requests()).allowance(8 << 20);
+    fuzz!(fuzzer, |frame| {
         let answered = decode(frame).is_ok_and(|request| runtime.block_on(answer(request)));
         runtime.block_on(cache.flush());
         assert_eq!(cache.stats()[Counter::InflightBytes], 0);

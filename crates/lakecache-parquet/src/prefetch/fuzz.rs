@@ -1,10 +1,10 @@
-//! Hostile footers, through the outline and the learner.
+//! Malformed footers, through the outline and the learner.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
@@ -27,7 +27,8 @@ fn sample(bloom_filters: bool) -> (Vec<u8>, u64) {
 #[test]
 fn any_footer_is_refused_or_leads_to_guesses_inside_the_file() {
     let ((plain, _), (with_blooms, data_bytes)) = (sample(false), sample(true));
-    Fuzzer::new([plain, with_blooms]).rounds(3000).run(|footer| {
+    let fuzzer = Fuzzer::new([plain, with_blooms]).rounds(3000);
+    fuzz!(fuzzer, |footer| {
         // In the largest object that is cached, absurd offsets and lengths lie inside the file.
         let usable = [data_bytes + footer.len() as u64 + TAIL_BYTES, 1 << 55].map(|size| {
             let Ok(outline) = Outline::parse(footer, size) else { return false };

@@ -361,7 +361,8 @@ fn a_scan_of_a_file_with_any_footer_gives_its_bytes() {
     let tail = table.bytes.len() - 8;
     let length = u32::from_le_bytes(table.bytes[tail..tail + 4].try_into().unwrap()) as usize;
     let (data, footer) = table.bytes[..tail].split_at(tail - length);
-    lakecache_fuzz::Fuzzer::new([footer]).rounds(100).allowance(4 * table.bytes.len()).run(|footer| {
+    let fuzzer = lakecache_fuzz::Fuzzer::new([footer]).rounds(100).allowance(4 * table.bytes.len());
+    lakecache_fuzz::fuzz!(fuzzer, |footer| {
         let bytes = Bytes::from([data, footer, &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat());
         let (object, before) = (lake.put("file", &bytes), lake.count(Counter::PrefetchBytes));
         runtime.block_on(async {

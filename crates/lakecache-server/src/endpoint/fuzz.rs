@@ -1,4 +1,4 @@
-//! Hostile requests: URIs, signatures, ranges and conditions, chunked bodies and XML.
+//! Malformed requests: URIs, signatures, ranges and conditions, chunked bodies and XML.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,7 +6,7 @@ use aws_credential_types::Credentials;
 use bytes::Bytes;
 use http::Request;
 use lakecache::ObjectInfo;
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 
 use super::auth::{Authenticator, ClientKeys};
 use super::conditions::{Conditions, Verdict};
@@ -36,7 +36,8 @@ fn any_uri_names_a_key_and_a_query_that_reach_the_origin_unchanged() {
         "GET /lake/a%20b//%C3%A9+?versionId=1&response-expires=a+b%2B\nhost: localhost:9400",
         "PUT /a/../b?X-Amz-Copy-Source=a%2Fb&AWSAccessKeyId=a&content-type=x&uploads\nhost: lake.localhost",
     ];
-    Fuzzer::new(samples).words(WORDS).run(|text| {
+    let fuzzer = Fuzzer::new(samples).words(WORDS);
+    fuzz!(fuzzer, |text| {
         let Some(mut request) = request(text) else { return false };
         assert_eq!(decode_path(&encode_path(&request.key).to_string()).unwrap(), request.key);
         let accepted = request.normalize_query().is_ok();
@@ -92,7 +93,8 @@ fn a_signature_that_passes_is_for_the_call_that_was_signed() {
     };
     let calls = samples.each_ref().map(|text| call(request(text.as_bytes()).unwrap()).unwrap());
     let authenticator = Authenticator::new(ClientKeys { access_key_id: id.into(), secret: secret.into() });
-    Fuzzer::new(samples).words(WORDS).run(|text| {
+    let fuzzer = Fuzzer::new(samples).words(WORDS);
+    fuzz!(fuzzer, |text| {
         let Some(mut request) = request(text) else { return false };
         let passes = [new, old].into_iter().any(|now| authenticator.verify(&mut request, now).is_ok());
         assert!(!passes || call(request).is_none_or(|call| calls.contains(&call)));
@@ -107,7 +109,8 @@ fn any_range_and_conditions_select_bytes_of_the_object() {
         "GET /a/b\nrange: bytes=-5\nif-range: \"e\"\nif-none-match: W/\"x\"",
         "GET /a/b\nrange: bytes=1-\nif-unmodified-since: Sunday, 06-Nov-94 08:49:37 GMT",
     ];
-    Fuzzer::new(samples).words(WORDS).run(|text| {
+    let fuzzer = Fuzzer::new(samples).words(WORDS);
+    fuzz!(fuzzer, |text| {
         let Some(request) = request(text) else { return false };
         let conditions = Conditions::parse(&request.headers);
         assert_ne!(conditions.named_etag(), Some("*"));
@@ -129,7 +132,8 @@ fn any_range_and_conditions_select_bytes_of_the_object() {
 fn any_chunked_body_decodes_the_same_however_it_arrives() {
     let sample = "3\r\na\r\n\r\nA;chunk-signature=0\r\n0123456789\r\n0\r\nx-amz-checksum-crc32:AA==\r\n\
                   x-amz-trailer-signature:0\r\n\r\n";
-    Fuzzer::new([sample]).words("\r\n \n ; : 0\r\n + ffffffffffffffff").run(|body| {
+    let fuzzer = Fuzzer::new([sample]).words("\r\n \n ; : 0\r\n + ffffffffffffffff");
+    fuzz!(fuzzer, |body| {
         let decode = |piece: usize| {
             let (mut decoder, mut data) = (Decoder::new(None), Vec::new());
             for mut piece in body.chunks(piece).map(Bytes::copy_from_slice) {
@@ -149,13 +153,12 @@ fn any_chunked_body_decodes_the_same_however_it_arrives() {
 fn any_xml_is_refused_or_has_text_that_can_be_written_back() {
     let sample = "<?xml version=\"1.0\"?><s:R xmlns:s=\"x\"><Contents><Key> a&amp;&#xe9;<![CDATA[<]]></Key><Size>7</Size>\
                   <LastModified>2024-01-31T00:00:00.000Z</LastModified><ETag/></Contents></s:R>";
-    Fuzzer::new([sample]).words("<a> </a> <a/> &#0; &#xffffffff; &x; <!-- --> ]]> <Version>").run(
-        |document| {
-            let listed = xml::listed_objects(document, |key, _| {
-                let again = xml::text_at(format!("<a>{}</a>", xml::escape(&key)).as_bytes(), "a").unwrap();
-                assert!(again == key || key.contains(char::is_control));
-            });
-            listed.is_some()
-        },
-    );
+    let fuzzer = Fuzzer::new([sample]).words("<a> </a> <a/> &#0; &#xffffffff; &x; <!-- --> ]]> <Version>");
+    fuzz!(fuzzer, |document| {
+        let listed = xml::listed_objects(document, |key, _| {
+            let again = xml::text_at(format!("<a>{}</a>", xml::escape(&key)).as_bytes(), "a").unwrap();
+            assert!(again == key || key.contains(char::is_control));
+        });
+        listed.is_some()
+    },);
 }

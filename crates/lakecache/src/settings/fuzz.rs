@@ -1,6 +1,6 @@
-//! Hostile settings: files, sizes and other values, and globs.
+//! Malformed settings: files, sizes and other values, and globs.
 
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 
 use super::*;
 
@@ -16,7 +16,8 @@ fn any_file_is_accepted_or_refused_by_its_line() {
                 disk_high_level=95%\nmetadata_ttl_seconds = 0.5\nexclude_paths = lake/tmp/\nread_only = 'on'\n";
     let wide: Vec<u8> =
         "\u{feff}datacache_block_size = 1M\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    Fuzzer::new([text.into(), wide]).words(WORDS).rounds(500).allowance(GLOB_BYTES).run(|file| {
+    let fuzzer = Fuzzer::new([text.into(), wide]).words(WORDS).rounds(500).allowance(GLOB_BYTES);
+    fuzz!(fuzzer, |file| {
         match Settings::default().with_file_contents("be.conf", file) {
             Ok(settings) => settings.validate().is_ok() && !settings.list().is_empty(),
             Err(error) => {
@@ -33,7 +34,8 @@ fn any_value_is_refused_by_name_or_shown_as_text_that_means_the_same() {
     kinds.sort_by_key(|setting| setting.type_name);
     kinds.dedup_by_key(|setting| (setting.type_name, setting.default));
     let samples = ["512", "1.5 gb", "2TiB", "256K", "20%", "0.25", "true", "slru"];
-    Fuzzer::new(samples).words(WORDS).rounds(1000).run(|value| {
+    let fuzzer = Fuzzer::new(samples).words(WORDS).rounds(1000);
+    fuzz!(fuzzer, |value| {
         let (mut settings, value) = (Settings::default(), String::from_utf8_lossy(value));
         let mut accepted = false;
         for &&Declaration { name, type_name, .. } in &kinds {
@@ -56,7 +58,8 @@ fn any_value_is_refused_by_name_or_shown_as_text_that_means_the_same() {
 #[test]
 fn any_globs_are_refused_by_name_or_can_be_matched() {
     let samples = ["lake/*.parquet; s3://logs/", "a/{b,c}/[!x-z]?, d\\,e/**/f"];
-    Fuzzer::new(samples).words(WORDS).rounds(100).allowance(GLOB_BYTES).run(|text| {
+    let fuzzer = Fuzzer::new(samples).words(WORDS).rounds(100).allowance(GLOB_BYTES);
+    fuzz!(fuzzer, |text| {
         let outcome = Settings::default().with("exclude_paths", &String::from_utf8_lossy(text));
         let matched = outcome.map(|settings| settings.exclude_paths().matches("a/b/c/é.parquet"));
         matched.inspect_err(|error| assert!(error.to_string().contains("exclude_paths"), "{error}")).is_ok()

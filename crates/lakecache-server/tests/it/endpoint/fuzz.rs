@@ -1,6 +1,6 @@
-//! Hostile requests over a socket, through every step from the head to the origin and the mounts.
+//! Malformed requests over a socket, through every step from the head to the origin and the mounts.
 
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -57,7 +57,8 @@ fn any_request_gets_an_answer_that_is_no_internal_error() {
     let words =
         "% %2F %00 .. // & = ? , ; PUT POST DELETE &uploads &uploadId=1 &partNumber=1 &versionId= &marker=";
     // A small upload's buffer is made at its declared length, of up to 256 KiB.
-    Fuzzer::new(SAMPLES).words(words).rounds(500).allowance(MIB).run(|input| {
+    let fuzzer = Fuzzer::new(SAMPLES).words(words).rounds(500).allowance(MIB);
+    fuzz!(fuzzer, |input| {
         origin.put("lake/a", vec![7; 9000]);
         origin.take_requests();
         let reply = runtime.block_on(async {

@@ -1,10 +1,10 @@
-//! Hostile index files, with checksums that pass, through a start and through a check.
+//! Malformed index files, with checksums that pass, through a start and through a check.
 
 use std::fs;
 use std::sync::Arc;
 
 use futures::executor::block_on;
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 
 use super::rig::*;
 use crate::disk::check_directory;
@@ -62,7 +62,8 @@ fn any_records_leave_an_index_that_adds_up_and_survives_a_snapshot() {
         index.reconcile(Geometry::default(), |slot, _| slot.number < 100);
         (index, sound)
     };
-    Fuzzer::new([seal(&mut fs::read(rig.path().join("lakecache.index")).unwrap())]).run(|records| {
+    let fuzzer = Fuzzer::new([seal(&mut fs::read(rig.path().join("lakecache.index")).unwrap())]);
+    fuzz!(fuzzer, |records| {
         let (mut index, sound) = load(records);
         blobs.iter().for_each(|blob| drop(index.known_version((&blob.version.name).into())));
         let mut cursor = index.begin_snapshot();
@@ -81,7 +82,8 @@ fn any_index_file_can_be_checked() {
     let path = rig.path().join("lakecache.index");
     let mut sound = fs::read(&path).unwrap();
     seal(&mut sound);
-    Fuzzer::new([sound]).rounds(1000).run(|file| {
+    let fuzzer = Fuzzer::new([sound]).rounds(1000);
+    fuzz!(fuzzer, |file| {
         let mut file = file.to_vec();
         seal(&mut file);
         // ext4 flushes a file that is cut and written again.
@@ -97,7 +99,8 @@ fn any_index_file_can_be_started_from_and_holds_what_a_check_says() {
     let path = rig.path().join("lakecache.index");
     let mut sound = fs::read(&path).unwrap();
     seal(&mut sound);
-    Fuzzer::new([sound]).rounds(100).allowance(1 << 20).run(|file| {
+    let fuzzer = Fuzzer::new([sound]).rounds(100).allowance(1 << 20);
+    fuzz!(fuzzer, |file| {
         let mut file = file.to_vec();
         seal(&mut file);
         saved.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());

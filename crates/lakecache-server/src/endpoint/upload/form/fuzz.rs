@@ -1,7 +1,7 @@
-//! Hostile forms and policies.
+//! Malformed forms and policies.
 
 use aws_credential_types::Credentials;
-use lakecache_fuzz::Fuzzer;
+use lakecache_fuzz::{Fuzzer, fuzz};
 
 use super::*;
 
@@ -23,12 +23,12 @@ fn assert_relayed_faithfully(form: &Form) {
 #[test]
 fn any_form_is_refused_or_relayed_with_the_same_fields() {
     let sample = form(&[("Key", "in/${filename}"), ("acl", "private")], "C:\\x\\a");
-    Fuzzer::new([sample]).words("${filename} \r\n \r\n\r\n \r\n--b --b ; name= filename= file key \"").run(
-        |body| {
-            let parsed = Form::parse(body, "b").ok().flatten().filter(|(form, _)| form.key().is_ok());
-            parsed.inspect(|(form, _)| assert_relayed_faithfully(form)).is_some()
-        },
-    );
+    let fuzzer =
+        Fuzzer::new([sample]).words("${filename} \r\n \r\n\r\n \r\n--b --b ; name= filename= file key \"");
+    fuzz!(fuzzer, |body| {
+        let parsed = Form::parse(body, "b").ok().flatten().filter(|(form, _)| form.key().is_ok());
+        parsed.inspect(|(form, _)| assert_relayed_faithfully(form)).is_some()
+    },);
 }
 
 #[test]
@@ -36,15 +36,15 @@ fn any_policy_is_refused_or_signed() {
     let sample =
         r#"{"expiration": "2100-01-01T00:00:00Z", "conditions": [{"x-amz-date": "1"}, ["eq", "$key", "a"]]}"#;
     let credentials = Credentials::new("id", "secret", Some("token".into()), None, "test");
-    Fuzzer::new([sample]).words("[ ] { } [] {} null 1e999 , \"$x-amz-signature\" +23:59").rounds(2000).run(
-        |policy| {
-            let body = form(&[("key", "a"), ("policy", &BASE64_STANDARD.encode(policy))], "a");
-            let (mut form, _) = Form::parse(body.as_bytes(), "b").unwrap().unwrap();
-            let signed = form.sign(&credentials, "us-east-1", SystemTime::UNIX_EPOCH).is_ok();
-            assert_relayed_faithfully(&form);
-            signed
-        },
-    );
+    let fuzzer =
+        Fuzzer::new([sample]).words("[ ] { } [] {} null 1e999 , \"$x-amz-signature\" +23:59").rounds(2000);
+    fuzz!(fuzzer, |policy| {
+        let body = form(&[("key", "a"), ("policy", &BASE64_STANDARD.encode(policy))], "a");
+        let (mut form, _) = Form::parse(body.as_bytes(), "b").unwrap().unwrap();
+        let signed = form.sign(&credentials, "us-east-1", SystemTime::UNIX_EPOCH).is_ok();
+        assert_relayed_faithfully(&form);
+        signed
+    },);
 }
 
 #[test]
