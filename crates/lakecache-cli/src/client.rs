@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For what a node answers from memory. An eviction takes as long as it takes.
+/// For what a node answers from memory. Evictions and drains have no time-out.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 pub const MAX_REPLY_BYTES: usize = 4 << 20;
 
@@ -68,7 +68,7 @@ impl Client {
         serde_json::from_slice(&reply).map_err(|_| self.not_an_admin_api())
     }
 
-    /// The body of a successful reply. A refusal becomes an error with the node's own words.
+    /// The body of a successful reply. Any other becomes an error with the node's message.
     pub async fn send(&self, method: Method, path: &str, body: impl Into<Bytes>) -> Result<Incoming> {
         let Address { authority, base } = &self.admin;
         let mut request =

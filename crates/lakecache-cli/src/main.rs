@@ -79,7 +79,7 @@ fn main() -> ExitCode {
         outcome
     });
     match outcome {
-        Err(error) if !error.is::<output::ReaderGone>() => {
+        Err(error) if !error.is::<output::OutputClosed>() => {
             output::note(format_args!("error: {}", output::explain(&error)));
             ExitCode::FAILURE
         }

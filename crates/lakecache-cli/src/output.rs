@@ -5,21 +5,21 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 
-/// Whoever read our output, such as `head`, has had enough. That is no failure.
+/// The reader of our output, such as `head`, closed it. That is not a failure.
 #[derive(Debug)]
-pub struct ReaderGone;
+pub struct OutputClosed;
 
-impl Display for ReaderGone {
+impl Display for OutputClosed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("standard output was closed")
     }
 }
 
-impl std::error::Error for ReaderGone {}
+impl std::error::Error for OutputClosed {}
 
 pub fn print(line: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{line}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
         written => written.context("cannot write to standard output"),
     }
 }
@@ -37,7 +37,7 @@ pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", line.to_string().chars().map(shown).collect::<String>());
 }
 
-/// The error with each cause that it does not tell already.
+/// The error with each cause that its text does not include already.
 pub fn explain(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
     causes.fold(

@@ -53,7 +53,8 @@ impl Serve {
     }
 
     async fn serve(&self, cache: &Cache, stop: StopSignal) -> Result<()> {
-        let (options, token) = (EndpointOptions::from_env()?, node::secret(TOKEN_VARIABLE)?);
+        let options = EndpointOptions::from_env()?;
+        let token = node::secret(TOKEN_VARIABLE)?;
         let buckets = self.node.buckets(cache).await?;
         // The endpoint binds first, so that `/readyz` never answers before it does.
         let endpoint = Endpoint::bind(self.listen, buckets.clone(), options).await?;

@@ -1,5 +1,8 @@
 //! Makes a [`Cache`] one node of a cluster, whose nodes share what they hold.
 //!
+//! Each stripe of an object has one owner (`placement`), among the nodes that gossip finds (`membership`). A miss
+//! asks the owner (`peers`, `link`), whose `server` answers from its cache or the origin. All traffic is TLS (`channel`).
+//!
 //! ```no_run
 //! # async fn example() -> lakecache::Result<()> {
 //! use lakecache::{Cache, Settings};
@@ -17,15 +20,14 @@
 //! ```
 
 mod channel;
-mod client;
 mod gossip;
 mod identity;
 mod link;
 mod membership;
 mod message;
+mod peers;
 mod placement;
 mod server;
-#[doc(hidden)]
 pub mod services;
 mod settings;
 mod tls;
@@ -34,25 +36,22 @@ mod tunnel;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use lakecache::{Cache, Error, ErrorKind, Result, Store};
+use lakecache::{Cache, Error, ErrorKind, Result};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinSet;
 
 use self::channel::Connector;
-use self::client::Client;
 use self::membership::Membership;
+use self::peers::ClusterPeers;
 use self::server::Server;
+pub use self::server::StoreOpener;
 use self::services::{Listeners, Services};
 use self::settings::ClusterSettings;
 
 /// Anyone who can reach a node can try secrets offline, so a short one is no protection.
 const MIN_SECRET_BYTES: usize = 16;
 
-/// Opens the store of a name, for a node that makes its stores on demand.
-#[doc(hidden)]
-pub type StoreOpener = Arc<dyn Fn(&str) -> Option<Store> + Send + Sync>;
-
-/// A cache's place in a cluster. Dropping it leaves without notice, as a crash would.
+/// A cache's membership of a cluster. Dropping it leaves without notice, as a crash would.
 pub struct Cluster {
     services: Services,
     _tasks: JoinSet<()>,
@@ -66,15 +65,15 @@ impl Cluster {
         Self::join_with(cache, secret, Arc::new(|_| None)).await
     }
 
-    #[doc(hidden)]
+    /// Like [`join`](Self::join), for a node that opens its stores on demand, so that peers can read any of them.
     pub async fn join_with(cache: &Cache, secret: &str, open_store: StoreOpener) -> Result<Self> {
         let settings = cache.settings();
         if secret.len() < MIN_SECRET_BYTES {
-            return Err(refusal(format!("the cluster secret must have at least {MIN_SECRET_BYTES} bytes")));
+            return Err(invalid(format!("the cluster secret must have at least {MIN_SECRET_BYTES} bytes")));
         }
         let seeds = seeds(settings.cluster_seeds().unwrap_or_default())?;
         let listen = address("cluster_listen", settings.cluster_listen().unwrap_or_default()).await?;
-        let unusable = |error| refusal(format!("cannot listen on {listen} (cluster_listen): {error}"));
+        let unusable = |error| invalid(format!("cannot listen on {listen} (cluster_listen): {error}"));
         let listener = TcpListener::bind(listen).await.map_err(unusable)?;
         let bound = listener.local_addr().map_err(unusable)?;
         let advertised = match settings.cluster_advertise() {
@@ -82,11 +81,11 @@ impl Cluster {
             Some(text) => address("cluster_advertise", text).await?,
         };
         if advertised.ip().is_unspecified() {
-            return Err(refusal(format!("other nodes cannot reach {advertised}: set cluster_advertise")));
+            return Err(invalid(format!("other nodes cannot reach {advertised}: set cluster_advertise")));
         }
         let tls_path = settings.cluster_tls_path().unwrap_or_default();
         let connector = Connector::new(secret, settings.datacache_block_size(), tls_path);
-        let connector = Arc::new(connector.map_err(|error| refusal(format!("{error:#}")))?);
+        let connector = Arc::new(connector.map_err(|error| invalid(format!("{error:#}")))?);
 
         let id = identity::node_id(cache, advertised);
         let (transport, gossip) = gossip::GossipTransport::new(connector.clone(), advertised);
@@ -95,7 +94,7 @@ impl Cluster {
             Membership::start(id, advertised, weight, seeds, &transport).await.map_err(|error| {
                 Error::new(ErrorKind::Unavailable, format!("cannot start gossip on {bound}: {error:#}"))
             })?;
-        let client = Arc::new(Client::new(membership.clone(), connector.clone()));
+        let peers = Arc::new(ClusterPeers::new(membership.clone(), connector.clone()));
         let listeners = Arc::<Listeners>::default();
         let server = Arc::new(Server {
             cache: cache.clone(),
@@ -105,17 +104,17 @@ impl Cluster {
             gossip,
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn(membership.clone().take_part());
-        tasks.spawn(membership.follow());
-        tasks.spawn(client.clone().tend());
+        tasks.spawn(membership.clone().start_owning());
+        tasks.spawn(membership.watch_gossip());
+        tasks.spawn(peers.clone().maintain());
         tasks.spawn(server.serve(listener));
-        cache.set_peers(Some(client.clone()));
+        cache.set_peers(Some(peers.clone()));
         tracing::info!(id, address = %advertised, %bound, "joined the cluster");
         let runtime = tokio::runtime::Handle::current();
-        Ok(Self { services: Services { cache: cache.clone(), client, listeners, runtime }, _tasks: tasks })
+        Ok(Self { services: Services { cache: cache.clone(), peers, listeners, runtime }, _tasks: tasks })
     }
 
-    #[doc(hidden)]
+    /// The services that run beside the cache.
     pub fn services(&self) -> &Services {
         &self.services
     }
@@ -132,14 +131,14 @@ impl Cluster {
 
     /// Tells the other nodes, so that none of them waits for this one. [`Cache::drain`] keeps its blocks too.
     pub async fn leave(self) {
-        self.services.client.membership.announce(membership::LEFT).await;
+        self.services.peers.membership.announce(membership::LEFT).await;
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.services.cache.set_peers(None);
-        self.services.client.membership.stop();
+        self.services.peers.membership.stop();
     }
 }
 
@@ -149,7 +148,7 @@ impl std::fmt::Debug for Cluster {
     }
 }
 
-fn refusal(message: String) -> Error {
+fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidSetting, message)
 }
 
@@ -160,7 +159,7 @@ async fn address(setting: &str, text: &str) -> Result<SocketAddr> {
         Ok(None) => "the host has no address".to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(refusal(format!("{setting} must be HOST:PORT, and {text:?} is not: {cause}")))
+    Err(invalid(format!("{setting} must be HOST:PORT, and {text:?} is not: {cause}")))
 }
 
 /// Names are left to be resolved again and again, since a service's pods come and go.
@@ -168,7 +167,7 @@ fn seeds(text: &str) -> Result<Vec<String>> {
     let check = |seed: &str| match seed.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(seed.to_owned()),
         _ => {
-            Err(refusal(format!("cluster_seeds must be HOST:PORT separated by commas, and {seed:?} is not")))
+            Err(invalid(format!("cluster_seeds must be HOST:PORT separated by commas, and {seed:?} is not")))
         }
     };
     text.split([',', ';']).map(str::trim).filter(|seed| !seed.is_empty()).map(check).collect()

@@ -19,24 +19,26 @@ use crate::channel::{Channel, Connector, within};
 use crate::message::{Reply, Request, decode, encode};
 use crate::tunnel;
 
-/// For each peer and [`Queue`]. Further calls wait their turn.
+/// For each peer and [`Queue`]. Further calls wait.
 const MAX_CALLS: usize = 64;
 const MAX_IDLE_CONNECTIONS: usize = 8;
 /// Well under the time after which the other side closes them.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(20);
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// A node that answers probes but keeps failing is left alone for twice as long each time, up to this.
-const MAX_REST: Duration = Duration::from_secs(32);
-/// How many orders wait for one avoided node, to be given when it is back.
+/// A node that answers probes but keeps failing is avoided for twice as long each time, up to this.
+const MAX_PROBE_BACKOFF: Duration = Duration::from_secs(32);
+/// How many orders wait for one avoided node, to be sent when it is back.
 const MAX_MISSED_ORDERS: usize = 4096;
 
-/// Calls take turns only with their own kind. An owner asks caches while it answers, so two nodes whose turns
-/// were all taken by reads or warm-ups of each other would wait for ever.
+/// Each kind of call has its own permits. An owner reads from other caches while it answers, so with shared
+/// permits two nodes could use them all on reads of each other, and deadlock.
 #[derive(Clone, Copy)]
 enum Queue {
-    /// The answer needs nobody else.
-    Prompt,
+    /// The node answers without asking another.
+    Immediate,
+    /// A read that the owner may fetch.
     Owner,
+    /// A warm or an eviction.
     Long,
 }
 
@@ -45,7 +47,7 @@ impl Queue {
         match request {
             Request::Read(read) if !read.cache_only => Self::Owner,
             Request::Order(Order::Warm { .. } | Order::Evict { .. }) => Self::Long,
-            _ => Self::Prompt,
+            _ => Self::Immediate,
         }
     }
 }
@@ -54,7 +56,7 @@ impl Queue {
 pub(crate) struct Link {
     address: SocketAddr,
     connector: Arc<Connector>,
-    turns: [Arc<Semaphore>; 3],
+    permits: [Arc<Semaphore>; 3],
     idle: Mutex<Vec<(Channel, Instant)>>,
     avoided: AtomicBool,
     /// How often it was avoided since it last answered a read.
@@ -63,27 +65,26 @@ pub(crate) struct Link {
     missed: Mutex<Vec<Order>>,
 }
 
-/// A connection in use. Unless it is given back, it closes.
+/// A connection in use. It is closed when dropped, unless `finish` returns it to the pool.
 struct Call {
     link: Arc<Link>,
     channel: Channel,
-    patience: Duration,
-    _turn: OwnedSemaphorePermit,
+    timeout: Duration,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Link {
     pub fn new(address: SocketAddr, connector: Arc<Connector>) -> Self {
-        let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLS)));
-        let (idle, avoided, failures, missed) = Default::default();
+        let permits = std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLS)));
         Self {
             address,
             connector,
-            turns,
-            idle,
-            avoided,
-            failures,
+            permits,
+            idle: Mutex::default(),
+            avoided: AtomicBool::new(false),
+            failures: AtomicU32::new(0),
             next_probe: Mutex::new(Instant::now()),
-            missed,
+            missed: Mutex::default(),
         }
     }
 
@@ -103,14 +104,15 @@ impl Link {
         self.idle.lock().clear();
         if !self.avoided.swap(true, Relaxed) {
             let doublings = 2u32.saturating_pow(self.failures.fetch_add(1, Relaxed));
-            *self.next_probe.lock() = Instant::now() + (PROBE_INTERVAL * (doublings - 1)).min(MAX_REST);
+            *self.next_probe.lock() =
+                Instant::now() + (PROBE_INTERVAL * (doublings - 1)).min(MAX_PROBE_BACKOFF);
             tracing::warn!(address = %self.address, %error, "avoiding a node until it answers again");
         }
     }
 
     /// Sends a request, and returns its reply with the connection that any body follows on.
-    async fn call(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<(Reply, Call)> {
-        let turn = self.turns[Queue::of(request) as usize].clone().acquire_owned().await.ok()?;
+    async fn call(self: &Arc<Self>, request: &Request, timeout: Duration) -> Option<(Reply, Call)> {
+        let permit = self.permits[Queue::of(request) as usize].clone().acquire_owned().await.ok()?;
         if self.avoided.load(Relaxed) && *request != Request::Ping {
             return None;
         }
@@ -118,9 +120,9 @@ impl Link {
         let mut pooled = self.idle.lock().pop().map(|(channel, _)| channel);
         loop {
             let was_pooled = pooled.is_some();
-            match self.exchange(pooled.take(), &request, patience).await {
+            match self.exchange(pooled.take(), &request, timeout).await {
                 Ok((reply, channel)) => {
-                    return Some((reply, Call { link: self.clone(), channel, patience, _turn: turn }));
+                    return Some((reply, Call { link: self.clone(), channel, timeout, _permit: permit }));
                 }
                 // The node may have restarted since that connection was used.
                 Err(error) if was_pooled && error.kind() != io::ErrorKind::TimedOut => {}
@@ -136,23 +138,23 @@ impl Link {
         &self,
         channel: Option<Channel>,
         request: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<(Reply, Channel)> {
         let mut channel = match channel {
             Some(channel) => channel,
-            None => within(patience, self.connector.connect(self.address)).await?,
+            None => within(timeout, self.connector.connect(self.address)).await?,
         };
-        within(patience, channel.sender.send(request)).await?;
+        within(timeout, channel.sender.send(request)).await?;
         loop {
-            match decode(&within(patience, channel.receiver.receive()).await?)? {
+            match decode(&within(timeout, channel.receiver.receive()).await?)? {
                 Reply::Working => {}
                 reply => return Ok((reply, channel)),
             }
         }
     }
 
-    pub async fn read(self: &Arc<Self>, read: PeerRead, patience: Duration) -> Option<PeerReply> {
-        let (reply, call) = self.call(&Request::Read(read), patience).await?;
+    pub async fn read(self: &Arc<Self>, read: PeerRead, timeout: Duration) -> Option<PeerReply> {
+        let (reply, call) = self.call(&Request::Read(read), timeout).await?;
         if let Reply::Bytes { version, range } = reply {
             let body = call.into_body(range.end.checked_sub(range.start)?);
             return Some(PeerReply::Bytes(OriginReply { info: version, range, body }));
@@ -161,8 +163,8 @@ impl Link {
         if let Reply::Missing { until } = reply { Some(PeerReply::Missing { until }) } else { None }
     }
 
-    pub async fn order(self: &Arc<Self>, request: &Request, patience: Duration) -> Option<Outcome> {
-        let (reply, call) = self.call(request, patience).await?;
+    pub async fn order(self: &Arc<Self>, request: &Request, timeout: Duration) -> Option<Outcome> {
+        let (reply, call) = self.call(request, timeout).await?;
         let Reply::Outcome(outcome) = reply else { return None };
         call.finish();
         Some(outcome)
@@ -170,14 +172,14 @@ impl Link {
 
     /// The near end of a new tunnel. A node that falls silent in it is avoided.
     pub async fn open_tunnel(self: Arc<Self>, service: String, cache: Cache) -> Option<DuplexStream> {
-        let patience = cache.settings().cluster_timeout_seconds();
-        let (Reply::Outcome(_), Call { channel, .. }) = self.call(&Request::Open(service), patience).await?
+        let timeout = cache.settings().cluster_timeout_seconds();
+        let (Reply::Outcome(_), Call { channel, .. }) = self.call(&Request::Open(service), timeout).await?
         else {
             return None;
         };
-        let (near, far) = tunnel::ends();
+        let (near, far) = tunnel::pipe();
         tokio::spawn(async move {
-            match tunnel::carry(channel, far, &cache).await {
+            match tunnel::relay(channel, far, &cache).await {
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => self.avoid(&error),
                 _ => {}
             }
@@ -195,16 +197,16 @@ impl Link {
         answers
     }
 
-    /// Gives the node the orders that it missed.
-    pub async fn catch_up(self: Arc<Self>) {
+    /// Sends the node the orders that it missed.
+    pub async fn replay_missed(self: Arc<Self>) {
         let missed = std::mem::take(&mut *self.missed.lock());
         for order in missed {
-            self.order_or_keep(order, 2 * PROBE_INTERVAL).await;
+            self.order_or_queue(order, 2 * PROBE_INTERVAL).await;
         }
     }
 
-    pub async fn order_or_keep(self: &Arc<Self>, order: Order, patience: Duration) -> Option<Outcome> {
-        let outcome = self.order(&Request::Order(order.clone()), patience).await;
+    pub async fn order_or_queue(self: &Arc<Self>, order: Order, timeout: Duration) -> Option<Outcome> {
+        let outcome = self.order(&Request::Order(order.clone()), timeout).await;
         if outcome.is_none() && self.avoided.load(Relaxed) {
             let mut missed = self.missed.lock();
             if missed.len() < MAX_MISSED_ORDERS {
@@ -226,7 +228,7 @@ impl Call {
     fn into_body(self, length: u64) -> BoxStream<'static, lakecache::Result<Bytes>> {
         let next = async |state: Option<(Self, u64)>| {
             let Some((mut call, left)) = state else { return Ok(None) };
-            let piece = within(call.patience, call.channel.receiver.receive()).await;
+            let piece = within(call.timeout, call.channel.receiver.receive()).await;
             let piece = piece.inspect_err(|error| call.link.avoid(error)).ok();
             let piece = piece.filter(|piece| (1..=left).contains(&(piece.len() as u64)));
             let piece =

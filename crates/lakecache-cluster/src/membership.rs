@@ -21,14 +21,14 @@ pub(crate) const DRAINING: &str = "draining";
 pub(crate) const LEFT: &str = "left";
 
 const GOSSIP_INTERVAL: Duration = Duration::from_millis(500);
-/// How long a node that has gone is remembered, to tell its return from a first meeting.
-const MEMORY: Duration = Duration::from_secs(3600);
+/// How long a node that has gone is remembered, to tell a returning node from a new one.
+const DEAD_NODE_RETENTION: Duration = Duration::from_secs(3600);
 /// The longest that a new node waits to see the others, some of which may be dead.
 const SETTLING_TIME: Duration = Duration::from_secs(8);
-/// News is sent straight to this many nodes, and gossip takes it to the rest.
-const TOLD_AT_ONCE: usize = 32;
+/// A drain or a departure is announced directly to this many nodes, and gossip takes it to the rest.
+const MAX_DIRECT_ANNOUNCEMENTS: usize = 32;
 /// Time for those exchanges, of three messages each.
-const TELLING_TIME: Duration = Duration::from_millis(200);
+const ANNOUNCEMENT_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Membership {
     gossip: ChitchatHandle,
@@ -53,10 +53,10 @@ impl Membership {
             seed_nodes: seeds,
             failure_detector_config: FailureDetectorConfig {
                 initial_interval: 2 * GOSSIP_INTERVAL,
-                dead_node_grace_period: MEMORY,
+                dead_node_grace_period: DEAD_NODE_RETENTION,
                 ..FailureDetectorConfig::default()
             },
-            marked_for_deletion_grace_period: MEMORY,
+            marked_for_deletion_grace_period: DEAD_NODE_RETENTION,
             catchup_callback: None,
             extra_liveness_predicate: None,
         };
@@ -73,7 +73,7 @@ impl Membership {
 
     /// Takes this node's share of the stripes, once it sees the nodes that it has heard of. Any sooner, it
     /// would be asked for blocks without knowing their earlier owners, and fetch them again.
-    pub async fn take_part(self: Arc<Self>) {
+    pub async fn start_owning(self: Arc<Self>) {
         let gossip = self.gossip.chitchat();
         let sees_all = async {
             loop {
@@ -102,7 +102,7 @@ impl Membership {
     }
 
     /// Keeps the view current.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn watch_gossip(self: Arc<Self>) {
         let mut live = self.gossip.chitchat().lock().await.live_nodes_watcher();
         let mut absences = HashMap::new();
         loop {
@@ -114,7 +114,7 @@ impl Membership {
         }
     }
 
-    /// The newest start of each node that has said who it is, and has not left.
+    /// The newest start of each node that has published its weight, and has not left.
     fn read_nodes(&self, live: &BTreeMap<ChitchatId, NodeState>) -> Vec<Node> {
         let ours = self.gossip.chitchat_id();
         // The map is ordered by id and then generation, so a later start replaces an earlier.
@@ -140,7 +140,8 @@ impl Membership {
     }
 
     fn update(&self, mut nodes: Vec<Node>, absences: &mut HashMap<NodeId, SystemTime>) {
-        let (old, now) = (self.view(), SystemTime::now());
+        let old = self.view();
+        let now = SystemTime::now();
         for node in &mut nodes {
             // Others owned its stripes while it was away, as before it first came.
             let returned = absences.remove(&node.id).map(|_| now);
@@ -156,7 +157,7 @@ impl Membership {
             tracing::info!(id = gone.id, address = %gone.address, "a node left");
             absences.insert(gone.id, now);
         }
-        absences.retain(|_, left| now.duration_since(*left).unwrap_or_default() < MEMORY);
+        absences.retain(|_, left| now.duration_since(*left).unwrap_or_default() < DEAD_NODE_RETENTION);
     }
 
     /// Says that this node is [`DRAINING`] or has [`LEFT`], and tells the others at once.
@@ -165,9 +166,10 @@ impl Membership {
         let view = self
             .view
             .rcu(|view| View::new(Node { draining: true, ..view.this().clone() }, view.nodes().to_vec()));
-        let others = view.nodes().iter().filter(|node| node.id != view.this().id).take(TOLD_AT_ONCE);
+        let others =
+            view.nodes().iter().filter(|node| node.id != view.this().id).take(MAX_DIRECT_ANNOUNCEMENTS);
         if others.filter(|node| self.gossip.gossip(node.address).is_ok()).count() > 0 {
-            tokio::time::sleep(TELLING_TIME).await;
+            tokio::time::sleep(ANNOUNCEMENT_TIME).await;
         }
     }
 

@@ -131,7 +131,8 @@ impl View {
         if period.is_zero() || !self.nodes.iter().any(|node| node.draining || is_recent(node.since)) {
             return Vec::new();
         }
-        let (mut owners, mut outranked_since) = (Vec::new(), None);
+        let mut owners = Vec::new();
+        let mut outranked_since = None;
         for node in self.ranking(stripe) {
             if outranked_since.is_some_and(|since| !is_recent(since)) || owners.len() == MAX_EARLIER_OWNERS {
                 break;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use lakecache::Cache;
 use lakecache::peers::{Order, Outcome, PeerRead, PeerReply};
+use lakecache::{Cache, Store};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::StoreOpener;
 use crate::channel::{Connector, Sender, within};
 use crate::gossip::Inbox;
 use crate::message::{Reply, Request, decode, encode};
@@ -19,13 +18,16 @@ use crate::services::Listeners;
 use crate::tunnel;
 
 const MAX_CONNECTIONS: usize = 8192;
-/// Connections that have yet to prove the secret, so that strangers cannot take the members' room.
+/// Connections that have yet to prove the secret, so that outsiders cannot use up `MAX_CONNECTIONS`.
 const MAX_HANDSHAKES: usize = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a peer may send no request, or take no bytes.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const WORKING_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_FRAME_OF_BODY: usize = 256 << 10;
+
+/// Opens the store that has this name, for a node that makes its stores on demand.
+pub type StoreOpener = Arc<dyn Fn(&str) -> Option<Store> + Send + Sync>;
 
 pub(crate) struct Server {
     pub cache: Cache,
@@ -37,7 +39,8 @@ pub(crate) struct Server {
 
 impl Server {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let (mut connections, handshakes) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
+        let mut connections = JoinSet::new();
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         loop {
             let accepted = listener.accept().await;
             while connections.try_join_next().is_some() {}
@@ -50,7 +53,7 @@ impl Server {
             if let Some(handshake) = handshake.filter(|_| connections.len() < MAX_CONNECTIONS) {
                 let server = self.clone();
                 connections.spawn(async move {
-                    if let Err(error) = server.converse(stream, handshake).await {
+                    if let Err(error) = server.serve_connection(stream, handshake).await {
                         tracing::debug!(%from, %error, "a peer's connection ended");
                     }
                 });
@@ -58,7 +61,7 @@ impl Server {
         }
     }
 
-    async fn converse(&self, stream: TcpStream, handshake: OwnedSemaphorePermit) -> io::Result<()> {
+    async fn serve_connection(&self, stream: TcpStream, handshake: OwnedSemaphorePermit) -> io::Result<()> {
         let mut channel = within(HANDSHAKE_TIMEOUT, self.connector.accept(stream)).await?;
         drop(handshake);
         loop {
@@ -71,11 +74,11 @@ impl Server {
                     reply(sender, Reply::Outcome(Outcome::Done)).await?;
                 }
                 Request::Read(read) => self.read(sender, read).await?,
-                Request::Order(order) => self.obey(sender, order).await?,
+                Request::Order(order) => self.execute(sender, order).await?,
                 Request::Open(service) => match self.listeners.open(&service).await {
                     Some(end) => {
                         reply(sender, Reply::Outcome(Outcome::Done)).await?;
-                        return tunnel::carry(channel, end, &self.cache).await;
+                        return tunnel::relay(channel, end, &self.cache).await;
                     }
                     None => reply(sender, Reply::Declined).await?,
                 },
@@ -100,10 +103,10 @@ impl Server {
         Ok(())
     }
 
-    async fn obey(&self, sender: &mut Sender, order: Order) -> io::Result<()> {
+    async fn execute(&self, sender: &mut Sender, order: Order) -> io::Result<()> {
         let _store =
             if let Order::Warm { object, .. } = &order { (self.open_store)(&object.store) } else { None };
-        // A write waits for every node, so a node that is slow to note one counts as silent.
+        // A write waits for every node, so a node that is slow to invalidate must time out.
         let may_take_long = !matches!(order, Order::Changed { .. });
         let mut outcome = std::pin::pin!(self.cache.obey_peer(order));
         loop {

@@ -1,4 +1,4 @@
-//! Ways to misbehave, and which requests they strike.
+//! Faults to inject, and which requests they apply to.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use crate::LoggedRequest;
 
-/// One way to misbehave. By itself it strikes every request; its methods narrow that.
+/// A fault to inject. By itself it applies to every request; its methods narrow that.
 #[derive(Debug, Clone)]
 pub enum Fault {
     /// Answer with this status and an S3 error, and do nothing else.
@@ -48,7 +48,7 @@ impl Fault {
     }
 }
 
-/// A fault and the requests that it strikes.
+/// A fault and the requests that it applies to.
 #[derive(Debug, Clone)]
 pub struct Rule {
     fault: Fault,
@@ -79,7 +79,7 @@ impl Rule {
         Self { remaining: count, ..self }
     }
 
-    pub(crate) fn strike(&mut self, request: &LoggedRequest) -> Option<Fault> {
+    pub(crate) fn apply_to(&mut self, request: &LoggedRequest) -> Option<Fault> {
         let method_matches = self.method.as_ref().is_none_or(|method| request.method == method.as_str());
         if !method_matches || !request.path.starts_with(&self.prefix) {
             return None;

@@ -36,8 +36,11 @@ pub(crate) fn list_objects(objects: &Objects, request: &LoggedRequest) -> Reply 
     };
 
     let start = format!("{bucket}/{prefix}");
-    let (mut contents, mut folders) = (String::new(), String::new());
-    let (mut last, mut count, mut truncated) = (after.as_deref().unwrap_or_default(), 0, false);
+    let mut contents = String::new();
+    let mut folders = String::new();
+    let mut last = after.as_deref().unwrap_or_default();
+    let mut count = 0;
+    let mut truncated = false;
     for (path, object) in
         objects.current.range(start.clone()..).take_while(|(path, _)| path.starts_with(&start))
     {

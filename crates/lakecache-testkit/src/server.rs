@@ -115,12 +115,13 @@ async fn answer(
     let (parts, body) = request.into_parts();
     let request = LoggedRequest::new(parts, connection);
     if request.path == "_stats" {
-        let (requests, bytes) = (state.requests.load(Relaxed), state.bytes_sent.load(Relaxed));
+        let requests = state.requests.load(Relaxed);
+        let bytes = state.bytes_sent.load(Relaxed);
         let payload = Payload::Text(format!("{{\"requests\": {requests}, \"bytes\": {bytes}}}"));
         return Ok(send(state, Reply { payload, ..Reply::empty(200) }, Vec::new()));
     }
     state.record(&request);
-    let faults: Vec<_> = state.rules.lock().iter_mut().filter_map(|rule| rule.strike(&request)).collect();
+    let faults: Vec<_> = state.rules.lock().iter_mut().filter_map(|rule| rule.apply_to(&request)).collect();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
     let delay = state.link.lock().delay;
     if !delay.is_zero() {

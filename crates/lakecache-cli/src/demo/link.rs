@@ -45,7 +45,8 @@ impl Link {
         let mut server = TcpStream::connect(server).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let (mut request, mut reply) = (vec![0; 16 << 10], vec![0; 256 << 10]);
+        let mut request = vec![0; 16 << 10];
+        let mut reply = vec![0; 256 << 10];
         let mut free_at = Instant::now();
         loop {
             tokio::select! {

@@ -73,7 +73,8 @@ impl Demo {
     }
 
     async fn run_in(&self, folder: &Path) -> Result<()> {
-        let (table, scale) = (folder.join(BUCKET), self.scale);
+        let table = folder.join(BUCKET);
+        let scale = self.scale;
         let mount: Mount = format!("{BUCKET}={}", table.display()).parse()?;
         output::note(format_args!("Generating TPC-H lineitem at scale factor {scale}..."));
         let progress = progress_bar("generating", (data::ROWS_AT_SCALE_1 * scale) as u64);
@@ -144,9 +145,11 @@ impl Runs {
     }
 
     async fn run(&mut self, name: &str, query: impl AsyncFnOnce(&ProgressBar) -> Result<i128>) -> Result<()> {
-        let (progress, start) = (progress_bar(name, self.rows), Instant::now());
+        let progress = progress_bar(name, self.rows);
+        let start = Instant::now();
         let answer = query(&progress).await.with_context(|| format!("the run {name:?} failed"))?;
-        let (time, (requests, bytes)) = (start.elapsed(), self.link.take_traffic());
+        let time = start.elapsed();
+        let (requests, bytes) = self.link.take_traffic();
         progress.finish_and_clear();
         let (direct_answer, direct_time) = *self.direct.get_or_insert((answer, time));
         ensure!(
@@ -199,7 +202,8 @@ impl Node {
         let buckets = Buckets::new(cache.clone(), origin, mounts)?;
         let endpoint =
             Endpoint::bind((Ipv4Addr::LOCALHOST, 0).into(), buckets, EndpointOptions::default()).await?;
-        let (addr, (stop, stopped)) = (endpoint.local_addr(), oneshot::channel());
+        let addr = endpoint.local_addr();
+        let (stop, stopped) = oneshot::channel();
         Ok(Self {
             addr,
             cache,

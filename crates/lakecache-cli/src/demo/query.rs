@@ -98,8 +98,8 @@ impl AsyncFileReader for PlainReader {
         &mut self,
         _: Option<&ArrowReaderOptions>,
     ) -> BoxFuture<'_, ParquetResult<Arc<ParquetMetaData>>> {
-        let (reader, size) =
-            (ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS_BYTES)), self.file.size);
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS_BYTES));
+        let size = self.file.size;
         reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
     }
 }

@@ -111,7 +111,8 @@ fn metrics_agree_with_the_counters() {
         node.read(key);
         node.stats();
     }
-    let (stats, page) = (node.stats(), node.get("/metrics"));
+    let stats = node.stats();
+    let page = node.get("/metrics");
     let samples = page.text().lines().filter(|line| !line.starts_with('#')).map(|line| {
         let (name, value) = line.strip_prefix("lakecache_").unwrap().rsplit_once(' ').unwrap();
         (name, value.parse().unwrap())
@@ -156,7 +157,8 @@ fn a_warm_reports_progress_and_then_its_end_or_its_failure() {
     let site = Site::new();
     let node = site.start("");
     for (key, refused) in [("a", false), ("b", true)] {
-        let (path, gate) = (format!("lake/{key}"), Gate::new());
+        let path = format!("lake/{key}");
+        let gate = Gate::new();
         site.origin.put(&path, random_bytes(1, 1000));
         site.origin.inject(Fault::Hold(gate.clone()).under(&path));
         if refused {

@@ -20,7 +20,8 @@ fn contents(directory: &Path) -> BTreeMap<PathBuf, (Vec<u8>, SystemTime)> {
 
 #[test]
 fn it_reports_what_is_held_and_what_is_damaged_and_changes_nothing() {
-    let (site, segment) = (Site::new(), "lakecache-262144-0.segment");
+    let site = Site::new();
+    let segment = "lakecache-262144-0.segment";
     site.origin.put("lake/large\u{1b}", random_bytes(1, 512 << 10));
     site.origin.put("lake/inline", "text");
     site.origin.put("other/pinned", random_bytes(2, 3000));
@@ -29,7 +30,8 @@ fn it_reports_what_is_held_and_what_is_damaged_and_changes_nothing() {
     succeeds(&mut site.ask(&node, "warm s3://other/ --pin 1h"));
     assert!(node.stop(Signal::TERM).success());
 
-    let (lake, directory) = (format!("{}/lake", site.origin.addr()), site.home.path().join("cache"));
+    let lake = format!("{}/lake", site.origin.addr());
+    let directory = site.home.path().join("cache");
     let report = site.check("cache");
     let total =
         json!({"objects": 3, "blocks": 4, "bytes": 527_292, "pinned_bytes": 3000, "damaged_bytes": 0});
@@ -80,7 +82,8 @@ fn a_node_warns_of_a_newer_format_and_serves_without_touching_it() {
     for name in ["lakecache.index", "lakecache.index.new", "lakecache-4096-0.segment"] {
         fs::write(directory.join(name), b"LAKECACH\xe8\x03\0\0\x61\x18\x7a\x11 and the rest").unwrap();
     }
-    let (before, data) = (contents(&directory), random_bytes(1, 4000));
+    let before = contents(&directory);
+    let data = random_bytes(1, 4000);
     site.origin.put("lake/a", data.clone());
     for (flags, quota) in [("--set datacache_persistence_enable=false", 0), ("--cache-dir ours", 64 << 20)] {
         let mut node = site.start(&format!("--cache-dir newer {flags}"));

@@ -102,7 +102,9 @@ fn scale_under_load(flags: &str) -> [f64; 2] {
     let flags = format!("--set cluster_keep_copies=false --set disable_storage_page_cache=true {flags}");
     let (mut lake, old) = Lake::cluster(&flags);
     old.iter().for_each(|node| _ = lake.read_all(node));
-    let (objects, endpoint, done) = (lake.objects.clone(), old[0].endpoint.clone(), AtomicBool::new(false));
+    let objects = lake.objects.clone();
+    let endpoint = old[0].endpoint.clone();
+    let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for (key, data) in objects.iter().cycle().take(100_000).take_while(|_| !done.load(Relaxed)) {
@@ -141,7 +143,8 @@ fn scale_under_load(flags: &str) -> [f64; 2] {
 /// `docs/cluster.md` has these figures. Run it with `--nocapture` to see them.
 #[test]
 fn growing_and_draining_under_load_fetches_nothing_again() {
-    let (shared, alone) = (scale_under_load(""), scale_under_load("--set enable_datacache_sharing=false"));
+    let shared = scale_under_load("");
+    let alone = scale_under_load("--set enable_datacache_sharing=false");
     println!("fetched again going to 6 nodes, and back to 3: {shared:.3?} with sharing, {alone:.3?} without");
     assert!(shared.iter().sum::<f64>() <= 0.02, "{shared:?}");
     assert!(alone.iter().all(|&share| share >= 0.5), "{alone:?}");
@@ -208,7 +211,8 @@ impl Mapping {
             for outer in listener.incoming().flatten() {
                 let Ok(inner) = TcpStream::connect(shared.node.wait()) else { return };
                 for (from, to) in [(&outer, &inner), (&inner, &outer)] {
-                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
                     let shared = shared.clone();
                     std::thread::spawn(move || shared.relay(from, to));
                 }
@@ -253,10 +257,8 @@ fn neither_data_nor_keys_nor_gossip_cross_the_network_in_the_clear() {
 
 #[test]
 fn a_peer_that_gossips_but_is_cut_off_costs_one_timeout_and_catches_up_when_it_is_back() {
-    let (mut lake, mapping) = (
-        Lake::new("--set cluster_keep_copies=false --set disable_storage_page_cache=true"),
-        Mapping::start(),
-    );
+    let mut lake = Lake::new("--set cluster_keep_copies=false --set disable_storage_page_cache=true");
+    let mapping = Mapping::start();
     let near = lake.start(0, SECRET, "");
     let mut far = lake.start(1, SECRET, &format!("--set cluster_advertise={}", mapping.address));
     mapping.node.set(far.logged("joined the cluster")["bound"].as_str().unwrap().parse().unwrap()).unwrap();

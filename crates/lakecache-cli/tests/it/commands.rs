@@ -62,7 +62,8 @@ fn stats_show_totals_and_watch_until_their_reader_leaves() {
 
 #[test]
 fn config_resizes_both_tiers_while_they_serve() {
-    let (site, data) = (Site::new(), random_bytes(1, 12 * MIB));
+    let site = Site::new();
+    let data = random_bytes(1, 12 * MIB);
     site.origin.put("lake/a", data.clone());
     let mut node = site.start("--set datacache_mem_size=64M");
     node.read("a");
@@ -132,7 +133,8 @@ fn a_pin_outlives_a_restart_and_pressure_and_warm_says_what_does_not_fit() {
 
 #[test]
 fn warm_loads_only_the_named_columns() {
-    let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(1));
+    let site = Site::new();
+    let mut rng = StdRng::seed_from_u64(1);
     let column =
         |name| (name, Arc::new(Int64Array::from_iter_values((0..20_000).map(|_| rng.random()))) as ArrayRef);
     let batch = RecordBatch::try_from_iter(["a", "b", "c", "d", "e", "f", "g", "h"].map(column)).unwrap();

@@ -30,7 +30,8 @@ impl Harm {
 
     /// Changes the file in place, so that a node which has it open meets the harm.
     fn strike(self, path: &Path, other: &Path, rng: &mut StdRng) {
-        let (file, mut bytes) = (File::options().write(true).open(path).unwrap(), fs::read(path).unwrap());
+        let file = File::options().write(true).open(path).unwrap();
+        let mut bytes = fs::read(path).unwrap();
         let half = bytes.len() / 2;
         match self {
             // Several, since one might fall in a slot's padding.
@@ -54,7 +55,8 @@ impl Harm {
 /// Does each harm to each file, and sees the directory heal before the next. `harmed` gets a running node
 /// with every block on disk, and the name of the file and the way to harm it. It leaves the node stopped.
 fn harm_in_every_way(harmed: impl Fn(&Site, &Lake<'_>, Node, &str, &mut dyn FnMut())) {
-    let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(1));
+    let site = Site::new();
+    let mut rng = StdRng::seed_from_u64(1);
     let lake = Lake::new(&site.origin, 2 << 20, 256 << 10, &[Change::Never]);
     let flags = format!(
         "{FLAGS} --cache-dir cache --set disable_storage_page_cache=true --set datacache_block_size=64K"

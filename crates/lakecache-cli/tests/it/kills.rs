@@ -14,14 +14,19 @@ use crate::node::{Process, Site, number_from_env};
 
 #[test]
 fn a_kill_at_any_moment_leaves_no_damage_and_no_wrong_byte() {
-    let (site, kills) = (Site::new(), number_from_env("LAKECACHE_TEST_KILLS", 6));
+    let site = Site::new();
+    let kills = number_from_env("LAKECACHE_TEST_KILLS", 6);
     let changes = [Change::Never, Change::ThroughNode, Change::AtOrigin, Change::AtOriginThenEvicted];
     let lake = Lake::new(&site.origin, 12 << 20, 1 << 20, &changes);
     let flags = format!(
         "{FLAGS} --cache-dir cache --set datacache_disk_size=4M --set datacache_mem_size=1M \
          --set datacache_block_size=64K --set populate_datacache_mode=never"
     );
-    let (mut reads, mut writes, mut checked, mut served, mut torn) = (0, 0, 0, 0, 0);
+    let mut reads = 0;
+    let mut writes = 0;
+    let mut checked = 0;
+    let mut served = 0;
+    let mut torn = 0;
     let mut check = |round| {
         let report = site.check("cache");
         // The kernel may end a write between two pages.
@@ -55,8 +60,8 @@ fn a_kill_at_any_moment_leaves_no_damage_and_no_wrong_byte() {
         }
 
         assert_eq!(node.request("PUT /api/config/populate_datacache_mode", &[], "always").status, 200);
-        let (write_pause, disk_sizes) =
-            (Duration::from_millis(rng.random_range(2..100)), &["2M", "4M", "6M"]);
+        let write_pause = Duration::from_millis(rng.random_range(2..100));
+        let disk_sizes = &["2M", "4M", "6M"];
         let load = Load::new(
             &lake,
             &node,

@@ -76,8 +76,10 @@ impl<'a> Lake<'a> {
     /// Puts about `bytes` at the origin, in objects of every magnitude from 64 bytes to `largest`. They take
     /// turns at `changes`.
     pub fn new(origin: &'a TestOrigin, bytes: usize, largest: usize, changes: &[Change]) -> Self {
-        let (mut rng, noise) = (StdRng::seed_from_u64(1), random_bytes(1, 2 * largest));
-        let (mut lake, mut total) = (Self { origin, noise, objects: Vec::new() }, 0);
+        let mut rng = StdRng::seed_from_u64(1);
+        let noise = random_bytes(1, 2 * largest);
+        let mut lake = Self { origin, noise, objects: Vec::new() };
+        let mut total = 0;
         while total < bytes {
             let size = rng.random_range(6.0..(largest as f64).log2()).exp2() as usize;
             let change = match changes[lake.objects.len() % changes.len()] {

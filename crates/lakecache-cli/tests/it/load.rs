@@ -63,7 +63,8 @@ impl Drop for Stop<'_> {
 
 impl<'a> Load<'a> {
     pub fn new(lake: &'a Lake<'a>, node: &Node, habits: Habits) -> Self {
-        let (endpoint, admin) = (node.endpoint.clone(), node.admin.clone());
+        let endpoint = node.endpoint.clone();
+        let admin = node.admin.clone();
         let (tally, doomed, stopped, fault) = Default::default();
         Self { lake, habits, endpoint, admin, tally, doomed, stopped, fault }
     }
@@ -121,7 +122,8 @@ impl<'a> Load<'a> {
 
     fn read_on(&self, number: u64, started: Instant) {
         let mut rng = StdRng::seed_from_u64(self.habits.seed << 16 | number);
-        let (mut client, objects) = (Client::new(&self.endpoint), &self.lake.objects);
+        let mut client = Client::new(&self.endpoint);
+        let objects = &self.lake.objects;
         let mut scan: Option<(&Object, Range<usize>)> = None;
         while !self.has_stopped() {
             // One read in two goes on where the last ended. A new one favours the first objects.
@@ -157,7 +159,8 @@ impl<'a> Load<'a> {
         let oldest = object.oldest_allowed(Instant::now());
         let header = range.iter().map(|range| format!("Range: bytes={}-{}\r\n", range.start, range.end - 1));
         let head = client.send(&format!("GET /{}", object.path), &header.collect::<String>(), &[]);
-        let (range, busy) = (range.unwrap_or(0..object.size), head.as_ref().is_ok_and(Head::is_busy));
+        let range = range.unwrap_or(0..object.size);
+        let busy = head.as_ref().is_ok_and(Head::is_busy);
         let judged = head.and_then(Head::successful).and_then(|head| {
             let allowed = oldest..=object.newest();
             let Some(generation) = head.generation.filter(|generation| allowed.contains(generation)) else {
@@ -185,7 +188,8 @@ impl<'a> Load<'a> {
     }
 
     fn write_on(&self) {
-        let (mut rng, Habits { disk_sizes, .. }) = (StdRng::seed_from_u64(!self.habits.seed), self.habits);
+        let mut rng = StdRng::seed_from_u64(!self.habits.seed);
+        let Habits { disk_sizes, .. } = self.habits;
         let changing: Vec<_> =
             self.lake.objects.iter().filter(|object| object.change != Change::Never).collect();
         while !self.has_stopped() && !changing.is_empty() {
@@ -208,7 +212,8 @@ impl<'a> Load<'a> {
     fn overwrite(&self, object: &Object) -> io::Result<()> {
         let generation = object.begin_write();
         if object.change == Change::ThroughNode {
-            let (line, header) = (format!("PUT /{}", object.path), format!("{GENERATION}: {generation}\r\n"));
+            let line = format!("PUT /{}", object.path);
+            let header = format!("{GENERATION}: {generation}\r\n");
             let head =
                 Client::new(&self.endpoint).send(&line, &header, &self.lake.bytes(object, generation))?;
             if head.is_busy() && self.habits.may_be_busy {

@@ -158,7 +158,8 @@ impl Node {
     pub fn start(command: &mut Command) -> Self {
         let mut process =
             Process(command.env("LAKECACHE_LOG_FORMAT", "json").stderr(Stdio::piped()).spawn().unwrap());
-        let (log, (sender, lines)) = (BufReader::new(process.0.stderr.take().unwrap()), mpsc::channel());
+        let log = BufReader::new(process.0.stderr.take().unwrap());
+        let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || log.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         let mut node =
             Self { process, lines, log: Vec::new(), endpoint: String::new(), admin: String::new() };
@@ -242,7 +243,8 @@ pub fn send(address: &str, line: &str, headers: &[&str], body: &str) -> TcpStrea
 }
 
 pub fn exchange(address: &str, line: &str, headers: &[&str], body: &str) -> Reply {
-    let (mut stream, mut reply) = (send(address, line, headers, body), Vec::new());
+    let mut stream = send(address, line, headers, body);
+    let mut reply = Vec::new();
     // A refusal of a body that was not read may end in a reset, after the reply.
     let _ = stream.read_to_end(&mut reply);
     let body = reply.split_off(reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);

@@ -11,7 +11,8 @@ use crate::node::{Node, Site, fails};
 fn a_signal_stops_it_cleanly_and_the_cache_outlives_it() {
     let site = Site::new();
     for (seed, signal) in [(1, Signal::TERM), (2, Signal::INT)] {
-        let (key, data) = (seed.to_string(), random_bytes(seed, 3 << 20));
+        let key = seed.to_string();
+        let data = random_bytes(seed, 3 << 20);
         site.origin.put(&format!("lake/{key}"), data.clone());
         let mut node = site.start("--cache-dir cache");
         assert!(node.read(&key) == data);

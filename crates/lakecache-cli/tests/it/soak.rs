@@ -17,8 +17,11 @@ const CHANGES: &[Change] = &[Change::Never, Change::ThroughNode, Change::Never, 
 #[test]
 #[ignore = "takes ten minutes, or LAKECACHE_TEST_SOAK_SECONDS"]
 fn reads_stay_right_and_memory_stays_flat() {
-    let (site, seconds) = (Site::new(), number_from_env("LAKECACHE_TEST_SOAK_SECONDS", 600));
-    let (memory, inflight, disk) = (256 * MIB, 64 * MIB, 768 * MIB);
+    let site = Site::new();
+    let seconds = number_from_env("LAKECACHE_TEST_SOAK_SECONDS", 600);
+    let memory = 256 * MIB;
+    let inflight = 64 * MIB;
+    let disk = 768 * MIB;
     let lake = Lake::new(&site.origin, 10 * (memory + disk), 32 * MIB, CHANGES);
     site.origin.set_delay(Duration::from_millis(20));
     let mut node = site.start(&format!(
@@ -42,7 +45,8 @@ fn reads_stay_right_and_memory_stays_flat() {
     });
     let mean = |part: &[usize]| part.iter().sum::<usize>() / part.len();
     let tenths: Vec<_> = resident.chunks(resident.len().div_ceil(10)).map(mean).collect();
-    let (peak, stats) = (node.memory_bytes("VmHWM"), node.stats());
+    let peak = node.memory_bytes("VmHWM");
+    let stats = node.stats();
     println!("{} objects, {:?}\n{stats:?}", lake.objects.len(), load.tally);
     println!("resident MiB in each tenth of the run: {tenths:?}, and at the peak: {}", peak / MIB);
 
@@ -71,7 +75,8 @@ fn with_256_descriptors_excess_clients_are_told_to_retry_and_the_rest_are_served
     limited.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let mut node = Node::start(limited.current_dir(site.home.path()).stdin(Stdio::null()));
 
-    let (pause, write_pause) = (Duration::from_millis(50), Duration::from_millis(50));
+    let pause = Duration::from_millis(50);
+    let write_pause = Duration::from_millis(50);
     let load = Load::new(
         &lake,
         &node,

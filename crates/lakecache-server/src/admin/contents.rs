@@ -14,17 +14,17 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::messages::{Drained, EvictRequest, Evicted, Location, WarmProgress, WarmRequest};
-use super::reply::{self, Refusal, Reply};
+use super::reply::{self, ApiError, Reply};
 use super::{MAX_WARMS, Node};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 const MAX_PIN_SECONDS: f64 = 10.0 * 366.0 * 86_400.0;
 
 /// Answers with a line of progress at intervals. The warm ends if its client goes away.
-pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, Refusal> {
+pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, ApiError> {
     let store = (node.resolver)(&request.location.bucket)?;
     let permit = node.warms.clone().try_acquire_owned().map_err(|_| {
-        Refusal(
+        ApiError(
             StatusCode::TOO_MANY_REQUESTS,
             format!("{MAX_WARMS} warms are running already: wait for one to end"),
         )
@@ -37,7 +37,8 @@ pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, Ref
     // A task of its own, so that a client that reads slowly does not hold up fetches. The set aborts it.
     let mut task = JoinSet::new();
     task.spawn(async move {
-        let (location, _permit) = (request.location.to_string(), permit);
+        let location = request.location.to_string();
+        let _permit = permit;
         let warmed = load(&store, request, options).await;
         match &warmed {
             Ok(warmed) => tracing::info!(
@@ -57,7 +58,7 @@ pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, Ref
     let first = running.next().await?;
     let rest = stream::unfold((!first.done).then_some(running), async |running| {
         let mut running = running?;
-        let line = running.next().await.unwrap_or_else(|Refusal(_, message)| WarmProgress {
+        let line = running.next().await.unwrap_or_else(|ApiError(_, message)| WarmProgress {
             error: Some(message),
             ..running.latest.lock().clone()
         });
@@ -68,8 +69,8 @@ pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, Ref
     Ok(reply::streamed("application/x-ndjson", StreamBody::new(lines).boxed_unsync()))
 }
 
-fn warm_options(request: &WarmRequest) -> Result<WarmOptions, Refusal> {
-    let refusal = |message: &str| Err(Refusal(StatusCode::BAD_REQUEST, message.to_owned()));
+fn warm_options(request: &WarmRequest) -> Result<WarmOptions, ApiError> {
+    let refusal = |message: &str| Err(ApiError(StatusCode::BAD_REQUEST, message.to_owned()));
     let mut options = WarmOptions::default();
     match request.pin_seconds {
         None => {}
@@ -106,7 +107,7 @@ struct Running {
 }
 
 impl Running {
-    async fn next(&mut self) -> Result<WarmProgress, Refusal> {
+    async fn next(&mut self) -> Result<WarmProgress, ApiError> {
         match timeout(PROGRESS_EVERY, self.task.join_next()).await {
             Err(_) => Ok(self.latest.lock().clone()),
             Ok(Some(Ok(warmed))) => Ok(WarmProgress { done: true, ..(&warmed?).into() }),
@@ -115,15 +116,15 @@ impl Running {
     }
 }
 
-pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) -> Result<Reply, Refusal> {
+pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) -> Result<Reply, ApiError> {
     let store = (node.resolver)(&location.bucket)?;
-    let turn = node.jobs.clone().acquire_owned().await;
+    let permit = node.jobs.clone().acquire_owned().await;
     // It runs to its end even if the client goes away, so that no tier is left out.
     let evicting = tokio::spawn(async move {
-        let _turn = turn;
+        let _permit = permit;
         let evicted = store.evict(&location.prefix).await?;
         if evicted.objects == 0 && evicted.unreached_nodes == 0 && is_mistaken(&store, &location).await {
-            return Err(Refusal(
+            return Err(ApiError(
                 StatusCode::NOT_FOUND,
                 format!("nothing was evicted: {}", location.no_object()),
             ));
@@ -145,8 +146,8 @@ pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) 
 
 /// Whether a prefix under which nothing is cached names nothing at the origin either.
 async fn is_mistaken(store: &Store, location: &Location) -> bool {
-    let patience = store.cache().settings().origin_timeout_seconds();
-    match timeout(patience, store.list(&location.prefix).next()).await {
+    let limit = store.cache().settings().origin_timeout_seconds();
+    match timeout(limit, store.list(&location.prefix).next()).await {
         Ok(None) => true,
         Ok(Some(Ok(_))) => false,
         Ok(Some(Err(error))) if error.kind() == ErrorKind::NotFound => true,
@@ -156,10 +157,11 @@ async fn is_mistaken(store: &Store, location: &Location) -> bool {
 }
 
 /// Answers when every block is handed over, which goes on if the client goes away.
-pub(super) async fn drain(node: &Node) -> Result<Reply, Refusal> {
-    let (cache, turn) = (node.cache.clone(), node.jobs.clone().acquire_owned().await);
+pub(super) async fn drain(node: &Node) -> Result<Reply, ApiError> {
+    let cache = node.cache.clone();
+    let permit = node.jobs.clone().acquire_owned().await;
     let draining = tokio::spawn(async move {
-        let _turn = turn;
+        let _permit = permit;
         let lakecache::Drained { sent_bytes, present_bytes, lost_bytes, .. } = cache.drain().await?;
         tracing::info!(sent_bytes, present_bytes, lost_bytes, "drained");
         Ok(reply::json(&Drained { sent_bytes, present_bytes, lost_bytes }))
@@ -167,6 +169,6 @@ pub(super) async fn drain(node: &Node) -> Result<Reply, Refusal> {
     draining.map(|joined| joined.unwrap_or_else(|_| Err(interrupted("drain")))).await
 }
 
-fn interrupted(what: &str) -> Refusal {
-    Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("the {what} was interrupted: see the node's log"))
+fn interrupted(what: &str) -> ApiError {
+    ApiError(StatusCode::INTERNAL_SERVER_ERROR, format!("the {what} was interrupted: see the node's log"))
 }

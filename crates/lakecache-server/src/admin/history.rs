@@ -68,7 +68,8 @@ mod tests {
 
     #[test]
     fn each_span_keeps_a_bounded_ring_that_ends_now() {
-        let (mut history, stats) = (History::default(), Cache::new(Settings::default()).unwrap().stats());
+        let mut history = History::default();
+        let stats = Cache::new(Settings::default()).unwrap().stats();
         for second in 0..=7205 {
             history.record(TICK * second, &stats);
         }

@@ -87,7 +87,8 @@ impl Admin {
             |error| refusal(format!("the admin API cannot listen on {address} (--admin-listen): {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let (history, warms) = (Mutex::default(), Arc::new(Semaphore::new(MAX_WARMS)));
+        let history = Mutex::default();
+        let warms = Arc::new(Semaphore::new(MAX_WARMS));
         let node = Node {
             cache,
             resolver,
@@ -108,8 +109,9 @@ impl Admin {
     /// Serves until `shutdown` ends, and then drops its connections and the warms that they began.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let mut shutdown = std::pin::pin!(shutdown);
-        let (mut connections, mut tick) = (JoinSet::new(), interval(history::TICK));
-        let most = MAX_CONNECTIONS.min(crate::descriptors::SHARES.admin);
+        let mut connections = JoinSet::new();
+        let mut tick = interval(history::TICK);
+        let most = MAX_CONNECTIONS.min(crate::open_files::SHARES.admin);
         tick.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             tokio::select! {
@@ -117,7 +119,7 @@ impl Admin {
                 _ = tick.tick() => self.node.history.lock().record(self.node.started.elapsed(), &self.node.cache.stats()),
                 Some(_) = connections.join_next() => {}
                 accepted = self.listener.accept(), if connections.len() < most => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(converse(self.node.clone(), stream))),
+                    Ok((stream, _)) => drop(connections.spawn(serve_connection(self.node.clone(), stream))),
                     Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         tracing::warn!(%error, "the admin API cannot accept a connection");
@@ -130,7 +132,7 @@ impl Admin {
     }
 }
 
-async fn converse(node: Arc<Node>, stream: TcpStream) {
+async fn serve_connection(node: Arc<Node>, stream: TcpStream) {
     let _ = stream.set_nodelay(true);
     let other_user = if node.token.is_none() { check_same_user(&stream).await.err() } else { None };
     let service = service_fn(|request| async {

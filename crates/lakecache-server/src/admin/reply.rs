@@ -1,4 +1,4 @@
-//! Replies of the admin API. A refusal is one line of plain text.
+//! Replies of the admin API. An error is one line of plain text.
 
 use std::convert::Infallible;
 
@@ -13,9 +13,9 @@ use serde::Serialize;
 pub(super) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 #[derive(Debug)]
-pub(super) struct Refusal(pub StatusCode, pub String);
+pub(super) struct ApiError(pub StatusCode, pub String);
 
-impl From<lakecache::Error> for Refusal {
+impl From<lakecache::Error> for ApiError {
     fn from(error: lakecache::Error) -> Self {
         let status = match error.kind() {
             ErrorKind::InvalidSetting | ErrorKind::InvalidRange | ErrorKind::Unsupported => {
@@ -31,8 +31,8 @@ impl From<lakecache::Error> for Refusal {
     }
 }
 
-impl From<Refusal> for Reply {
-    fn from(Refusal(status, message): Refusal) -> Self {
+impl From<ApiError> for Reply {
+    fn from(ApiError(status, message): ApiError) -> Self {
         let shown = |letter: char| {
             if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
         };

@@ -1,4 +1,4 @@
-//! Who may ask, and which route answers.
+//! Authenticates each admin request, and dispatches it to its route.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,9 @@ use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
 
 use super::messages::{Advice, Setting, counters};
-use super::reply::{self, Refusal, Reply};
+use super::reply::{self, ApiError, Reply};
 use super::{Node, REQUEST_TIMEOUT, TOKEN_VARIABLE, contents, metrics, page, status};
-use crate::guard;
+use crate::browser_guard;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
@@ -23,22 +23,22 @@ const MAX_BODY_BYTES: usize = 64 << 10;
 pub(super) async fn answer(node: &Node, request: Request<Incoming>, other_user: Option<&str>) -> Reply {
     let path = request.uri().path();
     match &node.token {
-        Some(token) if path != "/readyz" && !presents(request.headers(), token) => unauthorized(path),
+        Some(token) if path != "/readyz" && !has_token(request.headers(), token) => unauthorized(path),
         None if let Some(reason) = other_user.filter(|_| path != "/readyz") => {
             let message = format!(
                 "an admin API without a token serves only its own user and root, but {reason}. To let others \
                  in, set {TOKEN_VARIABLE} on the node"
             );
-            Refusal(StatusCode::FORBIDDEN, message).into()
+            ApiError(StatusCode::FORBIDDEN, message).into()
         }
-        None if let Err(reason) = guard::check_local(request.headers(), &[]) => {
-            Refusal(StatusCode::FORBIDDEN, reason.to_owned()).into()
+        None if let Err(reason) = browser_guard::check_local(request.headers(), &[]) => {
+            ApiError(StatusCode::FORBIDDEN, reason.to_owned()).into()
         }
         _ => route(node, request).await.unwrap_or_else(Reply::from),
     }
 }
 
-fn presents(headers: &HeaderMap, token: &str) -> bool {
+fn has_token(headers: &HeaderMap, token: &str) -> bool {
     let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     // Digests are compared, so that the time taken does not tell the token's length either.
     let hash = |text: &str| digest(&SHA256, text.as_bytes());
@@ -61,9 +61,10 @@ fn unauthorized(path: &str) -> Reply {
     reply
 }
 
-async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, Refusal> {
+async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, ApiError> {
     let (head, body) = request.into_parts();
-    let (cache, path) = (&node.cache, head.uri.path());
+    let cache = &node.cache;
+    let path = head.uri.path();
     let method = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
     if let Some(name) = path.strip_prefix("/api/config/") {
         let name = percent_decode_str(name).decode_utf8_lossy();
@@ -78,7 +79,7 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, Refusal
         ("GET", "/") => page::reply(),
         ("GET", "/readyz") if cache.is_ready() => reply::text("ready"),
         ("GET", "/readyz") => {
-            Refusal(StatusCode::SERVICE_UNAVAILABLE, "the disk index is loading".to_owned()).into()
+            ApiError(StatusCode::SERVICE_UNAVAILABLE, "the disk index is loading".to_owned()).into()
         }
         ("GET", "/metrics") => reply::whole(metrics::CONTENT_TYPE, metrics::render(cache)),
         ("GET", "/api/stats") => reply::json(&counters(&cache.stats())),
@@ -99,24 +100,25 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, Refusal
         (_, "/" | "/readyz" | "/metrics" | "/api/stats" | "/api/advice" | "/api/status" | "/api/config") => {
             not_allowed(path, "GET, HEAD")
         }
-        _ => Refusal(StatusCode::NOT_FOUND, format!("the admin API has no route {path}")).into(),
+        _ => ApiError(StatusCode::NOT_FOUND, format!("the admin API has no route {path}")).into(),
     })
 }
 
 fn not_allowed(path: &str, methods: &'static str) -> Reply {
-    let mut reply = Reply::from(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{path} takes {methods}")));
+    let mut reply = Reply::from(ApiError(StatusCode::METHOD_NOT_ALLOWED, format!("{path} takes {methods}")));
     reply.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
     reply
 }
 
-async fn change_setting(node: &Node, name: &str, body: Incoming) -> Result<(), Refusal> {
+async fn change_setting(node: &Node, name: &str, body: Incoming) -> Result<(), ApiError> {
     let before = node.cache.settings().describe(name)?;
     let value = String::from_utf8(read_body(name, body).await?.into())
-        .map_err(|_| Refusal(StatusCode::BAD_REQUEST, format!("the value for {name} is not UTF-8 text")))?;
+        .map_err(|_| ApiError(StatusCode::BAD_REQUEST, format!("the value for {name} is not UTF-8 text")))?;
     // Shrinking frees memory on the calling thread.
-    let (cache, spelled) = (node.cache.clone(), name.to_owned());
+    let cache = node.cache.clone();
+    let spelled = name.to_owned();
     tokio::task::spawn_blocking(move || cache.set(&spelled, &value)).await.map_err(|error| {
-        Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("changing {name} failed: {error}"))
+        ApiError(StatusCode::INTERNAL_SERVER_ERROR, format!("changing {name} failed: {error}"))
     })??;
     let to = node.cache.settings().get(name)?;
     tracing::info!(
@@ -128,21 +130,23 @@ async fn change_setting(node: &Node, name: &str, body: Incoming) -> Result<(), R
     Ok(())
 }
 
-async fn read_body(purpose: &str, body: Incoming) -> Result<Bytes, Refusal> {
+async fn read_body(purpose: &str, body: Incoming) -> Result<Bytes, ApiError> {
     match tokio::time::timeout(REQUEST_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => Err(Refusal(
+        Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => Err(ApiError(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the body for {purpose} is over {MAX_BODY_BYTES} bytes"),
         )),
         Ok(Err(error)) => {
-            Err(Refusal(StatusCode::BAD_REQUEST, format!("cannot read the body for {purpose}: {error}")))
+            Err(ApiError(StatusCode::BAD_REQUEST, format!("cannot read the body for {purpose}: {error}")))
         }
-        Err(_) => Err(Refusal(StatusCode::REQUEST_TIMEOUT, format!("the body for {purpose} did not arrive"))),
+        Err(_) => {
+            Err(ApiError(StatusCode::REQUEST_TIMEOUT, format!("the body for {purpose} did not arrive")))
+        }
     }
 }
 
-async fn read_json<T: DeserializeOwned>(path: &str, body: Incoming) -> Result<T, Refusal> {
+async fn read_json<T: DeserializeOwned>(path: &str, body: Incoming) -> Result<T, ApiError> {
     serde_json::from_slice(&read_body(path, body).await?)
-        .map_err(|error| Refusal(StatusCode::BAD_REQUEST, format!("bad JSON for {path}: {error}")))
+        .map_err(|error| ApiError(StatusCode::BAD_REQUEST, format!("bad JSON for {path}: {error}")))
 }

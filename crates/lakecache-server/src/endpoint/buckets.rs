@@ -48,7 +48,8 @@ impl Buckets {
         let service = service.map(|service| service.with_settings(&settings));
         let mut opened = BTreeMap::new();
         for mount in mounts {
-            let (name, mounted) = (mount.bucket(), mount.open(service.as_ref(), &settings)?);
+            let name = mount.bucket();
+            let mounted = mount.open(service.as_ref(), &settings)?;
             let store = cache.store(mounted.name(), mounted.origin());
             if opened
                 .insert(name.to_owned(), Arc::new(Bucket { store, source: Source::Mount(mounted) }))
@@ -64,7 +65,6 @@ impl Buckets {
     }
 
     /// The cached view of one bucket, unless `allowed_buckets` excludes it.
-    #[doc(hidden)]
     pub fn store(&self, bucket: &str) -> Result<Store> {
         let found = self.find(bucket, "", &self.0.cache.settings()).map_err(|error| {
             let kind = if error.code == Code::AccessDenied {

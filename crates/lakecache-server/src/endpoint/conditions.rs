@@ -51,8 +51,8 @@ impl<'a> Conditions<'a> {
         etag.and_then(|list| list.split(',').next()).map(str::trim).filter(|etag| *etag != "*")
     }
 
-    /// Whether the usual outcome is not simply the range, so that the object is best described first.
-    pub fn may_spare_the_body(&self) -> bool {
+    /// Whether the conditions often leave the range unsent, so that they are best evaluated before a fetch.
+    pub fn needs_head_first(&self) -> bool {
         self.if_none_match.is_some() || self.if_modified_since.is_some() || self.if_range.is_some()
     }
 
@@ -133,11 +133,13 @@ mod tests {
 
     #[test]
     fn etags_outrank_dates() {
-        let (before, at) = ("Sat, 30 Dec 2023 00:00:00 GMT", "Sun, 31 Dec 2023 00:00:00 GMT");
+        let before = "Sat, 30 Dec 2023 00:00:00 GMT";
+        let at = "Sun, 31 Dec 2023 00:00:00 GMT";
         let mut info = ObjectInfo::new(10);
         info.etag = Some("\"e\"".into());
         info.last_modified = Some(parse_date(at).unwrap() + Duration::from_millis(417));
-        let (part, whole) = (|| Verdict::Send(Some(ByteRange::From(1))), || Verdict::Send(None));
+        let part = || Verdict::Send(Some(ByteRange::From(1)));
+        let whole = || Verdict::Send(None);
         for (headers, verdict) in [
             (&[("if-match", "e")][..], part()),
             (&[("if-match", "\"x\", \"e\""), ("if-unmodified-since", before)], part()),

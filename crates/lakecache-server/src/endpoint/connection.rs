@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::error::{Code, S3Error};
 use super::route::Router;
-use super::socket::{Activity, Serving, Socket};
+use super::socket::{ConnectionState, RequestGuard, Socket};
 use crate::settings::ServerSettings;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -26,33 +26,28 @@ const LINGER: Duration = Duration::from_secs(2);
 pub(super) async fn serve<S>(
     mut stream: S,
     router: &Router,
-    activity: Arc<Activity>,
+    state: Arc<ConnectionState>,
     mut stopping: watch::Receiver<bool>,
 ) where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let last_word = {
-        let activity = &activity;
+    let error = {
+        let state = &state;
         let service = service_fn(|request| {
-            let serving = Serving::begin(activity);
-            async move {
-                Ok::<_, Infallible>(router.answer(request, activity).await.map(|body| serving.reply(body)))
-            }
+            let serving = RequestGuard::begin(state);
+            async move { Ok::<_, Infallible>(router.answer(request, state).await.map(|body| serving.reply(body))) }
         });
         let mut http = http1::Builder::new();
         http.max_buf_size(BUFFER_BYTES).max_header_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
         let mut connection =
-            pin!(http.serve_connection(TokioIo::new(Socket { stream: &mut stream, activity }), service));
-        let mut timed_out = pin!(timed_out(activity, router));
+            pin!(http.serve_connection(TokioIo::new(Socket { stream: &mut stream, state }), service));
+        let mut timed_out = pin!(timed_out(state, router));
         let mut stopped = false;
         loop {
             tokio::select! {
                 biased;
-                end = &mut connection => break end.err().filter(hyper::Error::is_parse_too_large).map(|_| {
-                    let why = format!("a request can have {MAX_HEADERS} headers, and {MAX_HEAD_BYTES} bytes with its URL");
-                    Code::RequestHeaderSectionTooLarge.because(why)
-                }),
-                () = &mut timed_out => break activity.has_half_a_head().then(|| {
+                _ = &mut connection => break None,
+                () = &mut timed_out => break state.has_partial_head().then(|| {
                     Code::RequestTimeout.because("the request's headers took too long (client_timeout_seconds)")
                 }),
                 _ = stopping.changed(), if !stopped => {
@@ -63,32 +58,34 @@ pub(super) async fn serve<S>(
         }
     };
     let linger = !*stopping.borrow();
-    close(stream, last_word, linger).await;
+    close(stream, error, linger).await;
 }
 
 /// Ends once the connection has waited `client_timeout_seconds` for the client. It samples the state a few
 /// times in that period, so that a request costs no timer.
-async fn timed_out(activity: &Activity, router: &Router) {
+async fn timed_out(state: &ConnectionState, router: &Router) {
     const SAMPLES: u32 = 4;
-    let (mut last, mut unchanged) = (activity.waiting_for_client(), 0);
+    let mut last = state.waiting_for_client();
+    let mut unchanged = 0;
     while unchanged < SAMPLES {
         tokio::time::sleep(router.buckets.cache().settings().client_timeout_seconds() / SAMPLES).await;
-        let now = activity.waiting_for_client();
+        let now = state.waiting_for_client();
         unchanged = if now.is_some() && now == last { unchanged + 1 } else { 0 };
         last = now;
     }
 }
 
 /// Closes a connection, after an error if there is one. Closing it with input unread would reset it, and a
-/// client that is still sending would never see our reply: to `linger` is to read on for a moment.
+/// client that is still sending would never see our reply: with `linger`, input is discarded for a moment.
 pub(super) async fn close<S: AsyncRead + AsyncWrite + Unpin>(
     mut stream: S,
     error: Option<S3Error>,
     linger: bool,
 ) {
-    let farewell = async {
+    let closing = async {
         if let Some(error) = error {
-            let (status, document) = (error.status(), error.document());
+            let status = error.status();
+            let document = error.document();
             let headers = format!(
                 "content-type: application/xml\r\ncontent-length: {}\r\nconnection: close",
                 document.len()
@@ -96,9 +93,9 @@ pub(super) async fn close<S: AsyncRead + AsyncWrite + Unpin>(
             stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{document}").as_bytes()).await?;
         }
         stream.shutdown().await?;
-        let mut unwanted = vec![0; 16 << 10];
-        while linger && stream.read(&mut unwanted).await? > 0 {}
+        let mut discarded = vec![0; 16 << 10];
+        while linger && stream.read(&mut discarded).await? > 0 {}
         std::io::Result::Ok(())
     };
-    let _ = tokio::time::timeout(LINGER, farewell).await;
+    let _ = tokio::time::timeout(LINGER, closing).await;
 }

@@ -46,7 +46,6 @@ codes! {
     MalformedTrailerError = 400,
     MalformedXML = 400,
     MaxMessageLengthExceeded = 400,
-    RequestHeaderSectionTooLarge = 400,
     RequestTimeout = 400,
     XAmzContentSHA256Mismatch = 400,
     AccessDenied = 403,
@@ -98,7 +97,8 @@ impl From<lakecache::Error> for S3Error {
 
 impl S3Error {
     pub fn document(&self) -> String {
-        let (code, message) = (self.code, escape(&self.message));
+        let code = self.code;
+        let message = escape(&self.message);
         format!("{XML_DECLARATION}<Error><Code>{code:?}</Code><Message>{message}</Message></Error>")
     }
 

@@ -1,4 +1,4 @@
-//! Reading calls that the cache cannot answer go to the origin, and its reply streams back unchanged.
+//! Forwards the read-only calls that the cache cannot answer. The origin's reply streams back unchanged.
 
 use futures::stream::{StreamExt, TryStreamExt};
 use http::{Method, Response, StatusCode};
@@ -10,7 +10,7 @@ use super::listing;
 use super::request::S3Request;
 use crate::s3::{self, Payload, S3Service};
 
-/// `bypass` is why the cache was passed by, if the call reads an object.
+/// `bypass` is why the cache is bypassed, if the call reads an object.
 pub(super) async fn read(
     service: &S3Service,
     store: &Store,

@@ -1,5 +1,5 @@
-//! Listings. One of objects tells the cache their versions before the client sees them, so that a client
-//! never reads something older than it was shown. The one of buckets is the node's own view.
+//! Listings. A listing of objects tells the cache their versions before the client sees them, so that a
+//! client never reads something older than it was shown. The list of buckets is those that the node serves.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -20,7 +20,7 @@ const ENTRIES: [&[u8]; 3] = [b"Contents>", b"Version>", b"DeleteMarker>"];
 /// An entry has a key of up to 1 KiB. Anything much longer is not one.
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 
-/// Watches a listing go by, in pieces cut anywhere.
+/// Parses a listing as it streams past, in pieces that may end anywhere.
 pub(super) struct Observer {
     store: Store,
     url_encoded: bool,
@@ -77,7 +77,8 @@ pub(super) async fn list_buckets(
         return Err(Code::MethodNotAllowed.because("the request names no bucket, and is not ListBuckets"));
     }
     let has_mounts = buckets.mounted().next().is_some();
-    let (mut created, mut more) = (BTreeMap::new(), String::new());
+    let mut created = BTreeMap::new();
+    let mut more = String::new();
     if let Some(service) = buckets.service() {
         let response = forward::send(service, request, settings).await?;
         let unchanged =
@@ -88,7 +89,8 @@ pub(super) async fn list_buckets(
         let document = response.into_body().into_bytes(MAX_XML_BYTES).await;
         let document = document
             .map_err(|error| Code::ServiceUnavailable.because(format!("cannot list buckets: {error}")))?;
-        let (mut name, mut date) = (String::new(), None);
+        let mut name = String::new();
+        let mut date = None;
         xml::walk(&document, |path, text| match path.strip_prefix("ListAllMyBucketsResult/") {
             Some("Buckets/Bucket/Name") => name = text.to_owned(),
             Some("Buckets/Bucket/CreationDate") => date = Some(xml::escape(text)),
@@ -113,7 +115,8 @@ pub(super) async fn list_buckets(
          <Owner><ID>lakecache</ID><DisplayName>lakecache</DisplayName></Owner><Buckets>"
     );
     for (name, date) in created {
-        let (name, date) = (xml::escape(&name), date.as_deref().unwrap_or("1970-01-01T00:00:00.000Z"));
+        let name = xml::escape(&name);
+        let date = date.as_deref().unwrap_or("1970-01-01T00:00:00.000Z");
         let _ = write!(document, "<Bucket><Name>{name}</Name><CreationDate>{date}</CreationDate></Bucket>");
     }
     Ok(xml_reply(HeaderMap::new(), format!("{document}</Buckets>{more}</ListAllMyBucketsResult>")))

@@ -19,7 +19,6 @@ mod read;
 mod request;
 mod route;
 mod socket;
-mod tls;
 mod upload;
 mod write;
 
@@ -33,23 +32,23 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::descriptors::SHARES;
 use crate::local_user::check_same_user;
+use crate::open_files::SHARES;
 use crate::settings::ServerSettings;
+use crate::tls::Tls;
 use auth::ClientKeys;
 pub use buckets::Buckets;
 use error::Code;
 use plain::Plain;
 use route::Router;
-use socket::Activity;
-pub use tls::Tls;
+use socket::ConnectionState;
 
 const BACKLOG: u32 = 4096;
-/// How many connections past `max_connections` are told so at one time. Further ones wait in the backlog.
-const MAX_REFUSALS: usize = 256;
+/// How many connections past `max_connections` are sent a 503 at one time. Further ones wait in the backlog.
+const MAX_REJECTING: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long requests under way get to finish when the endpoint stops.
-const GRACE: Duration = Duration::from_secs(5);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 /// What an [`Endpoint`] needs beyond the cache's settings: its secrets.
 #[derive(Debug, Clone, Default)]
@@ -62,7 +61,7 @@ impl EndpointOptions {
     /// files that the same names with `_FILE` give.
     pub fn from_env() -> Result<Self> {
         let [id, secret] = ["LAKECACHE_ACCESS_KEY_ID", "LAKECACHE_SECRET_ACCESS_KEY"];
-        match (crate::node::secret(id)?, crate::node::secret(secret)?) {
+        match (crate::secret::secret(id)?, crate::secret::secret(secret)?) {
             (Some(id), Some(secret)) => Ok(Self::default().with_keys(id, secret)),
             (None, None) => Ok(Self::default()),
             _ => {
@@ -126,7 +125,8 @@ impl Endpoint {
         }
         let tls = Tls::from_settings(&buckets.cache().settings())?;
         if buckets.cache().settings().max_connections() > SHARES.clients as u64 {
-            let (open_files, connections) = (SHARES.limit, SHARES.clients);
+            let open_files = SHARES.limit;
+            let connections = SHARES.clients;
             tracing::warn!(
                 open_files,
                 connections,
@@ -151,12 +151,13 @@ impl Endpoint {
     /// Serves until `shutdown` completes, and then gives the requests under way five seconds to finish.
     pub async fn serve(mut self, shutdown: impl Future<Output = ()>) {
         let (stop, stopping) = watch::channel(false);
-        let (mut connections, mut shutdown) = (JoinSet::new(), std::pin::pin!(shutdown));
+        let mut connections = JoinSet::new();
+        let mut shutdown = std::pin::pin!(shutdown);
         let slots = Arc::new(());
         loop {
             let limit =
                 || SHARES.clients.min(self.router.buckets.cache().settings().max_connections() as usize);
-            let has_room = connections.len() < limit() + MAX_REFUSALS.min(SHARES.refusals);
+            let has_room = connections.len() < limit() + MAX_REJECTING.min(SHARES.refusals);
             let accepted = tokio::select! {
                 () = &mut shutdown => break,
                 Some(_) = connections.join_next() => continue,
@@ -171,7 +172,7 @@ impl Endpoint {
                         other_user: None,
                         stopping: stopping.clone(),
                     };
-                    connections.spawn(client.greet(stream, self.tls.as_mut().map(Tls::acceptor)));
+                    connections.spawn(client.accept(stream, self.tls.as_mut().map(Tls::acceptor)));
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -183,7 +184,9 @@ impl Endpoint {
         }
         drop(self.listener);
         stop.send_replace(true);
-        let _ = tokio::time::timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await;
+        let _ =
+            tokio::time::timeout(SHUTDOWN_GRACE, async { while connections.join_next().await.is_some() {} })
+                .await;
         connections.shutdown().await;
     }
 }
@@ -211,6 +214,7 @@ async fn replies_on_loopback_are_not_paced() {
     assert!(socket2::SockRef::from(&accepted).tcp_congestion().unwrap().starts_with(b"reno"));
 }
 
+/// An accepted connection, before its first request.
 struct Client {
     router: Arc<Router>,
     /// `None` past `max_connections`.
@@ -220,7 +224,7 @@ struct Client {
 }
 
 impl Client {
-    async fn greet(mut self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
+    async fn accept(mut self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
         let _ = stream.set_nodelay(true);
         if !self.router.has_keys() {
             self.other_user = check_same_user(&stream).await.err();
@@ -239,8 +243,8 @@ impl Client {
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         match self.slot {
             Some(slot) => {
-                let activity = Activity::new(slot, self.other_user);
-                connection::serve(stream, &self.router, activity, self.stopping).await;
+                let state = ConnectionState::new(slot, self.other_user);
+                connection::serve(stream, &self.router, state, self.stopping).await;
             }
             None => {
                 let busy = Code::SlowDown

@@ -6,7 +6,7 @@ use lakecache::Store;
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
 use super::listing::Observer;
 use super::request::{CUSTOMER_KEY, S3Request};
-use crate::mount::Mounted;
+use crate::mount::{Mounted, list_objects};
 use crate::s3::Payload;
 
 pub(super) async fn answer(
@@ -14,9 +14,10 @@ pub(super) async fn answer(
     store: &Store,
     request: &S3Request,
 ) -> S3Result<Response<Payload>> {
-    let (bucket, of_bucket) = (&request.bucket, request.key.is_empty());
+    let bucket = &request.bucket;
+    let of_bucket = request.key.is_empty();
     if request.is_listing() {
-        let document = mount.listing(&request.query).await?;
+        let document = list_objects(mount, &request.query).await?;
         Observer::new(store.clone(), request).feed(document.as_bytes());
         return Ok(xml_reply(HeaderMap::new(), document));
     }

@@ -24,7 +24,7 @@ pub(super) async fn read(store: &Store, request: &S3Request) -> S3Result<Respons
         return Err(Code::InvalidArgument.because("versionId cannot be empty"));
     }
     let get = |range| Get { range, version_id, etag: conditions.named_etag() };
-    let mut describe_first = request.method == Method::HEAD || conditions.may_spare_the_body();
+    let mut describe_first = request.method == Method::HEAD || conditions.needs_head_first();
     let mut range = conditions.range.clone();
     for _ in 0..ATTEMPTS {
         if describe_first {
@@ -32,7 +32,7 @@ pub(super) async fn read(store: &Store, request: &S3Request) -> S3Result<Respons
             let info = object.info();
             range = match conditions.evaluate(info) {
                 Verdict::Send(range) => range,
-                verdict => return unmet(&verdict, info),
+                verdict => return condition_failed(&verdict, info),
             };
             let Some(selected) = range.as_ref().map_or(Some(0..info.size), |range| range.resolve(info.size))
             else {
@@ -42,7 +42,7 @@ pub(super) async fn read(store: &Store, request: &S3Request) -> S3Result<Respons
                 return reply(request, info, range.as_ref(), selected, Payload::EMPTY);
             }
         }
-        // From here on, a surprise means that the object is not the one we took it for.
+        // From here on, a mismatch means that the object has changed.
         describe_first = true;
         let mut found = match store.get(&request.key, get(range.clone())).await {
             Ok(found) => found,
@@ -52,7 +52,7 @@ pub(super) async fn read(store: &Store, request: &S3Request) -> S3Result<Respons
         match conditions.evaluate(found.object.info()) {
             Verdict::Send(wanted) if wanted == range => {}
             Verdict::Send(_) => continue,
-            verdict => return unmet(&verdict, found.object.info()),
+            verdict => return condition_failed(&verdict, found.object.info()),
         }
         let first = found.body.try_next().await?.unwrap_or_default();
         let body = if first.len() as u64 == found.range.end - found.range.start {
@@ -99,7 +99,7 @@ fn reply(
     Ok(response)
 }
 
-fn unmet(verdict: &Verdict, info: &ObjectInfo) -> S3Result<Response<Payload>> {
+fn condition_failed(verdict: &Verdict, info: &ObjectInfo) -> S3Result<Response<Payload>> {
     if *verdict == Verdict::Failed {
         return Err(Code::PreconditionFailed.because("If-Match or If-Unmodified-Since does not hold"));
     }

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Method, Uri};
 
 use super::error::{Code, S3Result};
 use super::headers::text;
-use crate::guard::{host_name, subdomain};
+use crate::browser_guard::{host_name, subdomain};
 use crate::s3::uri::{Query, decode_path};
 
 pub(super) const CUSTOMER_KEY: HeaderName =

@@ -1,4 +1,4 @@
-//! A request's way through the node: who may ask, and who answers.
+//! Authenticates each request, and dispatches it to the cache, the origin or a mount.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -15,11 +15,11 @@ use super::buckets::{Buckets, Source, check_allowed};
 use super::error::{Code, S3Result};
 use super::headers::{self, text};
 use super::request::{CUSTOMER_KEY, S3Request, parse_source};
-use super::socket::Activity;
-use super::upload::Upload;
+use super::socket::ConnectionState;
+use super::upload::{Form, Upload};
 use super::write::Write;
 use super::{forward, listing, mounted, read};
-use crate::guard;
+use crate::browser_guard;
 use crate::s3::Payload;
 use crate::settings::ServerSettings;
 
@@ -42,10 +42,14 @@ impl Router {
         self.authenticator.is_some()
     }
 
-    pub async fn answer(&self, request: Request<Incoming>, connection: &Arc<Activity>) -> Response<Payload> {
+    pub async fn answer(
+        &self,
+        request: Request<Incoming>,
+        connection: &Arc<ConnectionState>,
+    ) -> Response<Payload> {
         let has_body = !request.body().is_end_stream();
         let from_browser =
-            self.authenticator.is_none() && request.headers().contains_key(guard::SEC_FETCH_SITE);
+            self.authenticator.is_none() && request.headers().contains_key(browser_guard::SEC_FETCH_SITE);
         // The query stays out of the log, since it may hold a signature.
         let label = tracing::enabled!(tracing::Level::DEBUG)
             .then(|| format!("{} {:?}", request.method(), request.uri().path()));
@@ -72,7 +76,7 @@ impl Router {
     async fn route(
         &self,
         request: Request<Incoming>,
-        connection: &Arc<Activity>,
+        connection: &Arc<ConnectionState>,
     ) -> S3Result<Response<Payload>> {
         let settings = self.buckets.cache().settings();
         let (head, body) = request.into_parts();
@@ -87,7 +91,7 @@ impl Router {
                          others in, set LAKECACHE_ACCESS_KEY_ID and LAKECACHE_SECRET_ACCESS_KEY on the node"
                     )));
                 }
-                guard::check_local(&request.headers, settings.endpoint_domains())
+                browser_guard::check_local(&request.headers, settings.endpoint_domains())
                     .map_err(|why| Code::AccessDenied.because(why))?;
                 None
             }
@@ -114,7 +118,7 @@ impl Router {
                 (outcome, _) => outcome,
             };
         }
-        // The rest is boxed, to keep its state out of the future that every hit moves about.
+        // The rest is boxed, to keep its state out of the future that is moved on every hit.
         Box::pin(async {
             let service = match &bucket.source {
                 Source::Mount(mount) => return mounted::answer(mount, &bucket.store, &request).await,
@@ -125,7 +129,9 @@ impl Router {
             }
             self.check_write(&request, &settings)?;
             let upload = Upload::new(&mut request, body, signer, settings.client_timeout_seconds())?;
-            let (service, store, connection) = (service.clone(), bucket.store.clone(), connection.clone());
+            let service = service.clone();
+            let store = bucket.store.clone();
+            let connection = connection.clone();
             Write { service, store, request, form_key: None, connection }
                 .run(upload, &self.document_budget)
                 .await
@@ -138,13 +144,13 @@ impl Router {
         &self,
         mut request: S3Request,
         body: Incoming,
-        connection: &Arc<Activity>,
+        connection: &Arc<ConnectionState>,
         settings: &Settings,
     ) -> S3Result<Response<Payload>> {
         headers::restrict_to_form(&mut request);
         let content_type = text(&request.headers, CONTENT_TYPE).unwrap_or_default().to_owned();
         let mut upload = Upload::new(&mut request, body, None, settings.client_timeout_seconds())?;
-        let mut form = upload.take_form(&content_type).await?;
+        let mut form = Form::read(&mut upload, &content_type).await?;
         if let Some(authenticator) = &self.authenticator {
             authenticator.verify_form(&form)?;
         }
@@ -161,8 +167,9 @@ impl Router {
             );
         };
         form.sign(&credentials, &service.find_region(&request.bucket).await?, SystemTime::now())?;
-        upload.prepend_form(&form);
-        let (store, connection) = (bucket.store.clone(), connection.clone());
+        upload.prepend(form.to_text().as_bytes());
+        let store = bucket.store.clone();
+        let connection = connection.clone();
         Write { service, store, request, form_key: Some(key), connection }
             .run(upload, &self.document_budget)
             .await

@@ -1,4 +1,4 @@
-//! Watches a client's connection from below hyper: whether it moves, and whether the client keeps up.
+//! Watches a client's connection from below hyper: whether it makes progress, and whether the client keeps up.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,14 +14,14 @@ use crate::s3::Payload;
 
 /// The state of one connection. Only its own task touches the fields: they are atomic to make it `Send`.
 #[derive(Default)]
-pub(super) struct Activity {
+pub(super) struct ConnectionState {
     /// From a request's head until the last piece of its reply has been handed to hyper.
     serving: AtomicBool,
     /// Some of the next request's head has arrived.
     receiving_head: AtomicBool,
     /// The socket is full, and hyper holds bytes that it could not write.
     blocked: AtomicBool,
-    /// Moves with each write, and each start and end of a request. A trickling head does not move it.
+    /// Counts writes and finished requests. Reads do not count, so a head that trickles in still times out.
     steps: AtomicU64,
     /// The listener counts connections by the clones of this.
     _slot: Arc<()>,
@@ -29,17 +29,17 @@ pub(super) struct Activity {
     pub other_user: Option<String>,
 }
 
-impl Activity {
+impl ConnectionState {
     pub fn new(slot: Arc<()>, other_user: Option<String>) -> Arc<Self> {
         Arc::new(Self { _slot: slot, other_user, ..Self::default() })
     }
 
-    /// While the next move is the client's, a number that changes when it makes one.
+    /// A progress count while the node waits for the client, and `None` while the client waits for the node.
     pub fn waiting_for_client(&self) -> Option<u64> {
         (!self.serving.load(Relaxed) || self.blocked.load(Relaxed)).then(|| self.steps.load(Relaxed))
     }
 
-    pub fn has_half_a_head(&self) -> bool {
+    pub fn has_partial_head(&self) -> bool {
         self.receiving_head.load(Relaxed) && !self.blocked.load(Relaxed)
     }
 
@@ -49,21 +49,21 @@ impl Activity {
 }
 
 /// Marks a request as being served, until it is dropped.
-pub(super) struct Serving(Arc<Activity>);
+pub(super) struct RequestGuard(Arc<ConnectionState>);
 
-impl Serving {
-    pub fn begin(activity: &Arc<Activity>) -> Self {
-        activity.serving.store(true, Relaxed);
-        activity.receiving_head.store(false, Relaxed);
-        Self(activity.clone())
+impl RequestGuard {
+    pub fn begin(state: &Arc<ConnectionState>) -> Self {
+        state.serving.store(true, Relaxed);
+        state.receiving_head.store(false, Relaxed);
+        Self(state.clone())
     }
 
     pub fn reply(self, payload: Payload) -> ReplyBody {
-        ReplyBody { payload, serving: self }
+        ReplyBody { payload, guard: self }
     }
 }
 
-impl Drop for Serving {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         self.0.serving.store(false, Relaxed);
         self.0.step();
@@ -74,7 +74,7 @@ impl Drop for Serving {
 /// for the next one early, and a stalled client would hold two.
 pub(super) struct ReplyBody {
     payload: Payload,
-    serving: Serving,
+    guard: RequestGuard,
 }
 
 impl Body for ReplyBody {
@@ -85,7 +85,7 @@ impl Body for ReplyBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        if self.serving.0.blocked.load(Relaxed) {
+        if self.guard.0.blocked.load(Relaxed) {
             // The socket wakes this task, when it has room and again when it has been flushed.
             return Poll::Pending;
         }
@@ -101,10 +101,10 @@ impl Body for ReplyBody {
     }
 }
 
-/// The stream as hyper sees it. Its owner closes it, since it may have a last word for the client.
+/// The stream as hyper sees it. Its owner closes it, since it may send the client an error first.
 pub(super) struct Socket<'a, S> {
     pub stream: &'a mut S,
-    pub activity: &'a Activity,
+    pub state: &'a ConnectionState,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
@@ -115,8 +115,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut *self.stream).poll_read(context, buffer))?;
-        if buffer.filled().len() > before && !self.activity.serving.load(Relaxed) {
-            self.activity.receiving_head.store(true, Relaxed);
+        if buffer.filled().len() > before && !self.state.serving.load(Relaxed) {
+            self.state.receiving_head.store(true, Relaxed);
         }
         Poll::Ready(Ok(()))
     }
@@ -132,17 +132,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // hyper answers an oversized head by itself, with no body. An S3 error takes that answer's place.
-        if self.activity.has_half_a_head()
-            && let [only] = slices
-            && (only.starts_with(b"HTTP/1.1 431 ") || only.starts_with(b"HTTP/1.1 414 "))
-        {
-            return Poll::Ready(Ok(only.len()));
-        }
         let written = Pin::new(&mut *self.stream).poll_write_vectored(context, slices);
         match written {
-            Poll::Pending => self.activity.blocked.store(true, Relaxed),
-            Poll::Ready(_) => self.activity.step(),
+            Poll::Pending => self.state.blocked.store(true, Relaxed),
+            Poll::Ready(_) => self.state.step(),
         }
         written
     }
@@ -153,10 +146,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut *self.stream).poll_flush(context);
-        if flushed.is_ready() && self.activity.blocked.load(Relaxed) {
+        if flushed.is_ready() && self.state.blocked.load(Relaxed) {
             context.waker().wake_by_ref();
         }
-        self.activity.blocked.store(flushed.is_pending(), Relaxed);
+        self.state.blocked.store(flushed.is_pending(), Relaxed);
         flushed
     }
 

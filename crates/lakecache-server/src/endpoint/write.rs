@@ -1,7 +1,7 @@
-//! Writes: passed to the origin, with the cache kept right around them.
+//! Forwards writes to the origin, and invalidates what they change.
 //!
-//! Each key that a call can change is guarded before the origin hears of it. The guards finish before the
-//! client can learn the outcome. If the outcome is unknown they are dropped, and the cache distrusts the keys.
+//! Each key that a call can change gets a `WriteGuard` before the call is sent. The guards finish before the
+//! client can learn the outcome. If the outcome is unknown they are dropped, and the keys are checked on every read.
 
 use std::io;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use tokio::sync::{Semaphore, oneshot};
 use super::error::{Code, S3Result};
 use super::headers::{call_for_origin, strip_connection_headers};
 use super::request::{S3Request, parse_source};
-use super::socket::Activity;
-use super::upload::{Progress, Upload};
-use crate::s3::{Call, MAX_XML_BYTES, Payload, S3Service, SILENCE, xml};
+use super::socket::ConnectionState;
+use super::upload::{Progress, Upload, into_document, into_payload};
+use crate::s3::{Call, MAX_XML_BYTES, ORIGIN_IDLE_TIMEOUT, Payload, S3Service, xml};
 
 /// Ten times what S3 allows in one batch delete.
 const MAX_BATCH_KEYS: usize = 10_000;
@@ -32,7 +32,7 @@ pub(super) struct Write {
     /// The key that a form names in its body.
     pub form_key: Option<String>,
     /// Keeps the connection counted against `max_connections` while the write outlives it.
-    pub connection: Arc<Activity>,
+    pub connection: Arc<ConnectionState>,
 }
 
 impl Write {
@@ -41,26 +41,27 @@ impl Write {
         let progress = Progress::new();
         let (body, keys, permit) = if self.request.method == Method::POST && self.request.query.has("delete")
         {
-            let (document, permit) = upload.into_document(&mut headers, document_budget).await?;
+            let (document, permit) = into_document(upload, &mut headers, document_budget).await?;
             (Payload::Whole(document.clone()), keys_to_delete(&document)?, Some(permit))
         } else {
             let keys = self.changed_keys()?;
-            (upload.into_payload(&mut headers, progress.clone()).await?, keys, None)
+            (into_payload(upload, &mut headers, progress.clone()).await?, keys, None)
         };
         let (reply, replied) = oneshot::channel();
         // A task of its own learns the outcome even if the client leaves.
         tokio::spawn(async move {
             let Self { service, store, request, connection: _connection, .. } = self;
-            let (_permit, method) = (permit, request.method.clone());
+            let _permit = permit;
+            let method = request.method.clone();
             let guards = keys.iter().map(|key| store.begin_write(key)).collect();
             let call = Call::new(method, &request.bucket, &request.key, &request.query);
             let call = Call { headers, unsigned_headers, ..call };
             match send(&service, &call, body, &progress).await {
-                Ok(response) => settle(response, guards, reply).await,
+                Ok(response) => relay_reply(response, guards, reply).await,
                 Err(error) => {
-                    let clients_fault = progress.failure.lock().take();
-                    conclude(guards, clients_fault.is_some()).await;
-                    let _ = reply.send(Err(clients_fault.unwrap_or(error)));
+                    let client_error = progress.failure.lock().take();
+                    finish_guards(guards, client_error.is_some()).await;
+                    let _ = reply.send(Err(client_error.unwrap_or(error)));
                 }
             }
         });
@@ -106,7 +107,7 @@ fn keys_to_delete(document: &[u8]) -> S3Result<Vec<String>> {
     }
 }
 
-/// Waits for as long as the body moves, and then for as long as the origin may be silent.
+/// Waits for the reply. It times out only once the origin has taken no data for `ORIGIN_IDLE_TIMEOUT`.
 async fn send(
     service: &S3Service,
     call: &Call<'_>,
@@ -115,10 +116,10 @@ async fn send(
 ) -> S3Result<Response<Payload>> {
     let mut response = std::pin::pin!(service.send(call, body));
     loop {
-        let moved_at = *progress.moved_at.lock();
-        match tokio::time::timeout_at(moved_at + SILENCE, &mut response).await {
+        let last_sent_at = *progress.last_sent_at.lock();
+        match tokio::time::timeout_at(last_sent_at + ORIGIN_IDLE_TIMEOUT, &mut response).await {
             Ok(response) => return Ok(response?),
-            Err(_) if *progress.moved_at.lock() > moved_at => {}
+            Err(_) if *progress.last_sent_at.lock() > last_sent_at => {}
             Err(_) => {
                 return Err(Code::ServiceUnavailable
                     .because("the origin did not answer, and may have made the write"));
@@ -127,8 +128,8 @@ async fn send(
     }
 }
 
-/// Passes the origin's answer on, in step with the guards.
-async fn settle(
+/// Passes the origin's reply on, and finishes the guards before the part of it that tells the outcome.
+async fn relay_reply(
     mut response: Response<Payload>,
     guards: Vec<WriteGuard>,
     reply: oneshot::Sender<S3Result<Response<Payload>>>,
@@ -136,7 +137,7 @@ async fn settle(
     strip_connection_headers(response.headers_mut());
     if guards.is_empty() || response.status() != StatusCode::OK {
         // After a 5xx, from a gateway above all, the write may yet happen.
-        conclude(guards, !response.status().is_server_error()).await;
+        finish_guards(guards, !response.status().is_server_error()).await;
         let _ = reply.send(Ok(response));
         return;
     }
@@ -144,7 +145,7 @@ async fn settle(
     let (head, mut body) = response.into_parts();
     if head.headers.contains_key(CONTENT_LENGTH) {
         let document = body.into_bytes(2 * MAX_XML_BYTES).await;
-        conclude(guards, document.as_ref().is_ok_and(|document| !is_error(document))).await;
+        finish_guards(guards, document.as_ref().is_ok_and(|document| !is_error(document))).await;
         let lost = |error| {
             Code::ServiceUnavailable.because(format!("the origin's answer to a write was lost: {error}"))
         };
@@ -153,7 +154,7 @@ async fn settle(
         );
         return;
     }
-    // That can take minutes, in which the origin sends spaces. They go on, so that the client stays.
+    // That can take minutes, in which the origin sends spaces. They are passed on, so that the client does not time out.
     let (mut client, pieces) = mpsc::channel(1);
     let _ = reply.send(Ok(Response::from_parts(head, Payload::Stream(pieces.boxed()))));
     let mut held = BytesMut::new();
@@ -170,12 +171,15 @@ async fn settle(
             held.clear();
         }
     };
-    conclude(guards, document.as_ref().is_ok_and(|document| !is_preamble(document) && !is_error(document)))
-        .await;
+    finish_guards(
+        guards,
+        document.as_ref().is_ok_and(|document| !is_preamble(document) && !is_error(document)),
+    )
+    .await;
     let _ = client.send(document).await;
 }
 
-async fn conclude(guards: Vec<WriteGuard>, outcome_is_known: bool) {
+async fn finish_guards(guards: Vec<WriteGuard>, outcome_is_known: bool) {
     if outcome_is_known {
         futures::future::join_all(guards.into_iter().map(WriteGuard::finish)).await;
     }

@@ -34,7 +34,8 @@ impl Confined {
 
     /// The file system, if `path` stays inside.
     async fn admit(&self, path: &Path) -> Result<&LocalFileSystem> {
-        let (directory, file) = (self.directory.clone(), self.files.path_to_filesystem(path)?);
+        let directory = self.directory.clone();
+        let file = self.files.path_to_filesystem(path)?;
         if tokio::task::spawn_blocking(move || directory.encloses(&file)).await? {
             return Ok(&self.files);
         }
@@ -108,8 +109,9 @@ impl ObjectStore for Confined {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        let (mut entries, mut objects, mut common_prefixes) =
-            (self.entries(prefix, false), Vec::new(), Vec::new());
+        let mut entries = self.entries(prefix, false);
+        let mut objects = Vec::new();
+        let mut common_prefixes = Vec::new();
         while let Some(entry) = entries.try_next().await? {
             match entry.info {
                 Some(_) => objects.extend(self.clone().describe(entry.key).await?),

@@ -68,7 +68,8 @@ impl Directory {
         if version_id.is_some_and(|id| id != "null") {
             return Err(Error::new(ErrorKind::Unsupported, "a mounted directory keeps no versions"));
         }
-        let (this, owned) = (self.clone(), key.to_owned());
+        let this = self.clone();
+        let owned = key.to_owned();
         blocking(key, move || this.open(&owned)).await
     }
 
@@ -116,7 +117,8 @@ impl Directory {
 fn describe(metadata: &Metadata) -> Option<ObjectInfo> {
     let mut info = ObjectInfo::new(metadata.len());
     // The change time, which no program can set back, also catches a rewrite that restores the other.
-    let (seconds, nanoseconds) = (metadata.ctime(), metadata.ctime_nsec());
+    let seconds = metadata.ctime();
+    let nanoseconds = metadata.ctime_nsec();
     info.etag = Some(format!("\"{:x}-{seconds:x}.{nanoseconds:x}-{:x}\"", metadata.ino(), metadata.len()));
     info.last_modified = metadata.modified().ok();
     metadata.is_file().then_some(info)
@@ -166,9 +168,13 @@ impl Origin for Directory {
                     format!("the range lies outside {:?}, which has {} bytes", request.key, info.size);
                 Error::new(ErrorKind::InvalidRange, message)
             })?;
-        let (opened, key, end) = (Arc::new((file, info.clone())), Arc::<str>::from(request.key), range.end);
+        let opened = Arc::new((file, info.clone()));
+        let key = Arc::<str>::from(request.key);
+        let end = range.end;
         let body = stream::iter(range.clone().step_by(CHUNK_BYTES as usize)).then(move |start| {
-            let (opened, key, changed) = (opened.clone(), key.clone(), changed.clone());
+            let opened = opened.clone();
+            let key = key.clone();
+            let changed = changed.clone();
             let read = move || read_chunk(&opened.0, start..end.min(start + CHUNK_BYTES), &opened.1);
             async move { blocking(&key, read).await?.ok_or(changed) }
         });
@@ -187,7 +193,8 @@ impl Origin for Directory {
 #[async_trait]
 impl Lister for Directory {
     async fn page(&self, request: &PageRequest) -> Result<Page> {
-        let (this, owned) = (self.clone(), request.clone());
+        let this = self.clone();
+        let owned = request.clone();
         match blocking(request.folder(), move || this.read_page(&owned)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Page::default()),
             page => page,

@@ -96,54 +96,52 @@ fn element(name: &str, text: impl Display) -> String {
     format!("<{name}>{}</{name}>", escape(&text.to_string()))
 }
 
-impl Mounted {
-    /// The XML that answers a listing. A bad parameter is `InvalidSetting`.
-    pub(crate) async fn listing(&self, query: &Query) -> Result<String> {
-        let request = Request::parse(query)?;
-        let (mut page, truncated) = self.page(&request).await?;
-        let mut xml = element("Name", &self.bucket) + &request.key_element("Prefix", request.prefix);
-        xml += &(element("MaxKeys", request.max_keys) + &element("IsTruncated", truncated));
-        if !request.delimiter.is_empty() {
-            xml += &request.key_element("Delimiter", request.delimiter);
-        }
-        if request.url_encoded {
-            xml += &element("EncodingType", "url");
-        }
-        let last = page.last().filter(|_| truncated).map(|entry| entry.key.as_str());
-        if request.version_2 {
-            xml += &element("KeyCount", page.len());
-            xml.extend(query.get("start-after").map(|key| request.key_element("StartAfter", key)));
-            xml.extend(query.get("continuation-token").map(|token| element("ContinuationToken", token)));
-            xml.extend(last.map(|key| element("NextContinuationToken", URL_SAFE_NO_PAD.encode(key))));
-        } else {
-            xml += &request.key_element("Marker", &request.after);
-            xml.extend(last.map(|key| request.key_element("NextMarker", key)));
-        }
-        page.sort_by_key(|entry| entry.info.is_none());
-        xml.extend(page.iter().map(|entry| request.entry_element(entry)));
-        Ok(format!(
-            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
+/// The XML that answers a listing. A bad parameter is `InvalidSetting`.
+pub(crate) async fn list_objects(mount: &Mounted, query: &Query) -> Result<String> {
+    let request = Request::parse(query)?;
+    let (mut page, truncated) = page(mount, &request).await?;
+    let mut xml = element("Name", &mount.bucket) + &request.key_element("Prefix", request.prefix);
+    xml += &(element("MaxKeys", request.max_keys) + &element("IsTruncated", truncated));
+    if !request.delimiter.is_empty() {
+        xml += &request.key_element("Delimiter", request.delimiter);
+    }
+    if request.url_encoded {
+        xml += &element("EncodingType", "url");
+    }
+    let last = page.last().filter(|_| truncated).map(|entry| entry.key.as_str());
+    if request.version_2 {
+        xml += &element("KeyCount", page.len());
+        xml.extend(query.get("start-after").map(|key| request.key_element("StartAfter", key)));
+        xml.extend(query.get("continuation-token").map(|token| element("ContinuationToken", token)));
+        xml.extend(last.map(|key| element("NextContinuationToken", URL_SAFE_NO_PAD.encode(key))));
+    } else {
+        xml += &request.key_element("Marker", &request.after);
+        xml.extend(last.map(|key| request.key_element("NextMarker", key)));
+    }
+    page.sort_by_key(|entry| entry.info.is_none());
+    xml.extend(page.iter().map(|entry| request.entry_element(entry)));
+    Ok(format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
              <ListBucketResult xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">{xml}</ListBucketResult>"
-        ))
-    }
+    ))
+}
 
-    /// A page's entries, and whether more follow.
-    async fn page(&self, request: &Request<'_>) -> Result<(Vec<Entry>, bool)> {
-        let mut entries = self.entries(request.prefix, &request.after, request.delimiter != "/");
-        let mut page = Vec::<Entry>::new();
-        while request.max_keys > 0
-            && let Some(entry) = entries.try_next().await?
-        {
-            let entry = request.roll_up(entry);
-            // As on S3, a common prefix must itself sort behind the start.
-            if entry.key <= *page.last().map_or(&request.after, |last| &last.key) {
-                continue;
-            }
-            if page.len() == request.max_keys {
-                return Ok((page, true));
-            }
-            page.push(entry);
+/// A page's entries, and whether more follow.
+async fn page(mount: &Mounted, request: &Request<'_>) -> Result<(Vec<Entry>, bool)> {
+    let mut entries = mount.entries(request.prefix, &request.after, request.delimiter != "/");
+    let mut page = Vec::<Entry>::new();
+    while request.max_keys > 0
+        && let Some(entry) = entries.try_next().await?
+    {
+        let entry = request.roll_up(entry);
+        // As on S3, a common prefix must itself sort behind the start.
+        if entry.key <= *page.last().map_or(&request.after, |last| &last.key) {
+            continue;
         }
-        Ok((page, false))
+        if page.len() == request.max_keys {
+            return Ok((page, true));
+        }
+        page.push(entry);
     }
+    Ok((page, false))
 }

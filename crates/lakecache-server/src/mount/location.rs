@@ -88,15 +88,15 @@ impl Place {
 }
 
 /// A store, and the name under which to cache it.
-#[doc(hidden)]
 #[derive(Debug, Clone)]
 pub struct Location {
+    /// Equal only for stores that hold the same objects.
     pub name: String,
+    /// The store, without the cache.
     pub store: Arc<dyn ObjectStore>,
 }
 
 /// The bucket, container, file system or host that `url` lies in, without a request. `s3://` means `s3`.
-#[doc(hidden)]
 pub fn open_location(url: &str, s3: &S3Service) -> Result<Location> {
     open(&Place::parse(url)?, s3)
 }

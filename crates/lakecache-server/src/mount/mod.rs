@@ -25,8 +25,8 @@ use lakecache::{Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest
 use object_store::prefix::PrefixStore;
 
 use crate::s3::S3Service;
-#[doc(hidden)]
 pub use keys::is_plain;
+pub(crate) use listing::list_objects;
 use location::{Kind, Place};
 pub use location::{Location, open_location};
 use walk::{Entry, Lister};
@@ -72,7 +72,6 @@ impl Mount {
     }
 
     /// Whether it is a directory of this machine.
-    #[doc(hidden)]
     pub fn is_directory(&self) -> bool {
         matches!(self.place, Place::Directory(_))
     }
@@ -86,8 +85,7 @@ impl Mount {
     }
 
     /// Prepares it for the endpoint, without a request.
-    #[doc(hidden)]
-    pub fn open(&self, origin: Option<&S3Service>, settings: &Settings) -> Result<Mounted> {
+    pub(crate) fn open(&self, origin: Option<&S3Service>, settings: &Settings) -> Result<Mounted> {
         let s3 = self.s3.as_ref().or(origin);
         let source = sources::open(&self.place, s3, settings).map_err(|error| self.failed(error))?;
         let prefix = self.place.prefix();
@@ -102,7 +100,6 @@ impl Mount {
     }
 
     /// The mount as a store that can be written.
-    #[doc(hidden)]
     pub fn open_store(&self, s3: &S3Service) -> Result<Location> {
         let opened = match &self.place {
             Place::Directory(root) => confined::Confined::new(root)
@@ -126,9 +123,8 @@ fn invalid(message: impl Into<String>) -> Error {
 }
 
 /// An open mount.
-#[doc(hidden)]
 #[derive(Clone)]
-pub struct Mounted {
+pub(crate) struct Mounted {
     name: Arc<str>,
     bucket: Arc<str>,
     /// Empty, or ends with a slash.

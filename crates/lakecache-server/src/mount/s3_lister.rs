@@ -42,7 +42,10 @@ impl Lister for S3Lister {
 }
 
 fn parse(body: &[u8]) -> Option<Page> {
-    let (mut page, mut is_listing, mut encoded, mut truncated) = (Page::default(), false, false, false);
+    let mut page = Page::default();
+    let mut is_listing = false;
+    let mut encoded = false;
+    let mut truncated = false;
     xml::walk(body, |path, text| match path.strip_prefix("ListBucketResult") {
         Some("") => is_listing = true,
         Some("/IsTruncated") => truncated = text == "true",

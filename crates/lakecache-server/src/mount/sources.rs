@@ -36,7 +36,8 @@ pub(super) fn open(place: &Place, s3: Option<&S3Service>, settings: &Settings) -
             let service =
                 s3.ok_or_else(|| invalid("no S3 service is configured"))?.clone().with_settings(settings);
             let bucket = location::bucket_of(root).to_owned();
-            let (name, origin) = (service.name(&bucket), service.origin(&bucket));
+            let name = service.name(&bucket);
+            let origin = service.origin(&bucket);
             Source { name, origin, lister: Arc::new(S3Lister { service, bucket }) }
         }
         Place::Remote { kind: Kind::Gcs, root, .. } => flat(location::gcs(root, retry)?),

@@ -41,7 +41,8 @@ async fn list(
     version_2: bool,
     [prefix, delimiter, after, max_keys]: [&str; 4],
 ) -> Vec<String> {
-    let (mut names, mut next) = (Vec::new(), None::<String>);
+    let mut names = Vec::new();
+    let mut next = None::<String>;
     loop {
         let query = Query::of([
             ("list-type", version_2.then_some("2")),
@@ -53,7 +54,8 @@ async fn list(
             ("continuation-token", next.as_deref().filter(|_| version_2)),
             ("marker", (!version_2).then_some(next.as_deref().unwrap_or(after))),
         ]);
-        let (document, mut page) = (mount.listing(&query).await.unwrap(), Vec::new());
+        let document = crate::mount::list_objects(&mount, &query).await.unwrap();
+        let mut page = Vec::new();
         next = None;
         let parsed =
             xml::walk(document.as_bytes(), |path, text| match path.split_once('/').map(|path| path.1) {
@@ -77,8 +79,11 @@ async fn everything(mount: &Mounted) -> Vec<String> {
 #[tokio::test]
 async fn listings_equal_a_model_of_s3() {
     let mut random = rand::rngs::StdRng::seed_from_u64(1);
-    let (folders, files) = (["a", "a-b", "a b", "é"], ["a.b", "a0", "a-", "<&+%>", "z-z"]);
-    let (directory, origin, mut keys) = (tempfile::tempdir().unwrap(), TestOrigin::start(), BTreeSet::new());
+    let folders = ["a", "a-b", "a b", "é"];
+    let files = ["a.b", "a0", "a-", "<&+%>", "z-z"];
+    let directory = tempfile::tempdir().unwrap();
+    let origin = TestOrigin::start();
+    let mut keys = BTreeSet::new();
     origin.put("data/before", "");
     origin.put("data/inside0", "");
     for _ in 0..60 {
@@ -118,7 +123,8 @@ async fn listings_equal_a_model_of_s3() {
 
 #[tokio::test]
 async fn a_large_folder_is_listed_whole() {
-    let (directory, origin) = (tempfile::tempdir().unwrap(), TestOrigin::start());
+    let directory = tempfile::tempdir().unwrap();
+    let origin = TestOrigin::start();
     let keys: Vec<_> = (0..4100).map(|number| format!("t/{number:04}")).collect();
     for key in &keys {
         write(directory.path().join(key), "");
@@ -139,7 +145,7 @@ async fn bad_listing_parameters_are_named() {
         ("encoding-type=x", "encoding-type"),
         ("list-type=2&continuation-token=*", "token"),
     ] {
-        let error = mount.listing(&Query::parse(query).unwrap()).await.unwrap_err();
+        let error = crate::mount::list_objects(&mount, &Query::parse(query).unwrap()).await.unwrap_err();
         assert!(error.kind() == ErrorKind::InvalidSetting && error.to_string().contains(name), "{error}");
     }
 }
@@ -152,7 +158,8 @@ async fn links_are_followed_only_inside_a_directory() {
         write(top.path().join(path), data);
     }
     fs::create_dir(root.join("b")).unwrap();
-    let (absolute_inside, absolute_outside) = (root.join("a/file"), top.path().join("secret"));
+    let absolute_inside = root.join("a/file");
+    let absolute_outside = top.path().join("secret");
     for (link, target) in [
         ("absolute", absolute_inside.to_str().unwrap()),
         ("a/to-b", "../b"),
@@ -280,7 +287,7 @@ async fn a_files_absurd_time_is_listed_as_the_last_that_s3_has() {
     let directory = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 60);
     fs::File::create(directory.path().join("a")).unwrap().set_modified(time).unwrap();
-    let document = mounted(directory.path().display(), None).listing(&Query::default()).await.unwrap();
+    let document = list_objects(&mounted(directory.path().display(), None), &Query::default()).await.unwrap();
     let modified = xml::text_at(document.as_bytes(), "ListBucketResult/Contents/LastModified").unwrap();
     assert!(chrono::DateTime::parse_from_rfc3339(&modified).is_ok(), "{modified}");
 }

@@ -45,7 +45,7 @@ impl PageRequest {
     }
 }
 
-/// Entries in any order, which may include unwanted ones. Later pages sort behind them.
+/// Entries in any order, which may include discarded ones. Later pages sort behind them.
 #[derive(Default)]
 pub(super) struct Page {
     pub entries: Vec<Entry>,

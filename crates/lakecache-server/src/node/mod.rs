@@ -1,9 +1,8 @@
-//! What both programs do to become a node: their shared flags, the layers of settings, the default
+//! The start-up that both programs share: flags, settings, the default
 //! cache directory, secrets, logging and signals.
 
 mod cluster;
 mod process;
-mod secret;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -12,9 +11,9 @@ pub use cluster::join_cluster;
 use lakecache::{Cache, CacheBuilder, Error, ErrorKind, Result, Settings};
 use lakecache_parquet::ParquetPrefetcher;
 pub use process::{StopSignal, init_logging, prepare_process};
-pub use secret::secret;
 use tracing::{info, warn};
 
+pub use crate::secret::secret;
 use crate::{Buckets, Mount, S3Service};
 
 /// The flags that say what a node reads and how it caches it.
@@ -46,15 +45,15 @@ pub struct NodeArgs {
 impl NodeArgs {
     /// The file, then variables, then flags.
     pub fn settings(&self) -> Result<Settings> {
-        let refusal = |message: String| Error::new(ErrorKind::InvalidSetting, message);
+        let invalid = |message: String| Error::new(ErrorKind::InvalidSetting, message);
         let from_file = self.config.iter().try_fold(Settings::default(), Settings::with_file)?;
         let mut settings = from_file.with_env()?;
         for assignment in &self.set {
             let (name, value) = (assignment.split_once('='))
-                .ok_or_else(|| refusal(format!("--set {assignment:?} has no value: write NAME=VALUE")))?;
+                .ok_or_else(|| invalid(format!("--set {assignment:?} has no value: write NAME=VALUE")))?;
             settings.set(name, value)?;
             if !self.cache_dir.is_empty() && name.trim().eq_ignore_ascii_case("datacache_disk_path") {
-                return Err(refusal(format!("--cache-dir and --set {name} say the same thing: give one")));
+                return Err(invalid(format!("--cache-dir and --set {name} say the same thing: give one")));
             }
         }
         if !self.cache_dir.is_empty() {

@@ -23,7 +23,7 @@ pub fn prepare_process() {
 /// Sends logs to standard error. `LAKECACHE_LOG` overrides `level`, which applies to our own crates,
 /// and `LAKECACHE_LOG_FORMAT` is `text` or `json`.
 pub fn init_logging(level: &str) -> Result<()> {
-    let refusal = |message: String| Error::new(ErrorKind::InvalidSetting, message);
+    let invalid = |message: String| Error::new(ErrorKind::InvalidSetting, message);
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let wanted = variable("LAKECACHE_LOG").unwrap_or_else(|| level.to_owned());
     let directives = match wanted.parse::<tracing::level_filters::LevelFilter>() {
@@ -31,13 +31,13 @@ pub fn init_logging(level: &str) -> Result<()> {
         Ok(level) => format!("{},lakecache={level}", level.min(tracing::Level::WARN.into())),
         Err(_) if wanted.contains('=') => wanted,
         Err(_) => {
-            return Err(refusal(format!(
+            return Err(invalid(format!(
                 "LAKECACHE_LOG cannot be {wanted:?}: expected off, error, warn, info, debug, trace or TARGET=LEVEL,..."
             )));
         }
     };
     let filter =
-        EnvFilter::try_new(directives).map_err(|error| refusal(format!("LAKECACHE_LOG: {error}")))?;
+        EnvFilter::try_new(directives).map_err(|error| invalid(format!("LAKECACHE_LOG: {error}")))?;
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);
     let colour = io::stderr().is_terminal() && variable("NO_COLOR").is_none();
@@ -48,7 +48,7 @@ pub fn init_logging(level: &str) -> Result<()> {
         None | Some("text") => logs.with_target(false).with_ansi(colour).try_init(),
         Some("json") => logs.json().flatten_event(true).try_init(),
         Some(other) => {
-            return Err(refusal(format!("LAKECACHE_LOG_FORMAT cannot be {other:?}: expected text or json")));
+            return Err(invalid(format!("LAKECACHE_LOG_FORMAT cannot be {other:?}: expected text or json")));
         }
     };
     installed.map_err(|error| Error::new(ErrorKind::Unsupported, format!("cannot set up logging: {error}")))
@@ -66,8 +66,8 @@ impl StopSignal {
                 Error::new(ErrorKind::Unsupported, format!("cannot handle signals: {error}"))
             })
         };
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let mut terminate = listen(SignalKind::terminate())?;
+        let mut interrupt = listen(SignalKind::interrupt())?;
         let (sender, receiver) = watch::channel(false);
         tokio::spawn(async move {
             loop {

@@ -108,7 +108,8 @@ impl Address {
             Self::Aws { domain } => (format!("s3.{region}.{domain}"), true),
             Self::Fixed { .. } => (self.name(), virtual_host),
         };
-        let (name, path) = (encode_path(bucket), encode_path(key));
+        let name = encode_path(bucket);
+        let path = encode_path(key);
         if virtual_host && is_label {
             format!("{scheme}://{name}.{host}{base_path}/{path}")
         } else if key.is_empty() {

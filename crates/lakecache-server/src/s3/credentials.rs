@@ -1,7 +1,7 @@
 //! Keeps the node's credentials for the origin fresh.
 //!
 //! They are renewed in the background well before they expire, so a request waits only for the first
-//! ones, and a provider's passing fault costs nothing while the old ones last.
+//! ones, and a provider's brief outage costs nothing while the old ones last.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -13,11 +13,11 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use lakecache::{Error, ErrorKind, Result};
 
 /// Credentials are renewed this long before they expire, or half-way if they live less than twice that.
-const MARGIN: Duration = Duration::from_secs(300);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 /// How often the provider is asked again when it gave no credentials.
 const RECHECK: Duration = Duration::from_secs(60);
 /// The least time between two calls of the provider.
-const PAUSE: Duration = Duration::from_secs(1);
+const MIN_RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -56,24 +56,24 @@ impl CredentialCache {
     pub async fn get(self: &Arc<Self>) -> Result<Option<Credentials>> {
         if let Some(loaded) = self.current.load_full().filter(|loaded| loaded.is_usable()) {
             if loaded.is_due()
-                && let Ok(turn) = self.loading.clone().try_lock_owned()
+                && let Ok(lock) = self.loading.clone().try_lock_owned()
             {
                 let cache = self.clone();
-                tokio::spawn(async move { (cache.load(Loaded::is_due).await, turn) });
+                tokio::spawn(async move { (cache.load(Loaded::is_due).await, lock) });
             }
             return loaded.outcome.clone();
         }
-        let _turn = self.loading.lock().await;
+        let _lock = self.loading.lock().await;
         self.load(|loaded| !loaded.is_usable()).await
     }
 
     /// The origin called the credentials expired: a file that holds them may have been rewritten.
     pub async fn renew(&self) {
-        let _turn = self.loading.lock().await;
-        let _ = self.load(|loaded| !loaded.at.elapsed().is_ok_and(|age| age < PAUSE)).await;
+        let _lock = self.loading.lock().await;
+        let _ = self.load(|loaded| !loaded.at.elapsed().is_ok_and(|age| age < MIN_RELOAD_INTERVAL)).await;
     }
 
-    /// Asks the provider, unless another task did while this one waited for its turn.
+    /// Asks the provider, unless another task did while this one waited for the lock.
     async fn load(&self, still_needed: impl Fn(&Loaded) -> bool) -> Result<Option<Credentials>> {
         let old = self.current.load_full();
         if let Some(loaded) = old.as_ref().filter(|loaded| !still_needed(loaded)) {
@@ -86,8 +86,8 @@ impl CredentialCache {
         let loaded = match answer {
             Ok(credentials) => {
                 let left = |expiry: SystemTime| expiry.duration_since(at).unwrap_or_default();
-                let life = credentials.expiry().map(|expiry| left(expiry).max(PAUSE));
-                let renew_at = life.map(|life| at + life - MARGIN.min(life / 2));
+                let life = credentials.expiry().map(|expiry| left(expiry).max(MIN_RELOAD_INTERVAL));
+                let renew_at = life.map(|life| at + life - RENEWAL_MARGIN.min(life / 2));
                 Loaded {
                     outcome: Ok(Some(credentials)),
                     at,
@@ -106,9 +106,11 @@ impl CredentialCache {
                 tracing::warn!("{message}");
                 let (outcome, expires_at) = match old.filter(|old| old.is_usable()) {
                     Some(old) => (old.outcome.clone(), old.expires_at),
-                    None => (Err(Error::new(ErrorKind::Unavailable, message)), Some(at + PAUSE)),
+                    None => {
+                        (Err(Error::new(ErrorKind::Unavailable, message)), Some(at + MIN_RELOAD_INTERVAL))
+                    }
                 };
-                Loaded { outcome, at, renew_at: Some(at + 10 * PAUSE), expires_at }
+                Loaded { outcome, at, renew_at: Some(at + 10 * MIN_RELOAD_INTERVAL), expires_at }
             }
         };
         let outcome = loaded.outcome.clone();

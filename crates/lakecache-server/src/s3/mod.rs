@@ -30,7 +30,7 @@ use parking_lot::RwLock;
 use address::Address;
 use credentials::CredentialCache;
 pub(crate) use origin::{OriginRefusal, UnknownLength, describe_reply};
-pub(crate) use transport::{Payload, SILENCE, crypto};
+pub(crate) use transport::{ORIGIN_IDLE_TIMEOUT, Payload};
 use uri::Query;
 
 use crate::settings::ServerSettings;
@@ -39,7 +39,7 @@ const DEFAULT_REGION: &str = "us-east-1";
 /// How many buckets' regions are remembered.
 const MAX_REGIONS: usize = 10_000;
 /// How a request in the wrong region, or with expired credentials, is answered.
-const TURNED_AWAY: [StatusCode; 4] = [
+const MAYBE_MISDIRECTED: [StatusCode; 4] = [
     StatusCode::MOVED_PERMANENTLY,
     StatusCode::FOUND,
     StatusCode::TEMPORARY_REDIRECT,
@@ -52,7 +52,7 @@ pub(crate) const MAX_XML_BYTES: usize = 8 << 20;
 /// An S3-compatible service, and the node's credentials for it. Clones share their connections.
 #[derive(Debug, Clone)]
 pub struct S3Service {
-    shared: Arc<Shared>,
+    state: Arc<ServiceState>,
     anonymous_buckets: Arc<[String]>,
     virtual_host: bool,
     /// Empty, or starts with a slash and does not end with one.
@@ -60,10 +60,10 @@ pub struct S3Service {
 }
 
 #[derive(Debug)]
-struct Shared {
+struct ServiceState {
     address: Address,
     default_region: Arc<str>,
-    /// The buckets that have answered, and from where.
+    /// The region of each bucket that has answered.
     regions: RwLock<HashMap<String, Arc<str>>>,
     credentials: Option<Arc<CredentialCache>>,
     client: transport::Client,
@@ -132,7 +132,7 @@ impl S3Service {
         ca_bundle: Option<&Path>,
     ) -> Result<Self> {
         let (address, region) = Address::new(endpoint, region)?;
-        let shared = Shared {
+        let state = ServiceState {
             client: transport::client(address.uses_tls(), ca_bundle)?,
             address,
             default_region: region.into(),
@@ -140,7 +140,7 @@ impl S3Service {
             credentials: provider.map(CredentialCache::new),
         };
         Ok(Self {
-            shared: Arc::new(shared),
+            state: Arc::new(state),
             anonymous_buckets: Arc::default(),
             virtual_host: false,
             base_path: Arc::default(),
@@ -148,7 +148,6 @@ impl S3Service {
     }
 
     /// Applies `anonymous_buckets`, `origin_base_path` and `origin_virtual_host_style`.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_settings(self, settings: &Settings) -> Self {
         let anonymous_buckets = settings.anonymous_buckets().into();
@@ -160,24 +159,22 @@ impl S3Service {
 
     /// The name under which a bucket's objects are cached: the service's address, then the bucket.
     pub fn name(&self, bucket: &str) -> String {
-        format!("{}{}/{bucket}", self.shared.address.name(), self.base_path)
+        format!("{}{}/{bucket}", self.state.address.name(), self.base_path)
     }
 
     /// One bucket, as an origin for the cache.
-    #[doc(hidden)]
     pub fn origin(&self, bucket: &str) -> Arc<dyn Origin> {
         Arc::new(origin::BucketOrigin { service: self.clone(), bucket: bucket.to_owned() })
     }
 
     /// How a library that opens its own `object_store` client reaches the same bucket. The keys in it are
-    /// today's, and may expire.
-    #[doc(hidden)]
+    /// the current ones, and may expire.
     pub async fn object_store_options(&self, bucket: &str) -> Result<Vec<(String, String)>> {
         let region = self.find_region(bucket).await?;
         let mut options = vec![("aws_region", region.to_string())];
-        if let Address::Fixed { tls, .. } = self.shared.address {
+        if let Address::Fixed { tls, .. } = self.state.address {
             let [service, own] = ["", bucket]
-                .map(|name| self.shared.address.url(&region, &self.base_path, name, "", self.virtual_host));
+                .map(|name| self.state.address.url(&region, &self.base_path, name, "", self.virtual_host));
             let in_host = !own.starts_with(&service);
             options
                 .push(("aws_endpoint", if in_host { own } else { service }.trim_end_matches('/').to_owned()));
@@ -197,8 +194,8 @@ impl S3Service {
 
     /// Whether the service's address is this port of this machine.
     pub(crate) fn is_at_local_port(&self, port: u16) -> bool {
-        matches!(&self.shared.address, Address::Fixed { authority, .. }
-            if authority.ends_with(&format!(":{port}")) && crate::guard::is_local(crate::guard::host_name(authority), &[]))
+        matches!(&self.state.address, Address::Fixed { authority, .. }
+            if authority.ends_with(&format!(":{port}")) && crate::browser_guard::is_local(crate::browser_guard::host_name(authority), &[]))
     }
 
     /// Makes a call that changes nothing. If the connection may be at fault, it tries once more on a new one.
@@ -213,15 +210,15 @@ impl S3Service {
         self.send(call, Payload::EMPTY).await
     }
 
-    /// Makes a call and returns whatever the origin answers. It is repeated only when the origin turned
-    /// it away unread, for being in the wrong region or for expired credentials.
+    /// Makes a call and returns whatever the origin answers. It is retried only if the origin rejected it
+    /// for being in the wrong region or for expired credentials.
     pub(crate) async fn send(&self, call: &Call<'_>, body: Payload) -> Result<Response<Payload>> {
         let Payload::Whole(body) = body else {
             // A stream cannot be sent twice, so find the bucket first.
             let response = self.send_once(call, body, &self.find_region(call.bucket).await?).await?;
-            if TURNED_AWAY.contains(&response.status()) {
-                // The bucket may have been made anew elsewhere. The client's retry will look for it.
-                self.shared.regions.write().remove(call.bucket);
+            if MAYBE_MISDIRECTED.contains(&response.status()) {
+                // The bucket may have been re-created in another region. The client's retry will look for it.
+                self.state.regions.write().remove(call.bucket);
             }
             return Ok(response);
         };
@@ -230,11 +227,11 @@ impl S3Service {
 
     async fn send_whole(&self, call: &Call<'_>, body: Bytes) -> Result<Response<Payload>> {
         let mut region = self.region(call.bucket);
-        let mut repeats = 0;
+        let mut retries = 0;
         loop {
             let response = self.send_once(call, Payload::Whole(body.clone()), &region).await?;
 
-            if !TURNED_AWAY.contains(&response.status()) || repeats == 2 {
+            if !MAYBE_MISDIRECTED.contains(&response.status()) || retries == 2 {
                 self.remember_region(call.bucket, region);
                 return Ok(response);
             }
@@ -243,32 +240,32 @@ impl S3Service {
             let code = xml::text_at(&error, "Error/Code").unwrap_or_default();
             let mut named = region_in(&head.headers).or_else(|| xml::text_at(&error, "Error/Region"));
             // The answer to a HEAD has no body to say why.
-            let is_mute = call.method == Method::HEAD;
+            let is_head = call.method == Method::HEAD;
             let may_be_elsewhere =
                 matches!(&*code, "PermanentRedirect" | "IllegalLocationConstraintException")
-                    || (is_mute && !self.shared.regions.read().contains_key(call.bucket));
-            if named.is_none() && may_be_elsewhere && !(is_mute && call.key.is_empty()) {
+                    || (is_head && !self.state.regions.read().contains_key(call.bucket));
+            if named.is_none() && may_be_elsewhere && !(is_head && call.key.is_empty()) {
                 let query = Query::default();
                 let ask = Call::new(Method::HEAD, call.bucket, "", &query);
                 named = region_in(self.send_once(&ask, Payload::EMPTY, &region).await?.headers());
             }
             if let Some(named) = named.filter(|named| address::is_region(named) && **named != *region) {
                 region = named.into();
-            } else if let Some(credentials) = &self.shared.credentials
-                && repeats == 0
-                && (is_mute || matches!(&*code, "ExpiredToken" | "TokenRefreshRequired"))
+            } else if let Some(credentials) = &self.state.credentials
+                && retries == 0
+                && (is_head || matches!(&*code, "ExpiredToken" | "TokenRefreshRequired"))
             {
                 credentials.renew().await;
             } else {
                 return Ok(Response::from_parts(head, Payload::Whole(error)));
             }
-            repeats += 1;
+            retries += 1;
         }
     }
 
-    /// Asks the origin, unless the bucket has answered before.
+    /// The bucket's region. It asks the origin, unless the bucket has answered before.
     pub(crate) async fn find_region(&self, bucket: &str) -> Result<Arc<str>> {
-        if !self.shared.regions.read().contains_key(bucket) {
+        if !self.state.regions.read().contains_key(bucket) {
             self.send_whole(&Call::new(Method::HEAD, bucket, "", &Query::default()), Bytes::new()).await?;
         }
         Ok(self.region(bucket))
@@ -276,7 +273,7 @@ impl S3Service {
 
     /// `None` if the bucket's requests go unsigned.
     pub(crate) async fn credentials(&self, bucket: &str) -> Result<Option<Credentials>> {
-        match &self.shared.credentials {
+        match &self.state.credentials {
             Some(credentials) if !self.anonymous_buckets.iter().any(|name| name == bucket) => {
                 credentials.get().await
             }
@@ -285,12 +282,12 @@ impl S3Service {
     }
 
     fn region(&self, bucket: &str) -> Arc<str> {
-        self.shared.regions.read().get(bucket).unwrap_or(&self.shared.default_region).clone()
+        self.state.regions.read().get(bucket).unwrap_or(&self.state.default_region).clone()
     }
 
     fn remember_region(&self, bucket: &str, region: Arc<str>) {
-        if self.shared.regions.read().get(bucket) != Some(&region) {
-            let mut regions = self.shared.regions.write();
+        if self.state.regions.read().get(bucket) != Some(&region) {
+            let mut regions = self.state.regions.write();
             if regions.len() >= MAX_REGIONS {
                 regions.clear();
             }
@@ -300,12 +297,13 @@ impl S3Service {
 
     async fn send_once(&self, call: &Call<'_>, body: Payload, region: &str) -> Result<Response<Payload>> {
         let failed = |kind, cause: &dyn std::error::Error| {
-            let (method, key) = (&call.method, call.key.escape_debug());
+            let method = &call.method;
+            let key = call.key.escape_debug();
             Error::new(kind, format!("{method} {}/{key} failed: {}", self.name(call.bucket), causes(cause)))
         };
-        let turn = transport::turn().await;
+        let permit = transport::request_permit().await;
         let mut url =
-            self.shared.address.url(region, &self.base_path, call.bucket, call.key, self.virtual_host);
+            self.state.address.url(region, &self.base_path, call.bucket, call.key, self.virtual_host);
         if !call.query.0.is_empty() {
             url = format!("{url}?{}", call.query.canonical());
         }
@@ -330,13 +328,13 @@ impl S3Service {
         }
         request.headers_mut().extend(call.unsigned_headers.clone());
         request.headers_mut().entry(USER_AGENT).or_insert(AGENT);
-        let response = self.shared.client.send(request).await;
+        let response = self.state.client.send(request).await;
         let response = response.map_err(|error| failed(ErrorKind::Unavailable, &error))?;
         if transport::is_unknown(response.status()) {
             let cause = std::io::Error::other(format!("the origin answered {}", response.status().as_u16()));
             return Err(failed(ErrorKind::Unavailable, &cause));
         }
-        Ok(response.map(|body| Payload::from_origin(body, turn)))
+        Ok(response.map(|body| Payload::from_origin(body, permit)))
     }
 }
 

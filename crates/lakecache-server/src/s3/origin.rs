@@ -122,7 +122,10 @@ impl BucketOrigin {
         let page = self.call(Method::GET, "", query, HeaderMap::new()).await?.into_body();
         let page = page.into_bytes(MAX_XML_BYTES).await;
         let page = page.map_err(|error| self.error(ErrorKind::Unavailable, prefix, error))?;
-        let (mut is_listing, mut encoded, mut truncated, mut next) = (false, false, false, None);
+        let mut is_listing = false;
+        let mut encoded = false;
+        let mut truncated = false;
+        let mut next = None;
         xml::walk(&page, |path, text| match path {
             "ListBucketResult" => is_listing = true,
             "ListBucketResult/EncodingType" => encoded = text == "url",
@@ -191,7 +194,8 @@ impl Origin for BucketOrigin {
             }
             info.size = whole.size;
         }
-        let (origin, key) = (self.clone(), key.to_owned());
+        let origin = self.clone();
+        let key = key.to_owned();
         let body = body.map_err(move |error| origin.error(ErrorKind::Unavailable, &key, error)).boxed();
         Ok(OriginReply { range: range.unwrap_or(0..info.size), info, body })
     }

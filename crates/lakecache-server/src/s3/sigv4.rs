@@ -1,4 +1,4 @@
-//! The arithmetic of AWS Signature Version 4, for checking clients' requests and for signing ours.
+//! AWS Signature Version 4, for checking clients' requests and for signing ours.
 
 use std::time::SystemTime;
 
@@ -45,7 +45,7 @@ impl Hex {
     }
 }
 
-/// A secret, narrowed to one scope: `20130524/us-east-1/s3/aws4_request`.
+/// The key derived from a secret for one scope, such as `20130524/us-east-1/s3/aws4_request`.
 pub(crate) struct SigningKey {
     pub scope: String,
     key: hmac::Key,
@@ -158,7 +158,8 @@ pub(crate) fn sign<B>(
     };
     let signature =
         canonical.signature(&SigningKey::derive(credentials.secret_access_key(), &scope), &timestamp);
-    let (id, signature) = (credentials.access_key_id(), signature.as_str());
+    let id = credentials.access_key_id();
+    let signature = signature.as_str();
     let value =
         format!("{ALGORITHM} Credential={id}/{scope}, SignedHeaders={signed_headers}, Signature={signature}");
     request.headers_mut().insert(AUTHORIZATION, sensitive(&value)?);
@@ -182,7 +183,8 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<SystemTime> {
         let valid = digits.len() == length && digits.bytes().all(|digit| digit.is_ascii_digit());
         digits.parse::<u32>().ok().filter(|_| valid)
     };
-    let (date, time) = (number(date, 8)?, number(time, 6)?);
+    let date = number(date, 8)?;
+    let time = number(time, 6)?;
     let date = NaiveDate::from_ymd_opt((date / 10_000) as i32, date / 100 % 100, date % 100)?;
     Some(date.and_hms_opt(time / 10_000, time / 100 % 100, time % 100)?.and_utc().into())
 }
@@ -220,7 +222,8 @@ mod tests {
             let odd = "aZ09-._~ +%/&=?#*é✓";
             let query = Query((0..3).map(|_| (text("ab-Z"), text(odd))).collect());
             let uri = format!("http://origin.test/{}?{}", encode_path(&text(odd)), query.canonical());
-            let (first, second) = (text("ab ,;"), text("ab ,;"));
+            let first = text("ab ,;");
+            let second = text("ab ,;");
             let headers = [
                 ("host", "origin.test"),
                 ("x-amz-meta-a", &first),

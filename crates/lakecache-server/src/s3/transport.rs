@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -19,12 +19,12 @@ use hyper_util::client::legacy::connect::{Connected, HttpConnector, capture_conn
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use lakecache::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::descriptors::SHARES;
+use crate::open_files::SHARES;
+use crate::tls::crypto;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// S3 closes a connection that has idled for 20 seconds.
@@ -32,8 +32,8 @@ const POOL_IDLE: Duration = Duration::from_secs(15);
 const POOL_SIZE: usize = 256;
 /// What a connection reads ahead of its consumer, and so part of what a stalled client can hold.
 const BUFFER_BYTES: usize = 128 << 10;
-/// How long the origin may say nothing. Some servers copy a large object before they send a byte.
-pub(crate) const SILENCE: Duration = Duration::from_secs(300);
+/// How long the origin may send nothing. Some servers copy a large object before they send a byte.
+pub(crate) const ORIGIN_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How many failed requests are remembered, for their retries.
 const MAX_FAILED_URLS: usize = 256;
@@ -90,14 +90,6 @@ pub(super) fn is_unknown(status: StatusCode) -> bool {
     status.canonical_reason().is_none() && !status.is_server_error()
 }
 
-/// The TLS back end that the program installed, or else ring.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly and without CMake")]
-pub(crate) fn crypto() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default()
-        .cloned()
-        .unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
-}
-
 /// A pooling client. If `tls`, it trusts the certificates in `ca_bundle`, or else the system's.
 pub(super) fn client(tls: bool, ca_bundle: Option<&Path>) -> Result<Client> {
     let invalid = |message: String| Error::new(ErrorKind::InvalidSetting, message);
@@ -138,13 +130,13 @@ pub(super) fn client(tls: bool, ca_bundle: Option<&Path>) -> Result<Client> {
 }
 
 /// Waits until the process can spare a descriptor for one more request.
-pub(super) async fn turn() -> SemaphorePermit<'static> {
-    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(SHARES.origin_requests));
-    TURNS.acquire().await.expect("it is never closed")
+pub(super) async fn request_permit() -> SemaphorePermit<'static> {
+    static PERMITS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(SHARES.origin_requests));
+    PERMITS.acquire().await.expect("it is never closed")
 }
 
-/// The body of a request or of a reply. An error in a stream cuts the connection, so that the other
-/// side cannot take what it got for the whole.
+/// The body of a request or of a reply. An error in a stream closes the connection, so that the other
+/// side cannot mistake a partial body for a complete one.
 pub(crate) enum Payload {
     /// All of it, in memory. It can be sent again.
     Whole(Bytes),
@@ -154,17 +146,17 @@ pub(crate) enum Payload {
 impl Payload {
     pub const EMPTY: Self = Self::Whole(Bytes::new());
 
-    /// A reply's body, which fails if the origin falls silent. Its request's turn lasts as long as it does.
-    pub fn from_origin(body: Incoming, turn: SemaphorePermit<'static>) -> Self {
+    /// A reply's body, which fails if the origin stops sending. It holds its request's permit until it ends.
+    pub fn from_origin(body: Incoming, permit: SemaphorePermit<'static>) -> Self {
         if body.is_end_stream() {
             return Self::EMPTY;
         }
         let pieces =
-            futures::stream::try_unfold((body.into_data_stream(), turn), async |(mut body, turn)| {
-                let piece = tokio::time::timeout(SILENCE, body.next()).await?.transpose();
+            futures::stream::try_unfold((body.into_data_stream(), permit), async |(mut body, permit)| {
+                let piece = tokio::time::timeout(ORIGIN_IDLE_TIMEOUT, body.next()).await?.transpose();
                 Ok(piece
                     .map_err(|error| io::Error::other(super::causes(&error)))?
-                    .map(|piece| (piece, (body, turn))))
+                    .map(|piece| (piece, (body, permit))))
             });
         Self::Stream(pieces.boxed())
     }

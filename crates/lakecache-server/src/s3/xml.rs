@@ -14,7 +14,9 @@ const MAX_DEPTH: usize = 16;
 pub(crate) fn walk(xml: &[u8], mut visit: impl FnMut(&str, &str)) -> Option<()> {
     let mut reader = Reader::from_reader(xml);
     reader.config_mut().expand_empty_elements = true;
-    let (mut path, mut text, mut parents) = (String::new(), String::new(), Vec::new());
+    let mut path = String::new();
+    let mut text = String::new();
+    let mut parents = Vec::new();
     loop {
         match reader.read_event().ok()? {
             Event::Start(_) if parents.len() == MAX_DEPTH => return None,
@@ -57,7 +59,9 @@ pub(crate) fn text_at(xml: &[u8], path: &str) -> Option<String> {
 /// Calls `visit` with each current object in a listing of objects or of versions, or in a run of its
 /// entries. A key that has been deleted has a blank description.
 pub(crate) fn listed_objects(xml: &[u8], mut visit: impl FnMut(String, ObjectInfo)) -> Option<()> {
-    let (mut key, mut info, mut latest) = (String::new(), ObjectInfo::default(), true);
+    let mut key = String::new();
+    let mut info = ObjectInfo::default();
+    let mut latest = true;
     walk(xml, |path, text| match path.rsplit('/').next().unwrap_or(path) {
         "Key" => key = text.to_owned(),
         "Size" => info.size = text.trim().parse().unwrap_or_default(),

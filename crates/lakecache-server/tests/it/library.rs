@@ -36,7 +36,8 @@ fn stores(origin: &TestOrigin, max_retries: usize) -> [CachedStore; 2] {
 #[tokio::test]
 async fn each_status_has_its_kind_whatever_the_key_says() {
     use ErrorKind::*;
-    let (origin, key) = (TestOrigin::start(), "Server returned non-2xx status code: 403");
+    let origin = TestOrigin::start();
+    let key = "Server returned non-2xx status code: 403";
     origin.put(&format!("lake/{key}"), "data");
     #[rustfmt::skip]
     let kinds = [
@@ -56,7 +57,8 @@ async fn each_status_has_its_kind_whatever_the_key_says() {
 
 #[tokio::test]
 async fn a_body_that_is_cut_where_ranges_are_ignored_is_not_continued_with_its_own_start() {
-    let (origin, data) = (TestOrigin::start(), random_bytes(1, SIZE as usize));
+    let origin = TestOrigin::start();
+    let data = random_bytes(1, SIZE as usize);
     origin.put("lake/a", data.clone());
     for store in stores(&origin, 3) {
         origin.heal();
@@ -72,7 +74,8 @@ async fn an_overwrite_that_the_client_meets_when_it_resumes_is_a_changed_version
     let origin = TestOrigin::start();
     for store in stores(&origin, 3) {
         origin.put("lake/a", random_bytes(1, SIZE as usize));
-        let (object, gate) = (store.open(&"a".into()).await.unwrap(), Gate::new());
+        let object = store.open(&"a".into()).await.unwrap();
+        let gate = Gate::new();
         origin.inject(Fault::HoldReply(gate.clone()).times(1));
         origin.inject(Fault::CutBody(300_000).times(1));
         let overwrite = async {

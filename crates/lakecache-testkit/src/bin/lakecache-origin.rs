@@ -13,7 +13,10 @@ Serves each folder of DIRECTORY as a bucket on loopback, and prints its URL. The
 connection. GET /_stats gives the requests and object bytes so far.";
 
 fn start() -> Result<TestOrigin, Box<dyn Error>> {
-    let (mut root, mut port, mut delay_ms, mut mb_per_second) = (None, 0, 0, 0);
+    let mut root = None;
+    let mut port = 0;
+    let mut delay_ms = 0;
+    let mut mb_per_second = 0;
     let mut arguments = std::env::args().skip(1);
     while let Some(argument) = arguments.next() {
         let mut number = || -> Result<u64, String> {

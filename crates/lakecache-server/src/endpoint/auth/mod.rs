@@ -111,7 +111,8 @@ fn signing_time(request: &S3Request, now: SystemTime) -> S3Result<SystemTime> {
         time.ok_or_else(|| Code::AccessDenied.because("a signed request needs a valid x-amz-date or Date"))?;
     let skew = now.duration_since(time).unwrap_or_else(|ahead| ahead.duration());
     if skew > MAX_SKEW {
-        let (skew, limit) = (skew.as_secs(), MAX_SKEW.as_secs());
+        let skew = skew.as_secs();
+        let limit = MAX_SKEW.as_secs();
         return Err(Code::RequestTimeTooSkewed.because(format!(
             "the request's time is {skew} seconds from the node's, and at most {limit} are allowed"
         )));

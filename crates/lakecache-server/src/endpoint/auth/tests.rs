@@ -27,7 +27,8 @@ fn verify_at(
     let check = || {
         authenticator.verify(&mut S3Request::example(method, url, headers), now).map_err(|error| error.code)
     };
-    let (derived, cached) = (check(), check());
+    let derived = check();
+    let cached = check();
     assert_eq!(derived.as_ref().err(), cached.as_ref().err());
     cached
 }
@@ -96,7 +97,9 @@ fn a_change_to_anything_signed_is_refused() {
                 .concat();
         verify_at(after(seconds), method, &format!("{HOST}{path}"), &headers).err()
     };
-    let (path, range, mismatch) = ("/test.txt", "bytes=0-9", Some(Code::SignatureDoesNotMatch));
+    let path = "/test.txt";
+    let range = "bytes=0-9";
+    let mismatch = Some(Code::SignatureDoesNotMatch);
     assert_eq!(refusal(900, "GET", path, range, &good, &[("user-agent", "any")]), None);
     assert_eq!(refusal(0, "DELETE", path, range, &good, &[]), mismatch);
     assert_eq!(refusal(0, "GET", "/other.txt", range, &good, &[]), mismatch);

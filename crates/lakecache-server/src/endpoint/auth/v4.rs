@@ -30,7 +30,7 @@ struct Claim<'a> {
     signature: &'a str,
     timestamp: &'a str,
     payload: &'a str,
-    /// The error for a claim that makes no sense.
+    /// The error code for a malformed claim.
     malformed: Code,
 }
 
@@ -157,9 +157,12 @@ impl Claim<'_> {
         let derived =
             cached.is_none().then(|| Arc::new(SigningKey::derive(&authenticator.keys.secret, scope)));
         let key = cached.or(derived.as_ref()).expect("one of the two is there");
-        let (query, path) = (request.query.canonical(), request.uri.path());
+        let query = request.query.canonical();
+        let path = request.uri.path();
         let check = |path: &str| {
-            let (method, headers, signed_headers) = (&request.method, &request.headers, self.signed_headers);
+            let method = &request.method;
+            let headers = &request.headers;
+            let signed_headers = self.signed_headers;
             let canonical = CanonicalRequest {
                 method,
                 path,
@@ -184,7 +187,7 @@ impl Claim<'_> {
 
     /// An unsigned `x-amz-copy-source` would turn a presigned upload into a read of any object.
     fn check_coverage(&self, request: &S3Request) -> S3Result<()> {
-        // Each mention copies the header into the signed text. The list is sorted, but for a client's slip.
+        // Each mention copies the header into the signed text. Most clients sort the list, which rules out repeats.
         let signed = || self.signed_headers.split(';');
         if !signed().is_sorted_by(|a, b| a < b) && signed().collect::<HashSet<_>>().len() < signed().count() {
             return Err(self.malformed.because("SignedHeaders names a header twice"));

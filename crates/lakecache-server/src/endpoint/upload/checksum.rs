@@ -50,7 +50,8 @@ impl Checksum {
     }
 
     pub fn verify(&self, claimed: &[u8]) -> S3Result<()> {
-        let (name, value) = (&self.name, self.value());
+        let name = &self.name;
+        let value = self.value();
         match value.as_bytes() == claimed {
             true => Ok(()),
             false => {

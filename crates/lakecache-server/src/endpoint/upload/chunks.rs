@@ -112,7 +112,8 @@ impl Decoder {
         }
         let bad =
             || Code::MalformedTrailerError.because("the trailer is not the one that x-amz-trailer announces");
-        let (mut value, mut signature) = (None, "");
+        let mut value = None;
+        let mut signature = "";
         // SDKs differ in their line ends and blank lines here.
         for line in std::str::from_utf8(&self.text)
             .map_err(|_| bad())?
@@ -149,7 +150,8 @@ mod tests {
     const TRAILER: Option<&str> = Some("x-amz-checksum-crc32");
 
     fn decode(body: &str, piece: usize, announced: Option<&str>) -> Result<(String, Option<String>), Code> {
-        let (mut decoder, mut data) = (Decoder::new(None), Vec::new());
+        let mut decoder = Decoder::new(None);
+        let mut data = Vec::new();
         for piece in body.as_bytes().chunks(piece) {
             let mut piece = Bytes::copy_from_slice(piece);
             while let Some(part) = decoder.decode(&mut piece).map_err(|error| error.code)? {

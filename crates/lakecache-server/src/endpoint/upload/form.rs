@@ -52,6 +52,40 @@ fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
 }
 
 impl Form {
+    /// Reads `upload` up to the file's data. Nobody is authenticated yet, so it must all come within one time-out.
+    pub async fn read(upload: &mut Upload, content_type: &str) -> S3Result<Self> {
+        let boundary =
+            parameter(content_type, "boundary").filter(|boundary| (1..=70).contains(&boundary.len()));
+        let boundary = boundary
+            .filter(|_| upload.decoder.is_none())
+            .ok_or_else(|| malformed("has no valid boundary"))?;
+        let timeout = upload.timeout;
+        let mut start = Vec::new();
+        let read = async {
+            let mut parsed = 0;
+            loop {
+                let data = upload.next().await?;
+                start.extend_from_slice(data.as_deref().unwrap_or_default());
+                // Parsing each time the text has doubled keeps the work linear, however slowly it arrives.
+                if data.is_some() && start.len() < MAX_FIELD_BYTES.min(2 * parsed) {
+                    continue;
+                }
+                parsed = start.len().min(MAX_FIELD_BYTES);
+                if let Some((form, rest)) = Self::parse(&start[..parsed], boundary)? {
+                    return Ok((form, parsed - rest.len()));
+                }
+                if data.is_none() || parsed == MAX_FIELD_BYTES {
+                    return Err(malformed(&format!("has no file within its first {MAX_FIELD_BYTES} bytes")));
+                }
+            }
+        };
+        let late =
+            |_| Code::RequestTimeout.because("the form's fields took too long (client_timeout_seconds)");
+        let (form, taken) = tokio::time::timeout(timeout, read).await.map_err(late)??;
+        upload.restart_at(taken as u64, start.split_off(taken).into());
+        Ok(form)
+    }
+
     /// The form and what follows the file's headers, or `None` if `bytes` ends before that.
     fn parse<'a>(bytes: &'a [u8], boundary: &str) -> S3Result<Option<(Self, &'a [u8])>> {
         let text = |bytes| std::str::from_utf8(bytes).map_err(|_| malformed("has a field that is not UTF-8"));
@@ -64,7 +98,8 @@ impl Form {
             if name == "file" {
                 let file = parameter(headers, "filename").and_then(|path| path.rsplit(['/', '\\']).next());
                 if let Some((_, key)) = fields.iter_mut().find(|field| field.0 == "key") {
-                    let (file, places) = (file.unwrap_or_default(), key.matches("${filename}").count());
+                    let file = file.unwrap_or_default();
+                    let places = key.matches("${filename}").count();
                     if key.len() - places * "${filename}".len() + places * file.len() > MAX_KEY_BYTES {
                         return Err(malformed(&format!("has a key of over {MAX_KEY_BYTES} bytes")));
                     }
@@ -149,56 +184,12 @@ impl Form {
         Ok(())
     }
 
-    fn to_text(&self) -> String {
+    pub fn to_text(&self) -> String {
         let Self { boundary, fields, file_headers } = self;
         let field = |(name, value): &(String, String)| {
             format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n")
         };
         format!("{}--{boundary}{file_headers}\r\n\r\n", fields.iter().map(field).collect::<String>())
-    }
-}
-
-impl Upload {
-    /// Reads up to the file's data. Nobody is authenticated yet, so it must all come within one time-out.
-    pub async fn take_form(&mut self, content_type: &str) -> S3Result<Form> {
-        let boundary =
-            parameter(content_type, "boundary").filter(|boundary| (1..=70).contains(&boundary.len()));
-        let boundary =
-            boundary.filter(|_| self.decoder.is_none()).ok_or_else(|| malformed("has no valid boundary"))?;
-        let (mut start, patience) = (Vec::new(), self.patience);
-        let read = async {
-            let mut parsed = 0;
-            loop {
-                let data = self.next().await?;
-                start.extend_from_slice(data.as_deref().unwrap_or_default());
-                // Parsing each time the text has doubled keeps the work linear, however it trickles in.
-                if data.is_some() && start.len() < MAX_FIELD_BYTES.min(2 * parsed) {
-                    continue;
-                }
-                parsed = start.len().min(MAX_FIELD_BYTES);
-                if let Some((form, rest)) = Form::parse(&start[..parsed], boundary)? {
-                    return Ok((form, parsed - rest.len()));
-                }
-                if data.is_none() || parsed == MAX_FIELD_BYTES {
-                    return Err(malformed(&format!("has no file within its first {MAX_FIELD_BYTES} bytes")));
-                }
-            }
-        };
-        let late =
-            |_| Code::RequestTimeout.because("the form's fields took too long (client_timeout_seconds)");
-        let (form, taken) = tokio::time::timeout(patience, read).await.map_err(late)??;
-        self.input = start.split_off(taken).into();
-        // The body that goes on is another, and a hash of the client's would not fit it.
-        (self.received, self.sha256) = (0, None);
-        self.length = self.length.map(|length| length - taken as u64);
-        Ok(form)
-    }
-
-    /// Puts the form back before the file's data.
-    pub fn prepend_form(&mut self, form: &Form) {
-        let text = form.to_text();
-        self.length = self.length.map(|length| length + text.len() as u64);
-        self.input = [text.as_bytes(), &self.input].concat().into();
     }
 }
 

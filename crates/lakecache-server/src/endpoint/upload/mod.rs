@@ -23,7 +23,7 @@ use crate::s3::sigv4::{CONTENT_SHA256, Hex, UNSIGNED_PAYLOAD};
 use checksum::Checksum;
 use chunks::Decoder;
 pub(super) use form::Form;
-pub(super) use relay::Progress;
+pub(super) use relay::{Progress, into_document, into_payload};
 
 const DECODED_LENGTH: HeaderName = HeaderName::from_static("x-amz-decoded-content-length");
 const TRAILER: HeaderName = HeaderName::from_static("x-amz-trailer");
@@ -33,7 +33,7 @@ const AWS_CHUNKED: &str = "aws-chunked";
 pub(super) struct Upload {
     body: Incoming,
     /// How long the client may send nothing.
-    patience: Duration,
+    timeout: Duration,
     /// Read from the client, and not yet decoded.
     input: Bytes,
     decoder: Option<Decoder>,
@@ -52,7 +52,7 @@ impl Upload {
         request: &mut S3Request,
         body: Incoming,
         signer: Option<ChunkSigner>,
-        patience: Duration,
+        timeout: Duration,
     ) -> S3Result<Self> {
         let headers = &request.headers;
         let encodings = headers
@@ -114,7 +114,7 @@ impl Upload {
         let decoder = chunked.then(|| Decoder::new(signer));
         Ok(Self {
             body,
-            patience,
+            timeout,
             input: Bytes::new(),
             decoder,
             length,
@@ -125,6 +125,21 @@ impl Upload {
         })
     }
 
+    /// Drops the first `offset` bytes of the body. `unread` is what was read beyond them.
+    fn restart_at(&mut self, offset: u64, unread: Bytes) {
+        self.input = unread;
+        self.received = 0;
+        self.length = self.length.map(|length| length - offset);
+        // The client's hash is of the whole body.
+        self.sha256 = None;
+    }
+
+    /// Puts `start` before the rest of the body.
+    pub fn prepend(&mut self, start: &[u8]) {
+        self.length = self.length.map(|length| length + start.len() as u64);
+        self.input = [start, &self.input].concat().into();
+    }
+
     /// The next data. `None` means that the body is whole and has passed every check.
     async fn next(&mut self) -> S3Result<Option<Bytes>> {
         loop {
@@ -133,10 +148,10 @@ impl Upload {
                 None => Some(std::mem::take(&mut self.input)).filter(|data| !data.is_empty()),
             };
             if let Some(data) = data {
-                self.absorb(&data)?;
+                self.update_checks(&data)?;
                 return Ok(Some(data));
             }
-            match tokio::time::timeout(self.patience, self.body.frame()).await {
+            match tokio::time::timeout(self.timeout, self.body.frame()).await {
                 Ok(Some(Ok(frame))) => self.input = frame.into_data().unwrap_or_default(),
                 Ok(Some(Err(_))) => return Err(Code::IncompleteBody.because("the body was cut short")),
                 Ok(None) => return self.verify().map(|()| None),
@@ -149,7 +164,7 @@ impl Upload {
         }
     }
 
-    fn absorb(&mut self, data: &[u8]) -> S3Result<()> {
+    fn update_checks(&mut self, data: &[u8]) -> S3Result<()> {
         self.received += data.len() as u64;
         if self.length.is_some_and(|length| self.received > length) {
             return Err(Code::IncompleteBody.because("the body is longer than its declared length"));

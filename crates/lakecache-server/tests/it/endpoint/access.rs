@@ -44,8 +44,8 @@ async fn object_stores_own_client_is_understood() {
     let client =
         AmazonS3Builder::new().with_endpoint(format!("http://{}", node.address)).with_allow_http(true);
     let client = client.with_region("us-east-1").with_access_key_id(KEYS.0).with_secret_access_key(KEYS.1);
-    let (client, path) =
-        (client.with_bucket_name("lake").build().unwrap(), Path::parse("d=a b+%25é*'()/x~").unwrap());
+    let client = client.with_bucket_name("lake").build().unwrap();
+    let path = Path::parse("d=a b+%25é*'()/x~").unwrap();
     client.put(&path, "data".into()).await.unwrap();
     assert_eq!(client.get_range(&path, 1..3).await.unwrap(), "at");
     let listed: Vec<_> =

@@ -81,7 +81,8 @@ async fn a_mount_names_its_region_and_refuses_a_listing_that_cannot_go_on() {
             async move { exchange.answer(200, "", &page).await }
         });
         let service = S3Service::with_keys(&url.await, "us-east-1", "id", "secret").unwrap();
-        let (cache, mount) = (Cache::new(Settings::default()).unwrap(), "lake=s3://data".parse().unwrap());
+        let cache = Cache::new(Settings::default()).unwrap();
+        let mount = "lake=s3://data".parse().unwrap();
         let buckets = Buckets::new(cache, Some(service), vec![mount]).unwrap();
         let endpoint =
             Endpoint::bind(([127, 0, 0, 1], 0).into(), buckets, EndpointOptions::default()).await.unwrap();
@@ -154,8 +155,8 @@ async fn get_over_tls(node: &Node, trusted: &CertificateDer<'static>) -> std::io
         .unwrap()
         .with_root_certificates(roots)
         .with_no_client_auth();
-    let (connector, stream) =
-        (tokio_rustls::TlsConnector::from(Arc::new(config)), TcpStream::connect(node.address).await?);
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+    let stream = TcpStream::connect(node.address).await?;
     let mut stream = connector.connect("localhost".try_into().unwrap(), stream).await?;
     stream.write_all(&node.call("GET", "/lake/a").bytes()).await?;
     Ok(Reply::read(stream).await)

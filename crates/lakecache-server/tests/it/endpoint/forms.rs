@@ -51,7 +51,8 @@ async fn a_form_goes_on_with_its_policy_under_the_nodes_signature() {
         async move { exchange.answer(200, &format!("etag: \"{count}\"\r\n"), &count).await }
     });
     let node = Node::start(&url.await, &[], EndpointOptions::default().with_keys(KEYS.0, KEYS.1)).await;
-    let (future, past) = ("2100-01-01T00:00:00Z", "2001-01-01T00:00:00.000Z");
+    let future = "2100-01-01T00:00:00Z";
+    let past = "2001-01-01T00:00:00.000Z";
     for (call, outcome) in [
         (post(&node, "wrong", future, &[], ""), (403, "SignatureDoesNotMatch")),
         (post(&node, KEYS.1, past, &[], ""), (403, "AccessDenied")),

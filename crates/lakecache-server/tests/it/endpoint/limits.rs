@@ -7,7 +7,7 @@ use super::wire::read_until;
 use super::*;
 
 #[tokio::test]
-async fn oversized_heads_and_documents_get_an_s3_error() {
+async fn oversized_heads_and_documents_are_refused() {
     let (origin, node) = start(&[]).await;
     origin.put("lake/a", "data");
     let with_headers = |count, size| {
@@ -21,7 +21,7 @@ async fn oversized_heads_and_documents_get_an_s3_error() {
         with_headers(300, 1),
         node.call("GET", &format!("/lake/{}", "a".repeat(70 * KIB))),
     ] {
-        assert_eq!(call.send().await.outcome(), (400, "RequestHeaderSectionTooLarge"));
+        assert!(matches!(call.send().await.status, 414 | 431));
     }
     for (method, target) in
         [("POST", "/lake?delete"), ("POST", "/lake/a?uploadId=1"), ("PUT", "/lake/a?tagging")]
@@ -35,7 +35,8 @@ async fn oversized_heads_and_documents_get_an_s3_error() {
 #[tokio::test]
 async fn a_slow_client_gets_its_own_bytes_though_their_memory_has_been_reused() {
     let (origin, node) = start(&[("datacache_mem_size", "2M"), ("enable_prefetch", "false")]).await;
-    let (wanted, other) = (random_bytes(1, MIB), random_bytes(2, 16 * MIB));
+    let wanted = random_bytes(1, MIB);
+    let other = random_bytes(2, 16 * MIB);
     origin.put("lake/wanted", wanted.clone());
     origin.put("lake/other", other.clone());
     node.get("/lake/wanted").await;
@@ -92,14 +93,15 @@ async fn a_stalled_reader_is_sent_little_and_loses_its_place() {
     stalled.peek(&mut [0]).await.unwrap();
     node.wait_for_status("/lake", 200).await;
     // What the cache handed over and the client never got is what the node was holding.
-    let (received, served) =
-        (Reply::read(stalled).await.body.len(), node.cache.stats()[Counter::BytesRead] as usize);
+    let received = Reply::read(stalled).await.body.len();
+    let served = node.cache.stats()[Counter::BytesRead] as usize;
     assert!(received < 64 * MIB && served - received <= 384 * KIB, "{received} of {served}");
 }
 
 #[tokio::test]
 async fn a_slow_origin_is_not_taken_for_an_idle_client() {
-    let ((origin, node), gate) = (start(&[("client_timeout_seconds", "0.3")]).await, Gate::new());
+    let (origin, node) = start(&[("client_timeout_seconds", "0.3")]).await;
+    let gate = Gate::new();
     origin.put("lake/a", "data");
     origin.inject(Fault::Hold(gate.clone()));
     let waiting = node.call("GET", "/lake/a").open().await;
@@ -129,7 +131,8 @@ async fn pipelined_replies_outlast_a_full_socket() {
 
 #[tokio::test]
 async fn stopping_closes_idle_connections_and_finishes_the_busy_ones() {
-    let ((origin, node), gate) = (start(&[]).await, Gate::new());
+    let (origin, node) = start(&[]).await;
+    let gate = Gate::new();
     origin.inject(Fault::Hold(gate.clone()).on("PUT"));
     let mut idle = TcpStream::connect(node.address).await.unwrap();
     let busy = node.call("PUT", "/lake/a").body("data").open().await;

@@ -65,7 +65,8 @@ impl Node {
     async fn start(origin_url: &str, settings: Pairs<'_>, options: EndpointOptions) -> Self {
         let (cache, buckets) = buckets(origin_url, settings);
         let endpoint = Endpoint::bind(([127, 0, 0, 1], 0).into(), buckets, options).await.unwrap();
-        let (address, (stop, stopping)) = (endpoint.local_addr(), oneshot::channel());
+        let address = endpoint.local_addr();
+        let (stop, stopping) = oneshot::channel();
         Self { address, cache, stop, stopped: tokio::spawn(endpoint.serve(async { _ = stopping.await })) }
     }
 

@@ -7,7 +7,8 @@ use super::*;
 #[tokio::test]
 async fn every_range_and_condition_is_answered_as_the_origin_does_cold_and_warm() {
     let (origin, node) = start(&[("datacache_block_size", "4K")]).await;
-    let (past, future) = ("Mon, 01 Jan 2001 00:00:00 GMT", "Fri, 01 Jan 2100 00:00:00 GMT");
+    let past = "Mon, 01 Jan 2001 00:00:00 GMT";
+    let future = "Fri, 01 Jan 2100 00:00:00 GMT";
     let ranges = [
         "",
         "0-0",
@@ -36,14 +37,14 @@ async fn every_range_and_condition_is_answered_as_the_origin_does_cold_and_warm(
             ("GET", "if-unmodified-since", past),
         ] {
             count += 1;
-            let (path, etag) =
-                (format!("/lake/{count}"), origin.put(&format!("lake/{count}"), random_bytes(count, size)));
+            let path = format!("/lake/{count}");
+            let etag = origin.put(&format!("lake/{count}"), random_bytes(count, size));
             let headers =
                 [("range", &*format!("bytes={range}")), (name, if value == "own" { &etag } else { value })];
             let direct = Call::new(origin.addr(), method, &path).with_all(&headers).send().await;
             for _ in 0..2 {
-                let (reply, what) =
-                    (node.call(method, &path).with_all(&headers).send().await, (size, method, headers));
+                let reply = node.call(method, &path).with_all(&headers).send().await;
+                let what = (size, method, headers);
                 assert_eq!(reply.outcome(), direct.outcome(), "{what:?}");
                 for name in ["content-range", "etag", "last-modified"] {
                     assert_eq!(reply.header(name), direct.header(name), "{what:?}");
@@ -60,7 +61,8 @@ async fn every_range_and_condition_is_answered_as_the_origin_does_cold_and_warm(
 #[tokio::test]
 async fn a_cold_read_is_one_request_with_if_match_too_and_a_warm_one_none() {
     let (origin, node) = start(&[]).await;
-    let (data, expected) = (random_bytes(1, 3 * MIB), 3 * MIB - 8..);
+    let data = random_bytes(1, 3 * MIB);
+    let expected = 3 * MIB - 8..;
     let etag = origin.put("lake/a", data.clone());
     for requests in [1, 0] {
         let call = node.call("GET", "/lake/a?x-id=GetObject").with("x-amz-checksum-mode", "ENABLED");
@@ -197,7 +199,9 @@ async fn a_stale_version_covers_an_outage_but_not_a_refusal() {
 #[tokio::test]
 async fn an_overwrite_in_mid_reply_cuts_it_and_a_retry_works() {
     let (origin, node) = start(&[("enable_prefetch", "false")]).await;
-    let (old, new, gate) = (random_bytes(1, MIB), random_bytes(2, MIB), Gate::new());
+    let gate = Gate::new();
+    let new = random_bytes(2, MIB);
+    let old = random_bytes(1, MIB);
     origin.put("lake/a", old.clone());
     origin.inject(Fault::HoldBody(300_000, gate.clone()).times(1));
     origin.inject(Fault::CutBody(300_000).times(1));

@@ -33,7 +33,8 @@ pub async fn origin<F>(script: impl Fn(Exchange) -> F + Send + Sync + 'static) -
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let (listener, script) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(script));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let script = Arc::new(script);
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((mut stream, _)) = listener.accept().await {

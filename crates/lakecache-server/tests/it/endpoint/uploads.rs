@@ -38,7 +38,8 @@ fn chunked(call: Call, data: &[u8], checksum: &str) -> Call {
 async fn each_form_of_upload_stores_the_data() {
     let (origin, node) = start(&[]).await;
     for size in SIZES {
-        let (data, put) = (random_bytes(size as u64, size), || node.call("PUT", "/lake/a"));
+        let data = random_bytes(size as u64, size);
+        let put = || node.call("PUT", "/lake/a");
         for call in [
             put().body(&data),
             put().body(&data).with("x-amz-content-sha256", &sha256(&data)),
@@ -80,7 +81,8 @@ async fn a_broken_upload_stores_nothing() {
     let (origin, node) = start(&[]).await;
     origin.put("lake/a", "old");
     for size in SIZES {
-        let (data, put) = (random_bytes(size as u64, size), || node.call("PUT", "/lake/a"));
+        let data = random_bytes(size as u64, size);
+        let put = || node.call("PUT", "/lake/a");
         let declaring = |length: usize| {
             chunked(put(), &data, &crc32(&data)).with("x-amz-decoded-content-length", &length.to_string())
         };
@@ -167,7 +169,8 @@ async fn an_upload_streams_in_step_with_the_origin() {
         }
         server.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n").await.unwrap();
     };
-    let (piece, mut received) = (random_bytes(1, 128 * KIB), vec![0; 128 * KIB]);
+    let piece = random_bytes(1, 128 * KIB);
+    let mut received = vec![0; 128 * KIB];
     for _ in 0..512 {
         tokio::try_join!(client.write_all(&piece), server.read_exact(&mut received)).unwrap();
         assert!(received == piece);

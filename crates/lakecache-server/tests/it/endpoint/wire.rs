@@ -126,7 +126,8 @@ pub async fn read_until(stream: &mut (impl AsyncRead + Unpin), end: &str) -> Str
 impl Reply {
     /// Reads until the connection ends, cleanly or not.
     pub async fn read(mut stream: impl AsyncRead + Unpin) -> Self {
-        let (head, mut body) = (read_until(&mut stream, "\r\n\r\n").await, Vec::new());
+        let head = read_until(&mut stream, "\r\n\r\n").await;
+        let mut body = Vec::new();
         let _ = stream.read_to_end(&mut body).await;
         let headers = head.lines().filter_map(|line| line.split_once(": "));
         let headers = headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();

@@ -10,7 +10,8 @@ use super::*;
 #[tokio::test]
 async fn every_kind_of_write_shows_in_the_next_read() {
     let (origin, node) = start(&[("immutable_paths", "lake/*")]).await;
-    let (path, key) = ("/lake/a%20%26%20", "a &amp; ");
+    let path = "/lake/a%20%26%20";
+    let key = "a &amp; ";
     origin.put("lake/source", "copied");
     let then_reads = async |call: Call, expected: &str| {
         assert!(call.send().await.status < 300, "{expected}");
@@ -81,7 +82,8 @@ async fn a_write_of_unknown_outcome_is_not_repeated_and_may_land_late() {
 
 #[tokio::test]
 async fn a_write_whose_client_has_left_still_invalidates() {
-    let ((origin, node), gate) = (start(&[]).await, Gate::new());
+    let (origin, node) = start(&[]).await;
+    let gate = Gate::new();
     origin.put("lake/a", "old");
     node.get("/lake/a").await;
     origin.inject(Fault::HoldReply(gate.clone()).on("PUT"));
@@ -93,10 +95,12 @@ async fn a_write_whose_client_has_left_still_invalidates() {
 
 /// The origin answers 200 and a space at once, and `document` when the test lets it.
 async fn complete_slowly(document: &'static str) -> (Node, Arc<Mutex<&'static str>>) {
-    let (object, proceed) = (Arc::new(Mutex::new("old")), Arc::new(Notify::new()));
+    let object = Arc::new(Mutex::new("old"));
+    let proceed = Arc::new(Notify::new());
     let shared = (object.clone(), proceed.clone());
     let url = scripted::origin(move |mut exchange| {
-        let (data, proceed) = (*shared.0.lock(), shared.1.clone());
+        let data = *shared.0.lock();
+        let proceed = shared.1.clone();
         async move {
             if !exchange.head.starts_with("POST") {
                 return exchange.answer(200, &format!("etag: \"{data}\"\r\n"), data).await;

@@ -10,15 +10,15 @@ use rustix::process::{Resource, getrlimit};
 pub(crate) struct Shares {
     pub limit: usize,
     pub clients: usize,
-    /// Clients past their limit, while they are told so.
+    /// Connections past the limit, while they are sent their 503.
     pub refusals: usize,
-    /// More than the clients, each of which can hold one for as long as it stalls.
+    /// More than `clients`, since a stalled client can hold one indefinitely.
     pub origin_requests: usize,
     pub idle_origin_connections: usize,
     pub admin: usize,
 }
 
-/// Of the limit at the first use.
+/// Computed from the limit at the time of the first use.
 pub(crate) static SHARES: LazyLock<Shares> = LazyLock::new(|| {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24) as usize;
     let sixteenth = (limit / 16).max(1);

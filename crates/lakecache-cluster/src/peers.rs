@@ -1,4 +1,4 @@
-//! Asking other nodes: which one to ask, and the link that leads to it.
+//! The cache's view of the other nodes: which one to ask, and the link to it.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -21,13 +21,13 @@ use crate::message::Request;
 use crate::placement::{Node, Stripe};
 use crate::settings::ClusterSettings;
 
-pub(crate) struct Client {
+pub(crate) struct ClusterPeers {
     pub membership: Arc<Membership>,
     connector: Arc<Connector>,
     links: Mutex<HashMap<(NodeId, SocketAddr), Arc<Link>>>,
 }
 
-impl Client {
+impl ClusterPeers {
     pub fn new(membership: Arc<Membership>, connector: Arc<Connector>) -> Self {
         Self { membership, connector, links: Mutex::default() }
     }
@@ -46,11 +46,12 @@ impl Client {
     }
 
     /// Probes avoided nodes, and closes what is idle or leads to a node that has gone.
-    pub async fn tend(self: Arc<Self>) {
-        let mut catching_up = JoinSet::new();
+    pub async fn maintain(self: Arc<Self>) {
+        let mut replays = JoinSet::new();
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;
-            let (view, mut avoided) = (self.membership.view(), Vec::new());
+            let view = self.membership.view();
+            let mut avoided = Vec::new();
             self.links.lock().retain(|&(id, address), link| {
                 link.close_idle();
                 avoided.extend(link.wants_probe().then(|| link.clone()));
@@ -58,17 +59,17 @@ impl Client {
             });
             let probes = avoided.into_iter().map(|link| async { link.probe().await.then_some(link) });
             let mut probes = FuturesUnordered::from_iter(probes);
-            // Apart from the probes, which thousands of missed orders would hold up.
+            // In tasks of their own, since thousands of missed orders would delay the probes.
             while let Some(probed) = probes.next().await {
-                probed.map(|link| catching_up.spawn(link.catch_up()));
+                probed.map(|link| replays.spawn(link.replay_missed()));
             }
-            while catching_up.try_join_next().is_some() {}
+            while replays.try_join_next().is_some() {}
         }
     }
 }
 
 #[async_trait]
-impl Peers for Client {
+impl Peers for ClusterPeers {
     fn owner(&self, store: &str, key: &str, stripe: u64) -> Option<NodeId> {
         let view = self.membership.view();
         let owner = view.owner(Stripe::new(store, key, stripe))?;
@@ -76,24 +77,25 @@ impl Peers for Client {
     }
 
     fn earlier_owners(&self, store: &str, key: &str, stripe: u64, settings: &Settings) -> Vec<NodeId> {
-        let (view, period) = (self.membership.view(), settings.datacache_sharing_work_period());
+        let view = self.membership.view();
+        let period = settings.datacache_sharing_work_period();
         let owners = view.earlier_owners(Stripe::new(store, key, stripe), SystemTime::now(), period);
         owners.into_iter().filter(|node| !self.avoids(node)).map(|node| node.id).collect()
     }
 
-    async fn read(&self, node: NodeId, read: PeerRead, patience: Duration) -> Option<PeerReply> {
-        self.link(node)?.read(read, patience).await
+    async fn read(&self, node: NodeId, read: PeerRead, timeout: Duration) -> Option<PeerReply> {
+        self.link(node)?.read(read, timeout).await
     }
 
-    async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome> {
-        self.link(node)?.order(&Request::Order(order), patience).await
+    async fn order(&self, node: NodeId, order: Order, timeout: Duration) -> Option<Outcome> {
+        self.link(node)?.order(&Request::Order(order), timeout).await
     }
 
-    async fn order_all(&self, order: Order, patience: Duration) -> Vec<Option<Outcome>> {
+    async fn order_all(&self, order: Order, timeout: Duration) -> Vec<Option<Outcome>> {
         let view = self.membership.view();
         let others = view.nodes().iter().filter(|node| node.id != view.this().id);
         let links: Vec<_> = others.filter_map(|node| self.link(node.id)).collect();
-        join_all(links.iter().map(|link| link.order_or_keep(order.clone(), patience))).await
+        join_all(links.iter().map(|link| link.order_or_queue(order.clone(), timeout))).await
     }
 
     async fn stop_owning(&self) {

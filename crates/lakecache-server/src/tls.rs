@@ -4,13 +4,22 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use lakecache::{Error, ErrorKind, Result, Settings};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use crate::settings::ServerSettings;
 
-#[doc(hidden)]
+/// The TLS back end that the program installed, or else ring.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly and without CMake")]
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
+    CryptoProvider::get_default()
+        .cloned()
+        .unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
+}
+
+/// A listener's certificate, from `tls_certificate_path` and `tls_key_path`.
 pub struct Tls {
     /// The certificate's file and the key's.
     paths: [String; 2],
@@ -23,6 +32,7 @@ fn invalid(message: String) -> Error {
 }
 
 impl Tls {
+    /// `None` if the settings name no certificate.
     pub fn from_settings(settings: &Settings) -> Result<Option<Self>> {
         let paths = match (settings.tls_certificate_path(), settings.tls_key_path()) {
             (None, None) => return Ok(None),
@@ -32,7 +42,7 @@ impl Tls {
         Ok(Some(Self { modified: modified(&paths), acceptor: load(&paths)?, paths }))
     }
 
-    /// For the next connection. While the files do not make a pair, the old certificate stays.
+    /// The acceptor for the next connection. While the certificate and the key do not match, the old certificate stays.
     pub fn acceptor(&mut self) -> TlsAcceptor {
         let now = modified(&self.paths);
         if std::mem::replace(&mut self.modified, now) != now {
@@ -55,7 +65,7 @@ fn load([certificate, key]: &[String; 2]) -> Result<TlsAcceptor> {
         .map_err(|error| invalid(format!("cannot read tls_certificate_path {certificate:?}: {error}")))?;
     let secret = PrivateKeyDer::from_pem_file(key);
     let secret = secret.map_err(|error| invalid(format!("cannot read tls_key_path {key:?}: {error}")))?;
-    let mut config = rustls::ServerConfig::builder_with_provider(crate::s3::crypto())
+    let mut config = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
         .map_err(|error| {
