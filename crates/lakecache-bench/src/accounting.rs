@@ -34,7 +34,8 @@ async fn compare(args: &Args) -> Result<()> {
     println!("| Hit | Without, ns | With, ns | Cost |\n|---|---|---|---|");
     let size = args.mib << 20;
     for on_disk in [false, true] {
-        let (directory, mut objects) = (tempfile::tempdir()?, Vec::new());
+        let directory = tempfile::tempdir()?;
+        let mut objects = Vec::new();
         for accounting in [false, true] {
             let mut settings = Settings::default().with("datacache_mem_size", &(2 * size).to_string())?;
             if on_disk {
@@ -81,7 +82,8 @@ async fn measure(name: &str, objects: &[Object], length: u64, copy: bool, args: 
     let [without, with] = [0, 1].map(|side| rounds.iter().map(|rates| rates[side]).sum::<f64>() / count);
     let variance =
         rounds.iter().map(|rates| (rates[0] - rates[1] - (without - with)).powi(2)).sum::<f64>() / count;
-    let (cost, margin) = (100.0 * (1.0 - with / without), 200.0 * (variance / count).sqrt() / without);
+    let cost = 100.0 * (1.0 - with / without);
+    let margin = 200.0 * (variance / count).sqrt() / without;
     let [without, with] = [without, with].map(|rate| 1e9 / rate);
     println!("| {name}, {} KiB | {without:.0} | {with:.0} | {cost:.1}% ± {margin:.1} |", length >> 10);
     Ok(())
@@ -97,7 +99,9 @@ struct Reader {
 impl Reader {
     /// Random unaligned reads a second.
     async fn rate(&mut self, object: &Object, duration: Duration) -> Result<f64> {
-        let (started, batch, mut reads) = (Instant::now(), (1 << 20) / self.length, 0);
+        let started = Instant::now();
+        let batch = (1 << 20) / self.length;
+        let mut reads = 0;
         while started.elapsed() < duration {
             for _ in 0..batch {
                 let start = self.rng.random_range(0..object.size() - self.length);

@@ -33,7 +33,8 @@ struct Figures {
 
 pub async fn run(args: Args) -> Result<()> {
     let time = Duration::from_secs(args.seconds);
-    let (adaptor, disk_alone) = (ReadOptions::default(), ReadOptions::default().with_io_adaptor(false));
+    let adaptor = ReadOptions::default();
+    let disk_alone = ReadOptions::default().with_io_adaptor(false);
     let no_cache = ReadOptions::default().with_scan_datacache(false);
     println!(
         "| Disk | Origin | Reads | p50, ms | p99, ms | MB/s | From disk |\n|---|---|---|---|---|---|---|"
@@ -46,7 +47,8 @@ pub async fn run(args: Args) -> Result<()> {
         {
             let found = measure(disk, origin, options.clone(), time).await?;
             let [p50, p99] = [found.p50, found.p99].map(|latency| latency.as_secs_f64() * 1e3);
-            let (rate, share) = (found.megabytes_per_second, found.disk_share * 100.0);
+            let rate = found.megabytes_per_second;
+            let share = found.disk_share * 100.0;
             println!("| {speeds} | {label} | {p50:.0} | {p99:.0} | {rate:.0} | {share:.0}% |");
             figures.push(found);
         }
@@ -67,8 +69,9 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// The links slow down just as the readers start, so the time that the adaptor takes to notice counts.
 async fn measure(disk: Speed, origin: Speed, options: ReadOptions, time: Duration) -> Result<Figures> {
-    let (directory, model, device) =
-        (tempfile::tempdir()?, ModelOrigin::new(1, OBJECT_BYTES), Arc::new(Link::default()));
+    let directory = tempfile::tempdir()?;
+    let model = ModelOrigin::new(1, OBJECT_BYTES);
+    let device = Arc::new(Link::default());
     let settings = Settings::default()
         .with("datacache_disk_path", &directory.path().to_string_lossy())?
         .with("datacache_disk_size", "1G")?
@@ -82,12 +85,14 @@ async fn measure(disk: Speed, origin: Speed, options: ReadOptions, time: Duratio
 
     let started = Instant::now();
     let readers = (0..READERS).map(|seed| {
-        let (object, model, mut rng) = (object.clone(), model.clone(), SmallRng::seed_from_u64(seed));
+        let object = object.clone();
+        let model = model.clone();
+        let mut rng = SmallRng::seed_from_u64(seed);
         tokio::spawn(async move {
             let mut latencies = Vec::new();
             while started.elapsed() < time {
-                let (start, asked) =
-                    (rng.random_range(0..OBJECT_BYTES / READ_BYTES) * READ_BYTES, Instant::now());
+                let start = rng.random_range(0..OBJECT_BYTES / READ_BYTES) * READ_BYTES;
+                let asked = Instant::now();
                 let found = object.read(start..start + READ_BYTES).await?;
                 latencies.push(asked.elapsed());
                 ensure!(model.matches(0, &(start..start + READ_BYTES), &found), "a read gave wrong bytes");
@@ -96,7 +101,8 @@ async fn measure(disk: Speed, origin: Speed, options: ReadOptions, time: Duratio
         })
     });
     let mut latencies = try_join_all(readers).await?.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    let (elapsed, stats) = (started.elapsed(), cache.stats());
+    let elapsed = started.elapsed();
+    let stats = cache.stats();
     ensure!(
         !latencies.is_empty() && cache.disks()[0].healthy,
         "nothing was measured, or the disk was taken out"

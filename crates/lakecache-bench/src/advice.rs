@@ -51,15 +51,16 @@ pub fn run(args: Args) -> Result<()> {
 
     let advice = run("slru", 32 << 20)?.advice();
     let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-    let (working_set, enough) = (mib(advice.working_set_bytes), mib(advice.enough_bytes));
+    let working_set = mib(advice.working_set_bytes);
+    let enough = mib(advice.enough_bytes);
     println!(
         "{} reads, sample rate {:.2}, working set {working_set:.0} MiB, enough {enough:.0} MiB",
         trace.len(),
         advice.sample_rate
     );
     println!("| Size, MiB | Advice | LRU | SLRU |\n|---|---|---|---|");
-    let (step, mut errors) =
-        (advice.curve.len().div_ceil(args.sizes as usize).max(1), [Vec::new(), Vec::new()]);
+    let step = advice.curve.len().div_ceil(args.sizes as usize).max(1);
+    let mut errors = [Vec::new(), Vec::new()];
     for point in advice.curve.iter().rev().step_by(step).rev() {
         print!("| {:.1} | {:.1}% |", mib(point.capacity_bytes), 100.0 * point.hit_ratio);
         for (policy, errors) in ["lru", "slru"].into_iter().zip(&mut errors) {
@@ -71,8 +72,8 @@ pub fn run(args: Args) -> Result<()> {
         println!();
     }
     for (policy, errors) in ["LRU", "SLRU"].into_iter().zip(errors) {
-        let (mean, worst) =
-            (errors.iter().sum::<f64>() / errors.len() as f64, errors.into_iter().fold(0.0, f64::max));
+        let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+        let worst = errors.into_iter().fold(0.0, f64::max);
         println!("Error against {policy}, in points: mean {mean:.1}, worst {worst:.1}");
     }
     Ok(())
@@ -101,7 +102,8 @@ fn load(path: &Path) -> Result<Vec<Read>> {
         let row: HashMap<_, _> = heading.iter().copied().zip(line.split(',').map(str::trim)).collect();
         let field = |name| row.get(name).with_context(|| format!("there is no {name}"));
         let number = |name| field(name)?.parse::<u64>().with_context(|| format!("bad {name}"));
-        let (object_size, offset) = (number("object_size")?, number("offset")?);
+        let object_size = number("object_size")?;
+        let offset = number("offset")?;
         let range = offset..offset.saturating_add(number("length")?);
         ensure!(range.end <= object_size, "the read ends past the object");
         Ok(Read { key: field("key")?.to_string(), object_size, range })

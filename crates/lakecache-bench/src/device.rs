@@ -91,11 +91,13 @@ impl Subject {
 pub async fn run(args: Args) -> Result<()> {
     let origin = ModelOrigin::new(args.objects, OBJECT_BYTES);
     let subject = compare_fills(&args, &origin).await?;
-    let (objects, file) = (subject.objects(args.objects).await?, subject.largest_file()?);
+    let objects = subject.objects(args.objects).await?;
+    let file = subject.largest_file()?;
     println!("\n| Read | Depth | lakecache, reads a second | fio | Ratio |\n|---|---|---|---|---|");
     for bytes in READ_BYTES {
         for &depth in &args.depth {
-            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            let mut ours = Vec::new();
+            let mut theirs = Vec::new();
             for seed in 0..args.rounds {
                 fadvise(File::open(&file)?, 0, None, Advice::DontNeed)?;
                 ours.push(read_rate(&args, (&objects, &origin), bytes, depth, seed).await?);
@@ -106,7 +108,8 @@ pub async fn run(args: Args) -> Result<()> {
                 );
                 theirs.push(fio(&file, &job, "read")? / bytes as f64);
             }
-            let (ours, theirs) = (median(ours), median(theirs));
+            let ours = median(ours);
+            let theirs = median(theirs);
             println!("| {} KiB | {depth} | {ours:.0} | {theirs:.0} | {:.2}x |", bytes / KIB, ours / theirs);
         }
     }
@@ -116,7 +119,10 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Prints the table of fills, and gives a full cache.
 async fn compare_fills(args: &Args, origin: &ModelOrigin) -> Result<Subject> {
-    let (mut ours, mut buffered, mut direct, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let mut ours = Vec::new();
+    let mut buffered = Vec::new();
+    let mut direct = Vec::new();
+    let mut last = None;
     for _ in 0..args.rounds {
         drop(last.take());
         for (rates, how) in
@@ -147,7 +153,8 @@ async fn compare_fills(args: &Args, origin: &ModelOrigin) -> Result<Subject> {
 async fn dropped_fills(args: &Args, origin: &ModelOrigin, bytes_per_second: f64) -> Result<String> {
     const STEP_BYTES: u64 = 4 << 20;
     let subject = Subject::new(args, origin).await?;
-    let (objects, started) = (subject.objects(args.objects).await?, tokio::time::Instant::now());
+    let objects = subject.objects(args.objects).await?;
+    let started = tokio::time::Instant::now();
     for done in (0..args.bytes()).step_by(STEP_BYTES as usize) {
         tokio::time::sleep_until(started + Duration::from_secs_f64(done as f64 / bytes_per_second)).await;
         let start = done % OBJECT_BYTES;
@@ -172,15 +179,19 @@ async fn read_rate(
     let mut places: Vec<_> = (0..args.bytes()).step_by(step as usize).collect();
     places.shuffle(&mut SmallRng::seed_from_u64(seed));
     let queue = Arc::new((places, AtomicUsize::new(0)));
-    let (started, time) = (Instant::now(), Duration::from_millis(args.millis));
+    let started = Instant::now();
+    let time = Duration::from_millis(args.millis);
     let readers = (0..depth).map(|_| {
-        let (queue, objects, origin) = (queue.clone(), objects.clone(), origin.clone());
+        let queue = queue.clone();
+        let objects = objects.clone();
+        let origin = origin.clone();
         tokio::spawn(async move {
             let mut reads = 0u64;
             while started.elapsed() < time
                 && let Some(place) = queue.0.get(queue.1.fetch_add(1, Relaxed))
             {
-                let (object, mut start) = (place / OBJECT_BYTES, place % OBJECT_BYTES);
+                let object = place / OBJECT_BYTES;
+                let mut start = place % OBJECT_BYTES;
                 let mut body = objects[object as usize].stream(start..start + bytes);
                 while let Some(piece) = body.try_next().await? {
                     let range = start..start + piece.len() as u64;

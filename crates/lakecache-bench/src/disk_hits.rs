@@ -75,7 +75,8 @@ impl Foyer {
         let storage = memory.storage().with_io_engine_config(PsyncIoEngineConfig::new());
         let cache = storage.with_engine_config(engine).build().await?;
         for key in 0..entries {
-            let (object, start) = (key * entry_bytes / OBJECT_BYTES, key * entry_bytes % OBJECT_BYTES);
+            let object = key * entry_bytes / OBJECT_BYTES;
+            let start = key * entry_bytes % OBJECT_BYTES;
             cache.insert(key, origin.bytes(object, start..start + entry_bytes));
             // It drops what does not fit its write buffer.
             if (start + entry_bytes).is_multiple_of(16 << 20) {
@@ -113,7 +114,8 @@ pub async fn run(args: Args) -> Result<()> {
         "entry sizes are powers of two up to 8192"
     );
     let folder = || tempfile::tempdir_in(args.directory.clone().unwrap_or_else(std::env::temp_dir));
-    let (origin, directory) = (ModelOrigin::new(args.objects, OBJECT_BYTES), folder()?);
+    let origin = ModelOrigin::new(args.objects, OBJECT_BYTES);
+    let directory = folder()?;
     let settings = Settings::default()
         .with("datacache_disk_path", &directory.path().to_string_lossy())?
         .with("datacache_disk_size", &(2 * args.objects * OBJECT_BYTES).to_string())?
@@ -130,7 +132,8 @@ pub async fn run(args: Args) -> Result<()> {
     let ours = rates(&objects, directory.path(), &origin, time).await?;
     ensure!(cache.stats()[Counter::RemoteReadBytes] == 0, "some reads were not hits");
     print_row("lakecache", ours.map(|rate| format!("{rate:.0}")));
-    let (mut best, mut usual) = ([0f64; 3], None);
+    let mut best = [0f64; 3];
+    let mut usual = None;
     for &kib in &args.entry_kib {
         let directory = folder()?;
         let foyer = Foyer::filled(directory.path(), &origin, kib * KIB).await?;
@@ -160,7 +163,8 @@ async fn rates(
     origin: &ModelOrigin,
     time: Duration,
 ) -> Result<[f64; 3]> {
-    let (cores, mut best) = (std::thread::available_parallelism()?.get(), [0f64; 3]);
+    let cores = std::thread::available_parallelism()?.get();
+    let mut best = [0f64; 3];
     heat(directory)?;
     for (best, bytes) in best.iter_mut().zip(READ_BYTES) {
         for readers in READERS_PER_CORE.map(|readers| readers * cores) {
@@ -185,13 +189,16 @@ async fn rate_of(
 ) -> Result<f64> {
     let started = Instant::now();
     let readers = seeds.map(|seed| {
-        let (subject, origin, mut rng) = (subject.clone(), origin.clone(), SmallRng::seed_from_u64(seed));
+        let subject = subject.clone();
+        let origin = origin.clone();
+        let mut rng = SmallRng::seed_from_u64(seed);
         tokio::spawn(async move {
-            let (mut reads, batch) = (0u64, (64 * KIB / bytes).max(1));
+            let mut reads = 0u64;
+            let batch = (64 * KIB / bytes).max(1);
             // The clock and the check cost a tenth of a small read, so they come once in 64 KiB.
             while !reads.is_multiple_of(batch) || started.elapsed() < time {
-                let (object, start) =
-                    (rng.random_range(0..origin.objects), rng.random_range(0..=OBJECT_BYTES - bytes));
+                let object = rng.random_range(0..origin.objects);
+                let start = rng.random_range(0..=OBJECT_BYTES - bytes);
                 let found = subject.read(object, start..start + bytes).await?;
                 let right =
                     !reads.is_multiple_of(batch) || origin.matches(object, &(start..start + bytes), &found);
@@ -208,7 +215,8 @@ async fn rate_of(
 /// Leaves a directory's files written back, and in the page cache.
 fn heat(directory: &Path) -> Result<()> {
     let files = std::fs::read_dir(directory)?.map(|entry| File::open(entry?.path()));
-    let (files, mut buffer) = (files.collect::<Result<Vec<_>, _>>()?, vec![0; 1 << 20]);
+    let files = files.collect::<Result<Vec<_>, _>>()?;
+    let mut buffer = vec![0; 1 << 20];
     files.iter().try_for_each(File::sync_all)?;
     for mut file in files {
         while file.read(&mut buffer)? > 0 {}

@@ -107,17 +107,22 @@ impl Shape {
     async fn start(&self, root: &Path) -> Result<()> {
         self.drop_page_cache(root)?;
         let origin = self.origin();
-        let (before, started) = (resident_mebibytes()?, Instant::now());
+        let before = resident_mebibytes()?;
+        let started = Instant::now();
         let store = self.open(root, origin)?;
         store.head("0", Get::default()).await?.read(0..100).await?;
-        let (cache, first_read) = (store.cache(), started.elapsed().as_secs_f64() * 1000.0);
+        let cache = store.cache();
+        let first_read = started.elapsed().as_secs_f64() * 1000.0;
         cache.ready().await;
-        let (loaded, grown) = (started.elapsed().as_millis(), resident_mebibytes()? - before);
-        let (blocks, stats) = (self.blocks(), cache.stats());
+        let loaded = started.elapsed().as_millis();
+        let grown = resident_mebibytes()? - before;
+        let blocks = self.blocks();
+        let stats = cache.stats();
         ensure!(cache.disks()[0].blocks == blocks, "only {} blocks were loaded", cache.disks()[0].blocks);
-        let (index, names) =
-            (stats[Counter::DiskIndexBytes] / blocks, stats[Counter::MemUsedBytes] / self.objects);
-        let (name, descriptors) = (&self.name, fs::read_dir("/proc/self/fd")?.count());
+        let index = stats[Counter::DiskIndexBytes] / blocks;
+        let names = stats[Counter::MemUsedBytes] / self.objects;
+        let name = &self.name;
+        let descriptors = fs::read_dir("/proc/self/fd")?.count();
         println!(
             "| {name} | {blocks} | {first_read:.1} | {loaded} | {index} | {names} | {grown:.1} | {descriptors} |"
         );
@@ -177,8 +182,10 @@ impl<'a> Subject<'a> {
 
 pub async fn run(args: Args) -> Result<()> {
     limit_descriptors(256)?;
-    let (pairs, temporary) = (Shape::pairs(&args), tempfile::tempdir()?);
-    let (shapes, root) = (pairs.as_flattened(), args.dir.as_deref().unwrap_or(temporary.path()));
+    let pairs = Shape::pairs(&args);
+    let temporary = tempfile::tempdir()?;
+    let shapes = pairs.as_flattened();
+    let root = args.dir.as_deref().unwrap_or(temporary.path());
     if let Some(shape) = shapes.iter().find(|shape| args.start.as_ref() == Some(&shape.name)) {
         return shape.start(root).await;
     }
@@ -199,7 +206,8 @@ pub async fn run(args: Args) -> Result<()> {
     println!(
         "\n| Caches | From the page cache, µs | Growth | From the device, µs | Growth |\n|---|---|---|---|---|"
     );
-    let (mut rng, mut sweep) = (StdRng::seed_from_u64(1), vec![0; 256 << 20]);
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut sweep = vec![0; 256 << 20];
     for [small, large] in &pairs {
         let mut subjects = [Subject::open(small, root).await?, Subject::open(large, root).await?];
         for turn in 0..2 * ROUNDS {

@@ -60,8 +60,10 @@ pub async fn run(args: Args) -> Result<()> {
     limit_descriptors(256)?;
     let settings =
         Settings::default().with("datacache_mem_size", "64M")?.with("datacache_block_size", "4K")?;
-    let (cache, file) = (Cache::builder(settings).prefetcher(ParquetPrefetcher::new()).build()?, file()?);
-    let (store, size) = (cache.store("bench", Arc::new(OneFile(file.clone()))), file.len() as u64);
+    let cache = Cache::builder(settings).prefetcher(ParquetPrefetcher::new()).build()?;
+    let file = file()?;
+    let store = cache.store("bench", Arc::new(OneFile(file.clone())));
+    let size = file.len() as u64;
     // The footer and then two chunks make the prefetcher follow a file.
     let read = async |number| {
         let object = store.head(&format!("warehouse/orders/part-{number}"), Get::default()).await?;

@@ -35,7 +35,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (origin, budget) = (ModelOrigin::new(args.objects, OBJECT_BYTES), 2 * args.objects * OBJECT_BYTES);
+    let origin = ModelOrigin::new(args.objects, OBJECT_BYTES);
+    let budget = 2 * args.objects * OBJECT_BYTES;
     let cache = Cache::new(Settings::default().with("datacache_mem_size", &budget.to_string())?)?;
     let store = cache.store("bench", Arc::new(origin.clone()));
     store.warm("", WarmOptions::default()).await?;
@@ -53,8 +54,10 @@ pub async fn run(args: Args) -> Result<()> {
 
     let ours = |object: u64, range| objects[object as usize].read(range).now_or_never()?.ok();
     let theirs = |object: u64, range: Range<u64>| {
-        let (block, start) = (range.start / BLOCK_BYTES, (range.start % BLOCK_BYTES) as usize);
-        let (first, end) = (moka.get(&(object, block))?, start + READ_BYTES as usize);
+        let block = range.start / BLOCK_BYTES;
+        let start = (range.start % BLOCK_BYTES) as usize;
+        let first = moka.get(&(object, block))?;
+        let end = start + READ_BYTES as usize;
         match end.checked_sub(first.len()) {
             None | Some(0) => Some(first.slice(start..end)),
             Some(rest) => Some([&first[start..], &moka.get(&(object, block + 1))?[..rest]].concat().into()),
@@ -77,7 +80,9 @@ fn measure(args: &Args, read: &(impl Fn(u64, Range<u64>) -> Option<Bytes> + Sync
     let runtime = tokio::runtime::Handle::current();
     let work = |seed| {
         let _entered = runtime.enter();
-        let (mut rng, started, mut reads) = (SmallRng::seed_from_u64(seed), Instant::now(), 0);
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let started = Instant::now();
+        let mut reads = 0;
         while started.elapsed() < Duration::from_millis(args.millis) {
             for _ in 0..1024 {
                 let start = rng.random_range(0..OBJECT_BYTES - READ_BYTES);

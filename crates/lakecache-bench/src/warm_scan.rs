@@ -88,7 +88,8 @@ async fn compare(name: &str, bytes: Bytes, rows: usize, repeats: u16) -> Result<
         pages_built().await;
         Ok((cache, store))
     };
-    let ((_, blocks), (cache, pages)) = (warm("false").await?, warm("true").await?);
+    let (_, blocks) = warm("false").await?;
+    let (cache, pages) = warm("true").await?;
 
     let mut times = [const { Vec::new() }; 3];
     for _ in 0..repeats {
@@ -107,7 +108,8 @@ async fn compare(name: &str, bytes: Bytes, rows: usize, repeats: u16) -> Result<
         times.sort();
         times[times.len() / 2].as_secs_f64() * 1e3
     });
-    let (file, cached) = (bytes.len() as f64 / 1e6, cache.stats()[Counter::MemUsedBytes] as f64 / 1e6);
+    let file = bytes.len() as f64 / 1e6;
+    let cached = cache.stats()[Counter::MemUsedBytes] as f64 / 1e6;
     println!(
         "| {name} | {peer:.0} | {blocks:.0} | {pages:.0} | {:.2}x | {file:.0} | {cached:.0} |",
         peer / pages
@@ -142,7 +144,8 @@ fn savings(files: [Bytes; 2]) -> Result<BTreeMap<u64, f64>> {
                         .try_for_each(|page| page.map(black_box).map(drop))?;
                     fastest = fastest.min(started.elapsed());
                 }
-                let (small, large) = (chunk.compressed_size(), chunk.uncompressed_size());
+                let small = chunk.compressed_size();
+                let large = chunk.uncompressed_size();
                 let band = GROWTHS
                     [GROWTHS.partition_point(|&most| (small as u64).saturating_mul(most) < large as u64)];
                 let (time, growth) = bands.entry(band).or_default();

@@ -161,7 +161,9 @@ impl<T: Weighted> Order<T> {
             _ => self.nodes[colder as usize].hotter = index,
         }
         let node = &mut self.nodes[index as usize];
-        (node.colder, node.hotter, node.standing) = (colder, NONE, standing);
+        node.colder = colder;
+        node.hotter = NONE;
+        node.standing = standing;
     }
 
     fn unlink(&mut self, index: u32) {
@@ -233,7 +235,9 @@ mod tests {
         for seed in 0..200 {
             let mut rng = StdRng::seed_from_u64(seed);
             let mut limit = if seed % 2 == 0 { 0 } else { 65 };
-            let (mut order, mut model, mut live) = (Order::new(), Model::default(), Vec::new());
+            let mut order = Order::new();
+            let mut model = Model::default();
+            let mut live = Vec::new();
             order.set_protected_limit(limit);
             for step in 0..400 {
                 match (rng.random_range(0..20), live.choose(&mut rng).copied()) {

@@ -1,11 +1,11 @@
-//! What the traffic says: the hit ratio at other sizes, and the busiest prefixes.
+//! Statistics of the reads: the hit ratio at other cache sizes, and the busiest prefixes.
 //!
-//! Both are sampled, in under 1 MiB. A read that is not sampled writes nothing shared, and `pace`
+//! Both are sampled, in under 1 MiB. A read that is not sampled writes nothing shared, and `rate_limit`
 //! bounds how many are sampled each second, so the one lock stays cold at any rate of hits.
 
 mod curve;
-mod pace;
 mod prefixes;
+mod rate_limit;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -15,10 +15,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use curve::Curve;
-use pace::{Bursts, Every, Thinning};
 use parking_lot::Mutex;
 pub use prefixes::PrefixTraffic;
 use prefixes::Prefixes;
+use rate_limit::{BurstLimiter, Period, ReadSampler};
 
 use crate::version::{Version, mix};
 
@@ -62,10 +62,10 @@ pub(crate) struct Advisor {
 struct State {
     curve: Curve,
     prefixes: Prefixes,
-    bursts: Bursts,
-    thinning: Thinning,
-    curve_ages: Every,
-    prefixes_age: Every,
+    bursts: BurstLimiter,
+    sampler: ReadSampler,
+    curve_ages: Period,
+    prefixes_age: Period,
 }
 
 thread_local! {
@@ -78,10 +78,10 @@ impl Advisor {
         let state = State {
             curve: Curve::new(curve::SAMPLED_BLOCKS),
             prefixes: Prefixes::default(),
-            bursts: Bursts::new(now),
-            thinning: Thinning::new(now),
-            curve_ages: Every::new(curve::HALF_LIFE, now),
-            prefixes_age: Every::new(prefixes::HALF_LIFE, now),
+            bursts: BurstLimiter::new(now),
+            sampler: ReadSampler::new(now),
+            curve_ages: Period::new(curve::HALF_LIFE, now),
+            prefixes_age: Period::new(prefixes::HALF_LIFE, now),
         };
         let threshold = AtomicU64::new(state.curve.threshold());
         Self { block_size, threshold, mask: AtomicU64::new(0), state: Box::new(Mutex::new(state)) }
@@ -99,24 +99,25 @@ impl Advisor {
         }
     }
 
-    /// `stands_for` says how many reads this one is counted as.
+    /// `weight` says how many reads this one is counted as.
     #[cold]
-    fn sample(&self, version: &Version, block: u32, bytes: u64, hit: bool, stands_for: Option<u64>) {
+    fn sample(&self, version: &Version, block: u32, bytes: u64, hit: bool, weight: Option<u64>) {
         let state = &mut *self.state.lock();
-        let (hash, range) = (version.block_key(block).bits(), version.block_range(block));
+        let hash = version.block_key(block).bits();
+        let range = version.block_range(block);
         let mut look_at_clock = false;
         if !state.bursts.is_paused() {
-            state.curve.count(bytes * stands_for.unwrap_or(0));
+            state.curve.count(bytes * weight.unwrap_or(0));
             if hash < state.curve.threshold() {
                 state.curve.access(hash, range.end.saturating_sub(range.start) as u32, bytes);
                 look_at_clock = state.bursts.count();
             }
         }
-        if let Some(reads) = stands_for {
+        if let Some(reads) = weight {
             state.prefixes.add(&version.name, bytes * reads, hit);
-            state.thinning.count();
+            state.sampler.count();
         }
-        if look_at_clock || stands_for.is_some() {
+        if look_at_clock || weight.is_some() {
             self.advance(state, Instant::now());
         }
     }
@@ -135,7 +136,7 @@ impl Advisor {
             }
         };
         publish(&self.threshold, if state.bursts.is_paused() { 0 } else { state.curve.threshold() });
-        publish(&self.mask, state.thinning.advance(now) - 1);
+        publish(&self.mask, state.sampler.advance(now) - 1);
     }
 
     pub fn advice(&self) -> Advice {

@@ -60,7 +60,8 @@ impl Prefixes {
             self.entries.iter().position(|entry| *entry.folder == *folder && entry.store == name.store);
         let index = found.unwrap_or_else(|| {
             let inherited = self.make_room();
-            let (store, folder) = (name.store.clone(), folder.into());
+            let store = name.store.clone();
+            let folder = folder.into();
             self.entries.push(Entry { store, folder, bytes: 0, hit_bytes: 0, inherited });
             self.entries.len() - 1
         });
@@ -85,7 +86,8 @@ impl Prefixes {
     pub fn age(&mut self) {
         self.total /= 2;
         self.entries.retain_mut(|entry| {
-            (entry.bytes, entry.hit_bytes) = (entry.bytes / 2, entry.hit_bytes / 2);
+            entry.bytes = entry.bytes / 2;
+            entry.hit_bytes = entry.hit_bytes / 2;
             entry.inherited /= 2;
             entry.bytes > 0
         });

@@ -64,7 +64,9 @@ fn feed(curve: &mut Curve, trace: &[Read]) -> Advice {
 
 /// The byte hit ratio of the tiers' own LRU.
 fn run_lru(trace: &[Read], capacity: u64) -> f64 {
-    let (mut order, mut ids, mut hits) = (Order::new(), HashMap::new(), 0);
+    let mut order = Order::new();
+    let mut ids = HashMap::new();
+    let mut hits = 0;
     for read in trace {
         if let Some(&id) = ids.get(&read.hash) {
             hits += read.bytes;
@@ -140,9 +142,12 @@ fn old_traffic_fades_and_the_sample_recovers() {
 #[test]
 fn a_rush_is_sampled_in_bounded_bursts_and_calm_traffic_in_full() {
     let mut now = Instant::now();
-    let (mut bursts, mut thinning) = (Bursts::new(now), Thinning::new(now));
+    let mut bursts = BurstLimiter::new(now);
+    let mut sampler = ReadSampler::new(now);
     let mut run = |reads: u64, gap: Duration| {
-        let (mut taken, mut counted, mut one_in) = (0, 0, thinning.advance(now));
+        let mut taken = 0;
+        let mut counted = 0;
+        let mut one_in = sampler.advance(now);
         for read in 0..reads {
             now += gap;
             if !bursts.is_paused() {
@@ -152,8 +157,8 @@ fn a_rush_is_sampled_in_bounded_bursts_and_calm_traffic_in_full() {
             bursts.advance(now);
             if read.is_multiple_of(one_in) {
                 counted += 1;
-                thinning.count();
-                one_in = thinning.advance(now);
+                sampler.count();
+                one_in = sampler.advance(now);
             }
         }
         (taken, counted)

@@ -14,12 +14,12 @@ const FAST_ENOUGH: Duration = Duration::from_millis(20);
 /// An idle disk whose reads are all diverted is measured this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A measurement older than this says little about the disk now.
-const MEMORY: Duration = Duration::from_secs(2);
+const SAMPLE_LIFETIME: Duration = Duration::from_secs(2);
 /// The least weight of a new sample in the averages. One that comes after a pause has more.
 const SMOOTHING: f64 = 0.25;
 
-/// How long a read that was not diverted waits before it is after all: a disk can slow down at once.
-pub(super) fn patience(origin_latency: Duration) -> Duration {
+/// How long a queued read waits before it is diverted, since a disk can slow down suddenly.
+pub(super) fn max_wait(origin_latency: Duration) -> Duration {
     (2 * origin_latency).max(5 * FAST_ENOUGH)
 }
 
@@ -41,21 +41,21 @@ pub(super) struct Adaptor {
 impl Adaptor {
     /// Records that a read took `latency`, having found `ahead` others in the queue.
     pub fn record(&mut self, now: Instant, latency: Duration, ahead: usize) {
-        let gap = self.last_sample.replace(now).map_or(MEMORY, |last| now.duration_since(last));
+        let gap = self.last_sample.replace(now).map_or(SAMPLE_LIFETIME, |last| now.duration_since(last));
         let weight = gap.div_duration_f64(2 * PROBE_INTERVAL).clamp(SMOOTHING, 1.0);
         self.latency_seconds += weight * (latency.as_secs_f64() - self.latency_seconds);
         self.depth += weight * ((ahead + 1) as f64 - self.depth);
     }
 
     fn is_fresh(&self, now: Instant) -> bool {
-        self.last_sample.is_some_and(|last| now.duration_since(last) < MEMORY)
+        self.last_sample.is_some_and(|last| now.duration_since(last) < SAMPLE_LIFETIME)
     }
 
     fn is_slow(&self, queue: Queue) -> bool {
         self.latency().max(queue.oldest) > FAST_ENOUGH
     }
 
-    /// Whether the disk is slow, and not merely was when it was last needed.
+    /// Whether the disk is slow by a recent measurement.
     pub fn is_slow_now(&self, now: Instant, queue: Queue) -> bool {
         self.is_slow(queue) && (queue.reads > 0 || self.is_fresh(now))
     }

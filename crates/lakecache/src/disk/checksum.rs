@@ -43,7 +43,8 @@ fn interleaved(chunks: [&Chunk; 3]) -> Option<[u32; 3]> {
     #[target_feature(enable = "sse4.2")]
     fn sums(chunks: [&Chunk; 3]) -> [u32; 3] {
         use std::arch::x86_64::_mm_crc32_u64;
-        let ([a, b, c], mut sums) = (chunks.map(|chunk| chunk.as_chunks::<8>().0), [u64::from(u32::MAX); 3]);
+        let [a, b, c] = chunks.map(|chunk| chunk.as_chunks::<8>().0);
+        let mut sums = [u64::from(u32::MAX); 3];
         for word in 0..CHUNK_BYTES as usize / 8 {
             sums[0] = _mm_crc32_u64(sums[0], u64::from_le_bytes(a[word]));
             sums[1] = _mm_crc32_u64(sums[1], u64::from_le_bytes(b[word]));
@@ -59,7 +60,8 @@ fn interleaved(chunks: [&Chunk; 3]) -> Option<[u32; 3]> {
 fn several_at_once_equal_one_at_a_time() {
     let bytes: Vec<u8> = (0..7 * CHUNK_BYTES).map(|at| (at * at / 7) as u8).collect();
     for length in (0..=bytes.len()).step_by(CHUNK_BYTES as usize / 2) {
-        let (chunks, mut found) = (bytes[..length].chunks(CHUNK_BYTES as usize), Vec::new());
+        let chunks = bytes[..length].chunks(CHUNK_BYTES as usize);
+        let mut found = Vec::new();
         assert!(with_crcs(chunks.clone(), |chunk, crc| {
             found.push((chunk, crc));
             true

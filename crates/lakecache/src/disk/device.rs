@@ -1,4 +1,4 @@
-//! The calls on one directory's files, and the seam through which tests slow or fail them.
+//! The I/O on one directory's files, with a hook through which tests slow or fail it.
 
 use std::io;
 use std::ops::Range;
@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 
+use super::allocator::Geometry;
 use super::directory::{Directory, FileName};
 use super::slot::{CLASSES, Class, PAGE_BYTES, SEGMENTS_PER_CLASS, Segment, Slot, stored_bytes};
-use super::space::Geometry;
 use crate::host::{Capacity, File};
 
 /// A kind of call to a device.
@@ -28,7 +28,7 @@ pub enum Operation {
     Punch,
 }
 
-/// Stands before a directory's device, to slow, hang or fail it.
+/// Injects delays and errors into the I/O of a cache directory.
 pub trait Fault: Send + Sync + 'static {
     /// Called before each operation, on a thread that may block. An error takes the operation's place.
     fn before(&self, directory: &Path, operation: Operation, bytes: u64) -> io::Result<()>;
@@ -59,8 +59,14 @@ pub(super) struct Device {
 impl Device {
     pub fn new(directory: Directory, fault: Option<Arc<dyn Fault>>) -> Self {
         let segments = (0..CLASSES * SEGMENTS_PER_CLASS).map(|_| ArcSwapOption::empty()).collect();
-        let (in_memory, refuses_nowait, writer_ticks) = Default::default();
-        Self { directory, fault, segments, in_memory, refuses_nowait, writer_ticks }
+        Self {
+            directory,
+            fault,
+            segments,
+            in_memory: AtomicBool::new(false),
+            refuses_nowait: AtomicBool::new(false),
+            writer_ticks: AtomicU32::new(0),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -94,7 +100,7 @@ impl Device {
         &self.segments[segment.class.index() * SEGMENTS_PER_CLASS + segment.number as usize]
     }
 
-    fn adopt(&self, segment: Segment, file: File) -> Arc<File> {
+    fn register(&self, segment: Segment, file: File) -> Arc<File> {
         file.turn_off_read_ahead();
         let file = Arc::new(file);
         self.cell(segment).store(Some(file.clone()));
@@ -114,7 +120,7 @@ impl Device {
                 if let FileName::Segment(segment) = name
                     && let Some(file) = self.directory.open_file(name)?
                 {
-                    self.adopt(segment, file);
+                    self.register(segment, file);
                     lengths.push((segment, found.length));
                 }
             }
@@ -123,7 +129,7 @@ impl Device {
     }
 
     /// Finds out what the file system offers. It needs no free space.
-    pub fn survey(&self) -> io::Result<Geometry> {
+    pub fn detect_geometry(&self) -> io::Result<Geometry> {
         let Capacity { block_bytes, total_bytes, .. } =
             self.run(Operation::Read, 0, || self.directory.capacity())?;
         let mut can_punch = false;
@@ -204,7 +210,7 @@ impl Device {
         self.run(Operation::Write, stored.len(), || {
             let file = match self.cell(segment).load_full() {
                 Some(file) => file,
-                None => self.adopt(segment, self.directory.create_file(FileName::Segment(segment))?),
+                None => self.register(segment, self.directory.create_file(FileName::Segment(segment))?),
             };
             if grows {
                 // XFS answers a write past the end by allocating far more, which would pass the quota.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::slot::{Class, SEGMENTS_PER_CLASS, Segment};
 use crate::host::{self, Capacity, File, Folder, Found};
 
-/// A cache that was just dropped may still be letting go, so a taken lock is tried again this often.
+/// A cache that was just dropped may still hold the lock, so a taken lock is tried again this often.
 const LOCK_ATTEMPTS: u32 = 20;
 const LOCK_PAUSE: Duration = Duration::from_millis(25);
 
@@ -63,7 +63,7 @@ impl Directory {
         &self.path
     }
 
-    /// Locks whatever the path leads to now, which after a disk's return may be a new directory.
+    /// Locks the directory at the path, which may be a new one after a disk was replaced.
     pub fn lock(&self) -> io::Result<()> {
         for _ in 0..LOCK_ATTEMPTS {
             match self.folder.try_lock() {

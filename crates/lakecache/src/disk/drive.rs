@@ -1,7 +1,7 @@
 //! One directory of the tier: the state that readers, callers and its writer share, and its health.
 //!
-//! `state` is never held across I/O or a callback. Whoever waits for the writer waits in `state`, and not
-//! in the writer's hands, so that taking a hung drive out can release them all.
+//! `state` is never held across I/O or a callback. Pending fills and waiters stay in `state` while the
+//! writer works on them, so that they can be cancelled when the writer hangs.
 
 use std::fmt::Display;
 use std::io;
@@ -12,31 +12,32 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use tokio::sync::watch;
 
-use super::device::Device;
+use super::device::{Device, is_full};
 use super::index::Index;
 use super::limits::Limits;
 use super::placement::Load;
 use super::polling::Backoff;
-use super::pool::Pool;
-use super::state::{Goal, State, Waiter};
+use super::pool::ReadPool;
+use super::state::{Barrier, DriveState, Waiter};
 use super::{DiskStatus, Fill, FillOutcome};
 use crate::counters::Counters;
-use crate::host::{Condvar, Mutex, MutexGuard};
+use crate::host::{Condvar, Instant, Mutex, MutexGuard};
 
-/// Hangs are counted in ticks and not on the clock, so that a suspended process blames no disk.
+/// Hangs are counted in ticks and not on the clock, so that suspending the process causes no timeout.
 pub(super) const TICK: Duration = Duration::from_millis(100);
-const READ_PATIENCE: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// The kernel holds writers back while it catches up, so they get longer.
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This many failed reads in a row, or failed writes, take a drive out.
 const MAX_ERRORS: u32 = 3;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Drive {
     pub device: Device,
-    pub pool: Pool,
+    pub pool: ReadPool,
     pub backoff: Backoff,
     pub counters: Arc<Counters>,
-    pub state: Mutex<State>,
+    pub state: Mutex<DriveState>,
     /// The writer waits on this for work.
     pub work: Condvar,
     /// Signalled when a lease ends, the drive is taken out, or its writer has ended.
@@ -46,6 +47,7 @@ pub(super) struct Drive {
     pub read_errors: AtomicU32,
     pub write_errors: AtomicU32,
     healthy: AtomicBool,
+    last_full_warning: Mutex<Option<Instant>>,
 }
 
 impl Drive {
@@ -53,16 +55,17 @@ impl Drive {
     pub fn new(device: Device, index: Index, counters: Arc<Counters>) -> Self {
         Self {
             device,
-            pool: Pool::default(),
+            pool: ReadPool::default(),
             backoff: Backoff::default(),
             counters,
-            state: Mutex::new(State::new(index)),
+            state: Mutex::new(DriveState::new(index)),
             work: Condvar::new(),
             released: Condvar::new(),
             ready: watch::Sender::new(false),
             read_errors: AtomicU32::new(0),
             write_errors: AtomicU32::new(0),
             healthy: AtomicBool::new(true),
+            last_full_warning: Mutex::new(None),
         }
     }
 
@@ -70,8 +73,8 @@ impl Drive {
         self.healthy.load(Relaxed)
     }
 
-    /// The state, unless the drive is out or closed.
-    pub fn serving(&self) -> Option<MutexGuard<'_, State>> {
+    /// Locks the state. `None` if the drive is taken out or closed.
+    pub fn lock_if_online(&self) -> Option<MutexGuard<'_, DriveState>> {
         Some(self.state.lock()).filter(|state| self.is_healthy() && !state.closed)
     }
 
@@ -83,10 +86,11 @@ impl Drive {
     /// Queues a fill, or gives it back with its outcome.
     pub fn submit(&self, fill: Fill) -> Option<(Fill, FillOutcome)> {
         let key = fill.version.block_key(fill.number);
-        let Some(mut state) = self.serving().filter(|state| !state.closing && state.limits.has_room()) else {
+        let Some(mut state) = self.lock_if_online().filter(|state| !state.closing && state.limits.has_room())
+        else {
             return Some((fill, FillOutcome::Dropped));
         };
-        if state.holds(key) {
+        if state.contains(key) {
             return Some((fill, FillOutcome::AlreadyStored));
         }
         state.enqueue(key, fill);
@@ -95,16 +99,16 @@ impl Drive {
         None
     }
 
-    /// Asks the writer for a goal. The future says whether it was reached.
-    pub fn request(&self, goal: fn(&mut State) -> Goal) -> impl Future<Output = bool> + use<> {
+    /// Waits for the writer to reach a barrier. The future gives false if it cannot.
+    pub fn request(&self, barrier: fn(&mut DriveState) -> Barrier) -> impl Future<Output = bool> + use<> {
         let (reply, answer) = oneshot::channel();
         let mut state = self.state.lock();
-        let goal = goal(&mut state);
-        if goal == Goal::Durable && state.is_durable() {
+        let barrier = barrier(&mut state);
+        if barrier == Barrier::Durable && state.is_durable() {
             let _ = reply.send(());
         } else if self.is_healthy() && !state.closed {
             state.waiters.retain(|waiter| !waiter.reply.is_canceled());
-            state.waiters.push(Waiter { goal, served: false, reply });
+            state.waiters.push(Waiter { barrier, served: false, reply });
         }
         self.work.notify_one();
         async { answer.await.is_ok() }
@@ -114,26 +118,42 @@ impl Drive {
     pub fn close(&self) -> impl Future<Output = bool> + use<> {
         self.request(|state| {
             state.closing = true;
-            Goal::Closed
+            Barrier::Closed
         })
     }
 
-    /// Counts a failed call against `errors`, which a call that works sets back to 0.
-    pub fn blame(&self, errors: &AtomicU32, error: &io::Error) {
+    /// Adds a failure to `errors`, the count of consecutive ones, and takes the drive out at the limit.
+    pub fn count_error(&self, errors: &AtomicU32, error: &io::Error) {
         tracing::debug!(directory = %self.device.path().display(), %error, "disk I/O failed");
         if errors.fetch_add(1, Relaxed) + 1 >= MAX_ERRORS {
             self.take_out(error);
         }
     }
 
+    /// Handles a failed write. A full file system lowers the quota for a while, and is no fault of the device.
+    pub fn write_failed(&self, error: &io::Error) {
+        if !is_full(error) {
+            return self.count_error(&self.write_errors, error);
+        }
+        let mut state = self.state.lock();
+        state.full = Some((state.index.allocator.allocated_bytes() + state.log_bytes, Instant::now()));
+        drop(state);
+        let mut last_warning = self.last_full_warning.lock();
+        if last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
+            *last_warning = Some(Instant::now());
+            let directory = self.device.path().display();
+            tracing::warn!(%directory, %error, "the file system is full; the cache keeps to the space that it has");
+        }
+    }
+
     /// Takes the drive out if one of its calls has hung. Called every [`TICK`].
-    pub fn watch(&self) {
+    pub fn check_timeouts(&self) {
         let patience = self.device.fault.as_ref().and_then(|fault| fault.patience());
-        if TICK * self.pool.tick() > patience.unwrap_or(READ_PATIENCE) {
+        if TICK * self.pool.tick() > patience.unwrap_or(READ_TIMEOUT) {
             self.take_out(&"a read hangs");
         }
         self.pool.release_overdue();
-        if TICK * self.device.tick() > patience.unwrap_or(WRITE_PATIENCE) {
+        if TICK * self.device.tick() > patience.unwrap_or(WRITE_TIMEOUT) {
             self.take_out(&"a write hangs");
         }
     }
@@ -144,7 +164,7 @@ impl Drive {
             let directory = self.device.path().display();
             tracing::warn!(%directory, %cause, "disk taken out; reads go on without it until a probe succeeds");
         }
-        self.release_all(FillOutcome::Failed);
+        self.cancel_waiting(FillOutcome::Failed);
     }
 
     pub fn bring_back(&self) {
@@ -154,37 +174,38 @@ impl Drive {
         tracing::info!(directory = %self.device.path().display(), "disk is back in use");
     }
 
-    pub fn release_all(&self, outcome: FillOutcome) {
+    pub fn cancel_waiting(&self, outcome: FillOutcome) {
         let mut state = self.state.lock();
-        let (fills, waiters) = (state.take_fills(|_| true), std::mem::take(&mut state.waiters));
+        let fills = state.take_fills(|_| true);
+        let waiters = std::mem::take(&mut state.waiters);
         state.queue.clear();
         drop(state);
         fills.into_iter().for_each(|fill| (fill.done)(outcome));
         drop(waiters);
-        self.pool.abandon(&self.counters);
+        self.pool.fail_all(&self.counters);
         self.ready.send_replace(true);
         self.released.notify_all();
     }
 
     pub fn load(&self, bytes: u64) -> Load {
         let read_wait = self.pool.wait();
-        let Some(state) = self.serving().filter(|state| state.limits.has_room()) else {
+        let Some(state) = self.lock_if_online().filter(|state| state.limits.has_room()) else {
             return Load::default();
         };
         let Limits { quota_bytes, .. } = state.limits;
         let taken =
-            state.index.space.needed_bytes() + state.limits.reserve_bytes(state.index.snapshot_bytes());
+            state.index.allocator.needed_bytes() + state.limits.reserve_bytes(state.index.snapshot_bytes());
         let has_room = taken + state.pending_bytes() + bytes <= quota_bytes;
         Load { quota_bytes, has_room, backlog_bytes: state.pending_bytes(), read_wait }
     }
 
     pub fn status(&self) -> DiskStatus {
-        let (queue, latency) = self.pool.figures();
+        let (queue, latency) = self.pool.queue_and_latency();
         let state = self.state.lock();
         DiskStatus {
             path: self.device.path().to_owned(),
             quota_bytes: state.limits.quota_bytes,
-            used_bytes: state.index.space.used_bytes() + state.log_bytes,
+            used_bytes: state.index.allocator.used_bytes() + state.log_bytes,
             pinned_bytes: state.index.pinned_bytes(),
             index_bytes: state.index.heap_bytes(),
             blocks: state.index.len(),

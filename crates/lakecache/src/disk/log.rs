@@ -5,7 +5,7 @@
 //! frame   length 4 | checksum 4 | records
 //! ```
 //!
-//! Every format keeps the first 16 bytes, so that an older program knows to keep away. A frame's checksum
+//! Every format keeps the first 16 bytes, so that an older program can detect a newer format. A frame's checksum
 //! is mixed with the generation and the frame's offset, so a stale or misplaced frame cannot pass.
 
 use std::io;
@@ -34,7 +34,9 @@ pub(super) fn stored_format(directory: &Directory) -> Option<u32> {
 
 pub(super) fn parse_format(start: &[u8]) -> Option<u32> {
     let mut input = Input(start);
-    let (magic, format, checksum) = (input.array()?, input.u32()?, input.u32()?);
+    let magic = input.array()?;
+    let format = input.u32()?;
+    let checksum = input.u32()?;
     (magic == MAGIC && checksum == crc32c(&start[..12])).then_some(format)
 }
 
@@ -51,7 +53,8 @@ fn header(block_size: u32, generation: u64) -> Vec<u8> {
 /// The block size and the generation in an intact header of this format.
 pub(super) fn parse_header(found: &[u8]) -> Option<(u32, u64)> {
     let mut input = Input(found.get(16..)?);
-    let (size, generation) = (input.u32()?, input.u64()?);
+    let size = input.u32()?;
+    let generation = input.u64()?;
     let is_block_size = size.is_power_of_two() && (4 << 10..=16 << 20).contains(&size);
     (is_block_size && header(size, generation) == found).then_some((size, generation))
 }
@@ -94,24 +97,27 @@ impl Log {
         else {
             return Ok(Replayed::Missing);
         };
-        let (length, mut found) = (file.status()?.length, [0; HEADER_BYTES]);
+        let length = file.status()?.length;
+        let mut found = [0; HEADER_BYTES];
         let mut log = Self { file, generation: 0, length };
         match log.read(device, 0, &mut found).and_then(|()| parse_header(&found)) {
             None => return Ok(Replayed::Damaged),
             Some((size, _)) if size != block_size => return Ok(Replayed::OtherBlockSize(size)),
             Some((_, generation)) => log.generation = generation,
         }
-        let (mut offset, mut records, mut intact) = (HEADER_BYTES as u64, Vec::new(), true);
+        let mut offset = HEADER_BYTES as u64;
+        let mut records = Vec::new();
+        let mut intact = true;
         while offset < length {
             let Some(checksum) = log.read_frame(device, offset, &mut records) else {
                 return Ok(Replayed::Damaged);
             };
             let mut input = Input(&records);
-            let mut sound = checksum == log.checksum(offset, &records);
-            while sound && !input.0.is_empty() {
-                sound = Record::decode(&mut input).map(&mut apply).is_some();
+            let mut is_valid = checksum == log.checksum(offset, &records);
+            while is_valid && !input.0.is_empty() {
+                is_valid = Record::decode(&mut input).map(&mut apply).is_some();
             }
-            intact &= sound;
+            intact &= is_valid;
             offset += FRAME_HEADER_BYTES + records.len() as u64;
         }
         Ok(if intact { Replayed::Intact(log) } else { Replayed::Damaged })
@@ -125,7 +131,8 @@ impl Log {
     fn read_frame(&self, device: &Device, offset: u64, records: &mut Vec<u8>) -> Option<u32> {
         let mut head = [0; FRAME_HEADER_BYTES as usize];
         self.read(device, offset, &mut head)?;
-        let (mut input, start) = (Input(&head), offset + FRAME_HEADER_BYTES);
+        let mut input = Input(&head);
+        let start = offset + FRAME_HEADER_BYTES;
         let possible = 1..=MAX_FRAME_BYTES.min(self.length.checked_sub(start)?);
         records.resize(input.u32().filter(|&length| possible.contains(&length.into()))? as usize, 0);
         self.read(device, start, records)?;
@@ -183,7 +190,7 @@ impl Log {
     }
 
     /// Whether the file is still as we left it, and not deleted or cut short by someone else.
-    pub fn is_whole(&self, device: &Device) -> bool {
+    pub fn is_intact(&self, device: &Device) -> bool {
         let found = device.run(Operation::Write, 0, || self.file.status());
         found.is_ok_and(|found| found.has_name && found.length == self.length)
     }

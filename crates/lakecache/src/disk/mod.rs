@@ -2,19 +2,21 @@
 //!
 //! Each directory is a [`drive::Drive`]: an index under one lock, one writer thread that makes every
 //! change to its files, and a pool for the reads that the page cache cannot answer. No lock is held
-//! across I/O, so no call but `open` waits for a device. `docs/disk.md` gives the stored format.
+//! across I/O, so no call but `open` waits for a device. `docs/disk.md` describes the stored format.
 
 mod adaptor;
+mod allocator;
 mod check;
 mod checksum;
-mod contents;
 mod device;
 mod directory;
 mod drive;
+mod drive_set;
 mod index;
 mod limits;
 mod log;
 mod objects;
+mod open;
 mod placement;
 mod polling;
 mod pool;
@@ -22,7 +24,6 @@ mod read;
 mod record;
 mod scaling;
 mod slot;
-mod space;
 mod state;
 mod tier;
 mod volume;
@@ -61,9 +62,9 @@ pub(crate) struct DiskContext {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ReadMode {
-    /// Whether a hit is an access.
+    /// Whether a hit counts for the eviction order.
     pub touch: bool,
-    /// With this, the I/O adaptor may divert the read.
+    /// The origin's recent latency. If set, the I/O adaptor may send the read there instead.
     pub origin_latency: Option<Duration>,
 }
 
@@ -79,7 +80,7 @@ pub(crate) enum DiskRead {
 
 pub(crate) struct DiskHit {
     pub bytes: Bytes,
-    /// `Continued` if the read was no access.
+    /// `Continued` if the read did not count for the eviction order.
     pub access: Access,
 }
 

@@ -42,8 +42,8 @@ impl Object {
     }
 }
 
-pub(super) struct Objects {
-    places: Vec<Object>,
+pub(super) struct ObjectTable {
+    entries: Vec<Object>,
     vacant: Vec<ObjectId>,
     by_key: HashTable<ObjectId>,
     by_name: HashTable<ObjectId>,
@@ -53,10 +53,10 @@ pub(super) struct Objects {
     charge: Charge,
 }
 
-impl Objects {
+impl ObjectTable {
     pub fn new(ledger: &Arc<Ledger>) -> Self {
         Self {
-            places: Vec::new(),
+            entries: Vec::new(),
             vacant: Vec::new(),
             by_key: HashTable::new(),
             by_name: HashTable::new(),
@@ -77,11 +77,11 @@ impl Objects {
 
     /// Every id is below this.
     pub fn id_limit(&self) -> ObjectId {
-        self.places.len() as ObjectId
+        self.entries.len() as ObjectId
     }
 
     pub fn get(&self, id: ObjectId) -> Option<&Object> {
-        self.places.get(id as usize).filter(|object| !object.description.is_empty())
+        self.entries.get(id as usize).filter(|object| !object.description.is_empty())
     }
 
     pub fn find(&self, key: VersionKey) -> Option<ObjectId> {
@@ -101,24 +101,31 @@ impl Objects {
         self[id].current = current;
         self.account(description.0.len(), old.len());
 
-        let places = &mut self.places;
-        match self.by_name.find_mut(name_hash, |&other| places[other as usize].description().name() == name) {
-            Some(holder) if *holder == id || (places[*holder as usize].current && !current) => {}
-            Some(holder) => places[std::mem::replace(holder, id) as usize].current = false,
-            None => drop(self.by_name.insert_unique(name_hash, id, |&id| places[id as usize].name_hash)),
+        let entries = &mut self.entries;
+        match self.by_name.find_mut(name_hash, |&other| entries[other as usize].description().name() == name)
+        {
+            Some(holder) if *holder == id || (entries[*holder as usize].current && !current) => {}
+            Some(holder) => entries[std::mem::replace(holder, id) as usize].current = false,
+            None => drop(self.by_name.insert_unique(name_hash, id, |&id| entries[id as usize].name_hash)),
         }
         id
     }
 
     fn add(&mut self, key: VersionKey, name_hash: u64) -> ObjectId {
-        let (description, inline) = Default::default();
-        let object = Object { key, blocks: 0, current: false, name_hash, description, inline };
+        let object = Object {
+            key,
+            blocks: 0,
+            current: false,
+            name_hash,
+            description: Box::default(),
+            inline: Box::default(),
+        };
         let id = self.vacant.pop().unwrap_or(self.id_limit());
-        match self.places.get_mut(id as usize) {
+        match self.entries.get_mut(id as usize) {
             Some(place) => *place = object,
-            None => self.places.push(object),
+            None => self.entries.push(object),
         }
-        self.by_key.insert_unique(key.bits(), id, |&id| self.places[id as usize].key.bits());
+        self.by_key.insert_unique(key.bits(), id, |&id| self.entries[id as usize].key.bits());
         id
     }
 
@@ -128,7 +135,7 @@ impl Objects {
     }
 
     pub fn remove(&mut self, id: ObjectId) {
-        let object = &mut self.places[id as usize];
+        let object = &mut self.entries[id as usize];
         for (table, hash) in [(&mut self.by_key, object.key.bits()), (&mut self.by_name, object.name_hash)] {
             if let Ok(entry) = table.find_entry(hash, |&other| other == id) {
                 entry.remove();
@@ -145,16 +152,16 @@ impl Objects {
     }
 }
 
-impl std::ops::Index<ObjectId> for Objects {
+impl std::ops::Index<ObjectId> for ObjectTable {
     type Output = Object;
 
     fn index(&self, id: ObjectId) -> &Object {
-        &self.places[id as usize]
+        &self.entries[id as usize]
     }
 }
 
-impl std::ops::IndexMut<ObjectId> for Objects {
+impl std::ops::IndexMut<ObjectId> for ObjectTable {
     fn index_mut(&mut self, id: ObjectId) -> &mut Object {
-        &mut self.places[id as usize]
+        &mut self.entries[id as usize]
     }
 }

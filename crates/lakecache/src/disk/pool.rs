@@ -11,9 +11,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 
-use super::adaptor::{Adaptor, Queue, patience};
+use super::adaptor::{Adaptor, Queue, max_wait};
 use super::drive::Drive;
-use super::{DiskHit, DiskRead, ReadMode};
+use super::{DiskHit, DiskRead, ReadMode, read};
 use crate::counters::{Counter, Counters};
 use crate::host::{self, Condvar, Instant, Mutex, MutexGuard};
 use crate::version::BlockKey;
@@ -24,15 +24,15 @@ const MAX_HINTS: usize = 64;
 const IDLE_THREAD_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Pool {
-    state: Mutex<State>,
+pub(super) struct ReadPool {
+    state: Mutex<PoolState>,
     work: Condvar,
     /// Whether reads may be diverted now, for the hit path to see without the lock.
     slow: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     /// Oldest first. Those from `next_to_start` on wait for a thread.
     reads: BTreeMap<u64, Read>,
     next_to_start: u64,
@@ -51,7 +51,7 @@ struct Read {
     touch: bool,
     /// `None` for a probe, or once abandoned.
     reply: Option<oneshot::Sender<DiskHit>>,
-    /// When its reader had better ask again, and be diverted.
+    /// After this the reader is released, to try the origin.
     deadline: Option<Instant>,
     overdue: bool,
     since: Instant,
@@ -59,20 +59,21 @@ struct Read {
     ticks: u32,
 }
 
-impl State {
+impl PoolState {
     fn queue(&self, now: Instant) -> Queue {
         let oldest = self.reads.values().next().map_or(Duration::ZERO, |read| now.duration_since(read.since));
         Queue { reads: self.reads.len(), oldest }
     }
 }
 
-impl Pool {
+impl ReadPool {
     /// Queues a read of a block that `drive` holds, or diverts it.
     pub fn read(&self, drive: &Arc<Drive>, key: BlockKey, range: Range<u32>, mode: ReadMode) -> DiskRead {
-        let (now, mut state) = (Instant::now(), self.state.lock());
+        let now = Instant::now();
+        let mut state = self.state.lock();
         let queue = state.queue(now);
-        self.note_speed(&state, now);
-        // Checked under the lock, so that `abandon` cannot miss this read.
+        self.update_slow_flag(&state, now);
+        // Checked under the lock, so that `fail_all` cannot miss this read.
         if state.closed || !drive.is_healthy() {
             return DiskRead::Miss;
         }
@@ -89,9 +90,10 @@ impl Pool {
                 let (reply, answer) = oneshot::channel();
                 (Some(reply), DiskRead::Waiting(answer.map(Result::ok).boxed()))
             };
-        let (ticket, touch) = (state.next_ticket, mode.touch && reply.is_some());
+        let ticket = state.next_ticket;
+        let touch = mode.touch && reply.is_some();
         state.next_ticket += 1;
-        let deadline = mode.origin_latency.filter(|_| reply.is_some()).map(|origin| now + patience(origin));
+        let deadline = mode.origin_latency.filter(|_| reply.is_some()).map(|origin| now + max_wait(origin));
         state.reads.insert(
             ticket,
             Read {
@@ -119,7 +121,7 @@ impl Pool {
         self.slow.load(Relaxed)
     }
 
-    fn note_speed(&self, state: &State, now: Instant) {
+    fn update_slow_flag(&self, state: &PoolState, now: Instant) {
         self.slow.store(state.adaptor.is_slow_now(now, state.queue(now)), Relaxed);
     }
 
@@ -133,7 +135,7 @@ impl Pool {
         }
     }
 
-    fn wake(&self, drive: &Arc<Drive>, mut state: MutexGuard<'_, State>) {
+    fn wake(&self, drive: &Arc<Drive>, mut state: MutexGuard<'_, PoolState>) {
         let jobs = (state.next_ticket - state.next_to_start) as usize + state.hints.len().min(1);
         let grow = jobs > state.idle_threads && state.threads < MAX_THREADS;
         state.threads += usize::from(grow);
@@ -143,7 +145,7 @@ impl Pool {
             let own = drive.clone();
             if host::spawn_thread("lakecache-read", move || own.pool.serve(&own)).is_err() {
                 self.state.lock().threads -= 1;
-                self.abandon(&drive.counters);
+                self.fail_all(&drive.counters);
             }
         }
     }
@@ -153,20 +155,22 @@ impl Pool {
         while !state.closed {
             let ticket = state.next_to_start;
             if let Some(read) = state.reads.get(&ticket) {
-                let (key, range, touch) = (read.key, read.range.clone(), read.touch);
+                let key = read.key;
+                let range = read.range.clone();
+                let touch = read.touch;
                 let wanted = !read.overdue && !read.reply.as_ref().is_some_and(oneshot::Sender::is_canceled);
                 state.next_to_start += 1;
                 let hit = MutexGuard::unlocked(&mut state, || {
-                    wanted.then(|| drive.read_waiting(key, range, touch))
+                    wanted.then(|| read::read_waiting(drive, key, range, touch))
                 });
                 if let (Some(read), Some(hit)) = (state.reads.remove(&ticket), hit.flatten()) {
                     let now = Instant::now();
                     state.adaptor.record(now, now.duration_since(read.since), read.ahead);
-                    self.note_speed(&state, now);
+                    self.update_slow_flag(&state, now);
                     MutexGuard::unlocked(&mut state, || drop(read.reply.map(|reply| reply.send(hit))));
                 }
             } else if let Some(key) = state.hints.pop_front() {
-                MutexGuard::unlocked(&mut state, || drive.prefetch(key));
+                MutexGuard::unlocked(&mut state, || read::prefetch(drive, key));
             } else {
                 state.idle_threads += 1;
                 let timed_out = self.work.wait_for(&mut state, IDLE_THREAD_LIFE).timed_out();
@@ -182,7 +186,7 @@ impl Pool {
     /// Counts a tick against each read that a thread works on, and gives the most that one has lasted.
     pub fn tick(&self) -> u32 {
         let state = &mut *self.state.lock();
-        self.note_speed(state, Instant::now());
+        self.update_slow_flag(state, Instant::now());
         let started = state.reads.range_mut(..state.next_to_start).map(|(_, read)| {
             read.ticks = read.ticks.saturating_add(1);
             read.ticks
@@ -190,9 +194,10 @@ impl Pool {
         started.max().unwrap_or(0)
     }
 
-    /// Lets the readers go that have waited too long. They ask again, and the adaptor now knows better.
+    /// Releases the readers that have waited too long. They retry, and the adaptor then diverts them.
     pub fn release_overdue(&self) {
-        let (now, mut state) = (Instant::now(), self.state.lock());
+        let now = Instant::now();
+        let mut state = self.state.lock();
         let mut replies = Vec::new();
         for read in
             state.reads.values_mut().filter(|read| read.deadline.is_some_and(|deadline| deadline < now))
@@ -204,7 +209,7 @@ impl Pool {
     }
 
     /// Fails every read. Those that a thread works on stay listed until it returns.
-    pub fn abandon(&self, counters: &Counters) {
+    pub fn fail_all(&self, counters: &Counters) {
         let mut state = self.state.lock();
         let failed = state.reads.values().filter(|read| read.reply.is_some() || read.overdue).count();
         let replies: Vec<_> = state.reads.values_mut().filter_map(|read| read.reply.take()).collect();
@@ -219,7 +224,7 @@ impl Pool {
         drop((state, replies));
     }
 
-    /// Forgets how slow the disk was. False while one of its reads still hangs.
+    /// Resets the latency estimate. False while one of its reads still hangs.
     pub fn restart(&self) -> bool {
         let mut state = self.state.lock();
         state.adaptor = Adaptor::default();
@@ -247,7 +252,7 @@ impl Pool {
     }
 
     /// The length of the queue, and the recent latency.
-    pub fn figures(&self) -> (u64, Duration) {
+    pub fn queue_and_latency(&self) -> (u64, Duration) {
         let state = self.state.lock();
         (state.reads.len() as u64, state.adaptor.latency())
     }

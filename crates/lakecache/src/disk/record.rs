@@ -95,7 +95,8 @@ impl<'a> Record<'a> {
 
     /// Takes one record off the front of `input`.
     pub fn decode(input: &mut Input<'a>) -> Option<Self> {
-        let (tag, version) = (input.u8()?, VersionKey(input.array()?));
+        let tag = input.u8()?;
+        let version = VersionKey(input.array()?);
         match tag {
             1 => {
                 let current = input.u8()? == 1;
@@ -103,14 +104,17 @@ impl<'a> Record<'a> {
             }
             2 => {
                 let key = BlockKey { version, number: input.u32()? };
-                let (length, flags, pinned_until_ms, slot) =
-                    (input.u32()?, input.u8()?, input.u64()?, input.u32()?);
+                let length = input.u32()?;
+                let flags = input.u8()?;
+                let pinned_until_ms = input.u64()?;
+                let slot = input.u32()?;
                 let inline = match slot {
                     NO_SLOT if length > INLINE_BYTES => return None,
                     NO_SLOT => input.take(length as usize)?,
                     _ => &[],
                 };
-                let (protected, read) = (flags & PROTECTED != 0, flags & READ != 0);
+                let protected = flags & PROTECTED != 0;
+                let read = flags & READ != 0;
                 Some(Self::Block(BlockRecord { key, length, protected, read, pinned_until_ms, slot, inline }))
             }
             3 => Some(Self::Remove(BlockKey { version, number: input.u32()? })),
@@ -166,7 +170,8 @@ impl<'a> Description<'a> {
 
     pub fn info(self) -> Option<ObjectInfo> {
         let (_, size, mut input) = self.head()?;
-        let (mut info, present) = (ObjectInfo::new(size), input.u8()?);
+        let mut info = ObjectInfo::new(size);
+        let present = input.u8()?;
         if present & 1 != 0 {
             info.etag = Some(input.string()?);
         }

@@ -17,7 +17,7 @@ pub(super) struct Rules {
     pub min_bytes: u64,
 }
 
-/// One look at a file system.
+/// The usage of a file system at one moment.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Sample {
     pub total_bytes: u64,
@@ -85,7 +85,8 @@ impl Scaler {
             None
         };
         let (quota, reason) = change?;
-        (self.quota_bytes, self.low_since) = (quota, None);
+        self.quota_bytes = quota;
+        self.low_since = None;
         Some(reason)
     }
 }

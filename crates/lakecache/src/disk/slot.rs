@@ -153,7 +153,8 @@ impl Codec {
                 return false;
             }
             let base = chunk * CHUNK_BYTES;
-            let (start, end) = (range.start.saturating_sub(base), (range.end - base).min(CHUNK_BYTES));
+            let start = range.start.saturating_sub(base);
+            let end = (range.end - base).min(CHUNK_BYTES);
             out.extend_from_slice(&bytes[start as usize..end as usize]);
             true
         })

@@ -1,6 +1,7 @@
 //! What a drive's lock guards: its index, the fills that wait for the writer, and who waits for them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::channel::oneshot;
@@ -11,15 +12,18 @@ use super::index::Index;
 use super::limits::Limits;
 use super::record::{Description, Name};
 use super::slot::{Slot, footprint};
-use crate::host::{self, Hasher};
+use crate::host::{self, Hasher, Instant};
+use crate::usage::Access;
 use crate::version::{BlockKey, ObjectName, Version, VersionKey};
 
 /// With more names than this forgotten during the load, no loaded version counts as current.
 const MAX_EARLY_FORGETS: usize = 1 << 14;
 
-pub(super) struct State {
+pub(super) struct DriveState {
     pub index: Index,
     pub limits: Limits,
+    /// What the files took when the file system was found full, and when that was.
+    pub full: Option<(u64, Instant)>,
     /// The names forgotten while the index loads. `None` once it is loaded.
     pub early_forgets: Option<HashSet<ObjectName, Hasher>>,
     /// Whether an eviction found the drive out before it had loaded. It then comes back empty.
@@ -29,10 +33,10 @@ pub(super) struct State {
     /// The slots that are being read, which the writer leaves alone.
     pub leases: Vec<Slot>,
     pub waiters: Vec<Waiter>,
-    /// How many of the journal's promises are durable.
-    pub kept_promises: Option<u64>,
+    /// How many of the journal's durable changes have been synced.
+    pub synced_changes: Option<u64>,
     pub log_bytes: u64,
-    /// The most of the quota that the fill under way will take, and does not yet.
+    /// Quota that is reserved for the fill being written.
     pub planned_bytes: u64,
     pub closing: bool,
     pub closed: bool,
@@ -41,41 +45,43 @@ pub(super) struct State {
     pending_pinned_bytes: u64,
 }
 
-/// A fill that waits for the writer, and is already a hit.
+/// A fill that waits for the writer. Reads are served from its buffer meanwhile.
 pub(super) struct Pending {
     pub fill: Fill,
     pub pinned_until_ms: u64,
 }
 
-/// What a caller waits for.
+/// A point in the work of the writer that a caller waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Goal {
+pub(super) enum Barrier {
     /// This many fills have ended and are in the index file.
     Flushed(u64),
+    /// The removals, forgets and pins so far are synced.
     Durable,
     Closed,
 }
 
 pub(super) struct Waiter {
-    pub goal: Goal,
-    /// Whether the writer's present turn began after it came, and so serves it.
+    pub barrier: Barrier,
+    /// Whether the writer's current commit began after this request, and so covers it.
     pub served: bool,
-    /// Dropped if the goal cannot be reached.
+    /// Dropped if the barrier cannot be reached.
     pub reply: oneshot::Sender<()>,
 }
 
-impl State {
+impl DriveState {
     pub fn new(index: Index) -> Self {
         Self {
             index,
             limits: Limits::default(),
+            full: None,
             early_forgets: Some(HashSet::default()),
             missed_eviction: false,
             pending: HashMap::default(),
             queue: VecDeque::new(),
             leases: Vec::new(),
             waiters: Vec::new(),
-            kept_promises: None,
+            synced_changes: None,
             log_bytes: 0,
             planned_bytes: 0,
             closing: false,
@@ -84,6 +90,12 @@ impl State {
             pending_bytes: 0,
             pending_pinned_bytes: 0,
         }
+    }
+
+    /// The limits, with the quota lowered to what a full file system allows.
+    pub fn effective_limits(&self) -> Limits {
+        let available = self.full.map_or(u64::MAX, |(allocated, _)| allocated);
+        Limits { quota_bytes: self.limits.quota_bytes.min(available), ..self.limits }
     }
 
     pub fn pending_bytes(&self) -> u64 {
@@ -97,8 +109,16 @@ impl State {
         self.submitted += 1;
     }
 
-    pub fn holds(&self, key: BlockKey) -> bool {
+    pub fn contains(&self, key: BlockKey) -> bool {
         self.index.find(key).is_some() || self.pending.contains_key(&key)
+    }
+
+    /// Records an access to a block that is stored or waits to be.
+    pub fn access(&mut self, key: BlockKey, range: Range<u32>) -> Option<Access> {
+        match self.index.find(key) {
+            Some(id) => Some(self.index.access(id, range)),
+            None => self.pending.get_mut(&key).map(|pending| pending.fill.usage.record(range)),
+        }
     }
 
     /// How many fills the writer has taken from the queue.
@@ -106,12 +126,12 @@ impl State {
         self.submitted - self.queue.len() as u64
     }
 
-    pub fn flush_goal(&self) -> Goal {
-        Goal::Flushed(self.submitted)
+    pub fn flush_barrier(&self) -> Barrier {
+        Barrier::Flushed(self.submitted)
     }
 
     pub fn is_durable(&self) -> bool {
-        self.kept_promises == Some(self.index.journal.promises)
+        self.synced_changes == Some(self.index.journal.durable_changes)
     }
 
     pub fn take_pending(&mut self, key: BlockKey) -> Option<Pending> {
@@ -122,10 +142,10 @@ impl State {
         Some(pending)
     }
 
-    /// Takes the fills that `doomed` picks. The caller ends them, outside the lock.
-    pub fn take_fills(&mut self, doomed: impl Fn(&Fill) -> bool) -> Vec<Fill> {
+    /// Takes the fills that `selected` picks. The caller ends them, outside the lock.
+    pub fn take_fills(&mut self, selected: impl Fn(&Fill) -> bool) -> Vec<Fill> {
         let keys: Vec<_> =
-            self.pending.iter().filter(|(_, it)| doomed(&it.fill)).map(|(&key, _)| key).collect();
+            self.pending.iter().filter(|(_, it)| selected(&it.fill)).map(|(&key, _)| key).collect();
         keys.into_iter().filter_map(|key| Some(self.take_pending(key)?.fill)).collect()
     }
 
@@ -150,7 +170,7 @@ impl State {
         let growth = description.0.len().saturating_sub(stored_bytes) as u64;
         let reserve = self.limits.reserve_bytes(self.index.snapshot_bytes() + growth);
         let fits =
-            self.index.space.allocated_bytes() + self.planned_bytes + reserve <= self.limits.quota_bytes;
+            self.index.allocator.allocated_bytes() + self.planned_bytes + reserve <= self.limits.quota_bytes;
         if growth == 0 || fits {
             self.index.confirm(version, description);
         } else {
@@ -158,7 +178,7 @@ impl State {
         }
     }
 
-    /// Puts the loaded index to use.
+    /// Replaces the placeholder with the loaded index, and applies what was forgotten or evicted meanwhile.
     pub fn install(&mut self, index: Index) {
         self.index = index;
         if self.missed_eviction {

@@ -1,95 +1,51 @@
-//! The tier as the cache sees it: its life cycle, reads and fills, over all of its drives.
+//! The disk tier's interface: each call goes to the drive that has the block, or to all drives.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::join_all;
 
 use super::device::Device;
-use super::directory::Directory;
-use super::drive::{Drive, TICK};
+use super::drive::Drive;
+use super::drive_set::DriveSet;
 use super::index::Index;
-use super::log::{FORMAT, stored_format};
+use super::open::{open_directory, unusable};
+use super::record::{Description, MAX_DESCRIPTION_BYTES, Name};
+use super::state::Barrier;
 use super::volume::Volume;
-use super::writer::Writer;
-use super::{DiskContext, DiskRead, DiskStatus, Fill, FillOutcome, ReadMode, Touches, placement};
+use super::writer::Supervisor;
+use super::{DiskContext, DiskRead, DiskStatus, Fill, FillOutcome, ReadMode, placement, read};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{self, Instant, Mutex};
-use crate::memory::Ledger;
+use crate::host::{self, Mutex};
+use crate::info::ObjectInfo;
 use crate::settings::{EvictionPolicy, Settings};
 use crate::usage::Access;
-use crate::version::BlockKey;
+use crate::version::{BlockKey, ObjectName, Version};
 
 /// Names and inline blocks may take half of the memory budget, or this if that is less.
 const MIN_NAME_BYTES: u64 = 8 << 20;
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct DiskTier {
-    pub(super) shared: Arc<Shared>,
+    drive_set: Arc<DriveSet>,
     volumes: Vec<Arc<Volume>>,
-    /// Held while a fill is given a drive, so that two fills of one block meet.
+    /// Held while a fill is given a drive, so that two fills of one block cannot go to different drives.
     placing: Mutex<()>,
 }
 
-/// What the tier's threads share.
-pub(super) struct Shared {
-    pub drives: Vec<Arc<Drive>>,
-    pub ledger: Arc<Ledger>,
-    pub block_size: u32,
-    /// SLRU, and not LRU.
-    pub segmented: bool,
-    pub persistent: bool,
-    touches: Touches,
-    last_warning: Mutex<Option<Instant>>,
-}
-
-impl Shared {
-    /// Lets the hits in memory count for the order on disk.
-    pub fn apply_touches(&self) {
-        for touches in (self.touches)().chunks(1024) {
-            for drive in &self.drives {
-                let mut state = drive.state.lock();
-                for &(key, usage) in touches {
-                    if let Some(id) = state.index.find(key) {
-                        state.index.absorb(id, usage);
-                    } else if let Some(pending) = state.pending.get_mut(&key) {
-                        pending.fill.usage.pass = usage.pass;
-                        pending.fill.usage.repeated |= usage.repeated;
-                    }
-                }
-            }
-        }
-    }
-
-    pub fn is_time_to_warn(&self) -> bool {
-        let mut last = self.last_warning.lock();
-        last.take_if(|last| last.elapsed() > WARNING_INTERVAL);
-        last.is_none() && last.replace(Instant::now()).is_none()
-    }
-
-    /// Looks for hung calls until every writer has ended.
-    fn watch(&self) {
-        while self.drives.iter().any(|drive| !drive.state.lock().closed) {
-            host::sleep(TICK);
-            self.drives.iter().for_each(|drive| drive.watch());
-        }
-    }
-}
-
 impl DiskTier {
-    /// Locks the directories. Their indexes load behind: until then reads miss, and fills wait.
+    /// Locks the directories. Their indexes load in the background. Until then reads miss, and fills wait.
     pub fn open(context: DiskContext) -> Result<Self> {
         let DiskContext { settings, counters, ledger, touches, fault } = context;
         let block_size = settings.datacache_block_size();
-        let (mut drives, mut file_systems) = (Vec::new(), BTreeMap::<u64, Vec<_>>::new());
+        let mut drives = Vec::new();
+        let mut file_systems = BTreeMap::<u64, Vec<_>>::new();
         for path in settings.datacache_disk_path() {
             let Some((directory, file_system)) = open_directory(path)? else { continue };
-            let (device, index) = (Device::new(directory, fault.clone()), Index::new(block_size, &ledger));
+            let device = Device::new(directory, fault.clone());
+            let index = Index::new(block_size, &ledger);
             let drive = Arc::new(Drive::new(device, index, counters.clone()));
             file_systems.entry(file_system).or_default().push(drive.clone());
             drives.push(drive);
@@ -101,16 +57,15 @@ impl DiskTier {
                 Volume::open(drives, settings.clone()).map_err(|error| unusable(&path, error))?,
             ));
         }
-        let shared = Arc::new(Shared {
+        let drive_set = Arc::new(DriveSet {
             drives,
             ledger,
             block_size: block_size as u32,
             segmented: settings.datacache_eviction_policy() == EvictionPolicy::Slru,
             persistent: settings.datacache_persistence_enable(),
             touches,
-            last_warning: Mutex::new(None),
         });
-        let tier = Self { shared, volumes, placing: Mutex::new(()) };
+        let tier = Self { drive_set, volumes, placing: Mutex::new(()) };
         tier.apply(settings);
         tier.start_threads().map_err(|error| {
             Error::new(ErrorKind::Directory, format!("cannot start the disk tier's threads: {error}"))
@@ -119,9 +74,9 @@ impl DiskTier {
     }
 
     fn start_threads(&self) -> io::Result<()> {
-        // All are made first: one that never runs closes its drive when it is dropped.
+        // All writers are created before any starts, since dropping one that never ran closes its drive.
         let writers: Vec<_> =
-            self.drives().map(|drive| Writer::new(drive.clone(), self.shared.clone())).collect();
+            self.drives().map(|drive| Supervisor::new(drive.clone(), self.drive_set.clone())).collect();
         writers
             .into_iter()
             .try_for_each(|writer| host::spawn_thread("lakecache-write", move || writer.run()))?;
@@ -129,16 +84,16 @@ impl DiskTier {
             .iter()
             .cloned()
             .try_for_each(|volume| host::spawn_thread("lakecache-scale", move || volume.run()))?;
-        let shared = self.shared.clone();
-        host::spawn_thread("lakecache-watch", move || shared.watch())
+        let drive_set = self.drive_set.clone();
+        host::spawn_thread("lakecache-watch", move || drive_set.run_watchdog())
     }
 
-    pub(super) fn drives(&self) -> impl Iterator<Item = &Arc<Drive>> {
-        self.shared.drives.iter()
+    fn drives(&self) -> impl Iterator<Item = &Arc<Drive>> {
+        self.drive_set.drives.iter()
     }
 
-    fn holder(&self, key: BlockKey) -> Option<&Arc<Drive>> {
-        self.drives().find(|drive| drive.serving().is_some_and(|state| state.holds(key)))
+    fn drive_with(&self, key: BlockKey) -> Option<&Arc<Drive>> {
+        self.drives().find(|drive| drive.lock_if_online().is_some_and(|state| state.contains(key)))
     }
 
     pub fn is_ready(&self) -> bool {
@@ -146,41 +101,42 @@ impl DiskTier {
     }
 
     pub async fn ready(&self) {
-        for drive in &self.shared.drives {
+        for drive in &self.drive_set.drives {
             let _ = drive.ready.subscribe().wait_for(|&ready| ready).await;
         }
     }
 
     /// Whether the block is stored, or waits to be.
     pub fn contains(&self, key: BlockKey) -> bool {
-        self.holder(key).is_some()
+        self.drive_with(key).is_some()
     }
 
     pub fn read(&self, key: BlockKey, range: Range<u32>, mode: ReadMode) -> DiskRead {
-        self.drives().find_map(|drive| drive.read(key, range.clone(), mode)).unwrap_or(DiskRead::Miss)
+        self.drives().find_map(|drive| read::start(drive, key, range.clone(), mode)).unwrap_or(DiskRead::Miss)
     }
 
     /// A hint that the block is about to be read.
     pub fn will_read(&self, key: BlockKey) {
-        if let Some(drive) = self.holder(key) {
+        if let Some(drive) = self.drive_with(key) {
             drive.pool.hint(drive, key);
         }
     }
 
     /// Whether the block is on a disk that would answer later than the origin, and not in the page cache.
     pub fn is_overloaded(&self, key: BlockKey, origin_latency: Duration) -> bool {
-        self.holder(key).is_some_and(|drive| drive.pool.diverts(origin_latency) && drive.would_wait(key))
+        self.drive_with(key)
+            .is_some_and(|drive| drive.pool.diverts(origin_latency) && read::would_wait(drive, key))
     }
 
     /// Records an access that was served elsewhere.
     pub fn touch(&self, key: BlockKey, range: Range<u32>) -> Option<Access> {
-        self.drives().find_map(|drive| drive.serving()?.access(key, range.clone()))
+        self.drives().find_map(|drive| drive.lock_if_online()?.access(key, range.clone()))
     }
 
     pub fn fill(&self, fill: Fill) {
         let span = fill.version.block_range(fill.number);
         let whole = span.end.checked_sub(span.start) == Some(fill.data.len() as u64) && !fill.data.is_empty();
-        if !whole || fill.version.block_size != u64::from(self.shared.block_size) {
+        if !whole || fill.version.block_size != u64::from(self.drive_set.block_size) {
             return (fill.done)(FillOutcome::Dropped);
         }
         self.supersede(&fill.version);
@@ -194,24 +150,25 @@ impl DiskTier {
     }
 
     fn place(&self, fill: Fill) -> Option<(Fill, FillOutcome)> {
-        if let [only] = &self.shared.drives[..] {
+        if let [only] = &self.drive_set.drives[..] {
             return only.submit(fill);
         }
-        let (key, _placing) = (fill.version.block_key(fill.number), self.placing.lock());
+        let key = fill.version.block_key(fill.number);
+        let _placing = self.placing.lock();
         if self.contains(key) {
             return Some((fill, FillOutcome::AlreadyStored));
         }
         let loads: Vec<_> = self.drives().map(|drive| drive.load(fill.data.len() as u64)).collect();
         match placement::choose(&loads, key.bits()) {
-            Some(chosen) => self.shared.drives[chosen].submit(fill),
+            Some(chosen) => self.drive_set.drives[chosen].submit(fill),
             None => Some((fill, FillOutcome::Dropped)),
         }
     }
 
-    /// Takes over live settings. Shrinking goes on behind.
+    /// Applies changed settings. Shrinking goes on in the background.
     pub fn apply(&self, settings: Arc<Settings>) {
-        let (drives, inline) =
-            (self.shared.drives.len() as u64, settings.datacache_inline_item_count_limit());
+        let drives = self.drive_set.drives.len() as u64;
+        let inline = settings.datacache_inline_item_count_limit();
         for (place, drive) in (0..).zip(self.drives()) {
             drive.change_limits(|limits| {
                 limits.inline_count = inline / drives + u64::from(place < inline % drives);
@@ -223,7 +180,8 @@ impl DiskTier {
 
     /// Returns once the fills so far have ended and are in the index files, and the quotas hold.
     pub async fn flush(&self) {
-        let requests: Vec<_> = self.drives().map(|drive| drive.request(|state| state.flush_goal())).collect();
+        let requests: Vec<_> =
+            self.drives().map(|drive| drive.request(|state| state.flush_barrier())).collect();
         join_all(requests).await;
     }
 
@@ -240,6 +198,104 @@ impl DiskTier {
     pub fn status(&self) -> Vec<DiskStatus> {
         self.drives().map(|drive| drive.status()).collect()
     }
+
+    /// If `version` is current, no other version of its object is, on any drive.
+    fn supersede(&self, version: &Version) {
+        for drive in self.drives().filter(|_| version.is_current()) {
+            drive.state.lock().forget(&version.name, Some(version.key));
+        }
+    }
+
+    /// A version of the object that has blocks here, and whether it is recorded as the current one.
+    pub fn known_version(&self, name: &ObjectName) -> Option<(ObjectInfo, bool)> {
+        let known =
+            self.drives().filter_map(|drive| drive.lock_if_online()?.index.known_version(name.into()));
+        let mut known: Vec<_> = known.collect();
+        known.sort_by_key(|(_, info, current)| (*current, info.last_modified));
+        let (key, info, current) = known.pop()?;
+        // Drives disagree when one was left out of a run in which the object changed.
+        Some((info, current && known.iter().all(|(other, _, current)| !current || *other == key)))
+    }
+
+    /// Refreshes the headers of a revalidated version, and marks it current if it is.
+    pub fn confirm(&self, version: &Arc<Version>) {
+        self.supersede(version);
+        let description = Description::encode(&version.name, &version.info);
+        for drive in self.drives().filter(|_| description.len() <= MAX_DESCRIPTION_BYTES) {
+            drive.state.lock().confirm(version, Description(&description));
+        }
+    }
+
+    /// From now on no version of the object is current. Its blocks stay.
+    pub fn forget(&self, name: &ObjectName) {
+        self.drives().for_each(|drive| drive.state.lock().forget(name, None));
+    }
+
+    /// Makes the forgets, pins and removals so far durable.
+    pub async fn sync(&self) -> Result<()> {
+        let requests: Vec<_> = self.drives().map(|drive| drive.request(|_| Barrier::Durable)).collect();
+        let kept = join_all(requests).await;
+        match self.drives().zip(kept).find(|(_, kept)| !kept) {
+            Some((drive, _)) if self.drive_set.persistent => Err(Error::new(
+                ErrorKind::Directory,
+                format!(
+                    "the change is in effect, but a restart may undo it: the cache directory {} cannot be written",
+                    drive.device.path().display()
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Durably removes the blocks of the objects under a prefix, and gives their keys and lengths.
+    pub async fn evict(&self, store: &str, prefix: &str) -> Result<Vec<(BlockKey, u32)>> {
+        self.ready().await;
+        let prefix = Name { store: store.as_bytes(), key: prefix.as_bytes() };
+        let mut removed = Vec::new();
+        for drive in &self.drive_set.drives {
+            let fills = drive.state.lock().begin_eviction(prefix);
+            for fill in fills {
+                removed.push((fill.version.block_key(fill.number), fill.data.len() as u32));
+                (fill.done)(FillOutcome::Dropped);
+            }
+            let mut next = Some(0);
+            while let Some(from) = next {
+                next = drive.state.lock().index.evict(prefix, from, &mut removed);
+            }
+        }
+        removed.sort_unstable_by_key(|(key, _)| (key.version, key.number));
+        removed.dedup();
+        self.sync().await.map(|()| removed)
+    }
+
+    /// False if the block is absent, or half of its drive's quota is pinned already.
+    pub fn pin(&self, key: BlockKey, until: SystemTime) -> bool {
+        self.drives().any(|drive| drive.lock_if_online().is_some_and(|mut state| state.pin(key, until)))
+    }
+
+    /// The stored blocks, from the last that would be evicted. Drives are interleaved by rank.
+    pub fn hottest_first(&self) -> Vec<BlockKey> {
+        let mut orders: Vec<Vec<_>> = (self.drives().filter_map(|drive| drive.lock_if_online()))
+            .map(|state| state.index.entries().map(|id| state.index.key(id)).collect())
+            .collect();
+        let mut keys = Vec::new();
+        while orders.iter().any(|order| !order.is_empty()) {
+            keys.extend(orders.iter_mut().filter_map(Vec::pop));
+        }
+        keys
+    }
+
+    /// The object that a stored block belongs to, and until when the block is pinned.
+    pub fn describe(&self, key: BlockKey) -> Option<(ObjectName, ObjectInfo, Option<SystemTime>)> {
+        self.drives().find_map(|drive| {
+            let index = &drive.lock_if_online()?.index;
+            let id = index.find(key)?;
+            let description = index.description(id);
+            let until_ms = index.entry(id).pinned_until_ms();
+            let until = UNIX_EPOCH.checked_add(Duration::from_millis(until_ms)).filter(|_| until_ms > 0);
+            Some((description.name().to_object_name()?, description.info()?, until))
+        })
+    }
 }
 
 impl Drop for DiskTier {
@@ -250,35 +306,4 @@ impl Drop for DiskTier {
             drive.released.wait_while(&mut drive.state.lock(), |state| !state.closed && drive.is_healthy());
         }
     }
-}
-
-/// Gives the locked directory and its file system, or `None` if the tier runs without it.
-fn open_directory(path: &Path) -> Result<Option<(Directory, u64)>> {
-    let open = || {
-        let directory = Directory::open(path)?;
-        directory.check_usable()?;
-        if let Some(format) = stored_format(&directory).filter(|&format| format > FORMAT) {
-            tracing::warn!(
-                directory = %path.display(),
-                "running without this cache directory: a newer lakecache wrote it, in format {format}; \
-                 upgrade, or empty the directory"
-            );
-            return Ok(None);
-        }
-        directory.file_system().map(|file_system| Some((directory, file_system)))
-    };
-    open().or_else(|error| match error.kind() {
-        io::ErrorKind::WouldBlock => {
-            Err(unusable(path, "another cache is using it; stop that one, or choose another directory"))
-        }
-        _ if error.raw_os_error() == Some(libc::EIO) => {
-            tracing::warn!(directory = %path.display(), %error, "running without this cache directory");
-            Ok(None)
-        }
-        _ => Err(unusable(path, error)),
-    })
-}
-
-fn unusable(path: &Path, cause: impl Display) -> Error {
-    Error::new(ErrorKind::Directory, format!("cannot use the cache directory {}: {cause}", path.display()))
 }

@@ -10,11 +10,11 @@ use crate::settings::Settings;
 
 pub(super) struct Volume {
     drives: Vec<Arc<Drive>>,
-    state: Mutex<State>,
+    state: Mutex<VolumeState>,
     changed: Condvar,
 }
 
-struct State {
+struct VolumeState {
     settings: Arc<Settings>,
     /// The last one, so that a change of settings need not wait for the device.
     sample: Sample,
@@ -25,7 +25,8 @@ struct State {
 impl Volume {
     /// Gives the drives, of which there is at least one, their first quota.
     pub fn open(drives: Vec<Arc<Drive>>, settings: Arc<Settings>) -> io::Result<Self> {
-        let state = State { settings, sample: sample(&drives)?, scaler: Scaler::default(), closed: false };
+        let state =
+            VolumeState { settings, sample: sample(&drives)?, scaler: Scaler::default(), closed: false };
         let volume = Self { drives, state: Mutex::new(state), changed: Condvar::new() };
         volume.start(&mut volume.state.lock());
         Ok(volume)
@@ -33,7 +34,8 @@ impl Volume {
 
     pub fn apply(&self, settings: Arc<Settings>) {
         let mut state = self.state.lock();
-        let (old, new) = (rules(&state.settings, &state.sample), rules(&settings, &state.sample));
+        let old = rules(&state.settings, &state.sample);
+        let new = rules(&settings, &state.sample);
         state.settings = settings;
         if (Rules { idle: new.idle, high_percent: new.high_percent, low_percent: new.low_percent, ..old })
             != new
@@ -65,7 +67,7 @@ impl Volume {
             drop(state);
             let sample = sample(&self.drives);
             last = Instant::now();
-            // A file system that cannot be asked keeps its quota, and its drives find out for themselves.
+            // If the file system does not answer, the quota stays. The drives detect their own I/O errors.
             let Ok(sample) = sample else { continue };
             let mut state = self.state.lock();
             state.sample = sample;
@@ -76,12 +78,12 @@ impl Volume {
         }
     }
 
-    fn start(&self, state: &mut State) {
+    fn start(&self, state: &mut VolumeState) {
         let reason = state.scaler.start(&rules(&state.settings, &state.sample), &state.sample);
         self.publish(state, reason);
     }
 
-    fn publish(&self, state: &State, reason: Reason) {
+    fn publish(&self, state: &VolumeState, reason: Reason) {
         let quota_bytes = state.scaler.quota_bytes();
         let used_percent = state.sample.used_bytes / (state.sample.total_bytes / 100).max(1);
         let why = match reason {

@@ -11,7 +11,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 use super::file::{File, Found};
 
-/// What a file system says of itself.
+/// The size and usage of a file system.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
     pub block_bytes: u64,
@@ -34,7 +34,8 @@ impl Folder {
     /// Creates and locks whatever the path leads to now. The error is `WouldBlock` if another holds it.
     pub fn try_lock(&self) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
-        let (handle, mut held) = (fs::File::open(&self.path)?, self.lock.lock());
+        let handle = fs::File::open(&self.path)?;
+        let mut held = self.lock.lock();
         let identity = |file: &fs::File| file.metadata().map(|found| (found.dev(), found.ino()));
         if held.as_ref().and_then(|held| identity(held).ok()) != Some(identity(&handle)?) {
             handle.try_lock()?;

@@ -1,13 +1,12 @@
-//! All that the cache takes from the machine: files, threads, locks, the time and chance.
+//! The cache's interface to the operating system: files, threads, locks, clocks and random numbers.
 //!
-//! These are the real things, with nothing in between. The unit tests put stand-ins under the same names,
-//! so that the simulation can run the rest of the crate unchanged. Whatever decides what the cache does
-//! must come from here or from tokio's timer, or a seed would no longer repeat its run.
+//! In unit tests the simulation replaces these under the same names, and runs the rest of the crate unchanged.
+//! Every input that affects the cache's behaviour must come from here or from tokio's timer. Otherwise a seed
+//! would not reproduce its run.
 
 mod file;
 mod folder;
 mod process;
-mod system;
 
 pub(crate) mod real {
     #[cfg(not(test))]
@@ -26,6 +25,5 @@ pub(crate) use self::file::Found;
 pub(crate) use self::folder::Capacity;
 #[cfg(not(test))]
 pub(crate) use self::real::*;
-pub(crate) use self::system::physical_bytes;
 #[cfg(test)]
 pub(crate) use crate::simulation::host::*;

@@ -1,4 +1,4 @@
-//! Threads and tasks, the time of day, and chance.
+//! Threads and tasks, the time of day, and random numbers.
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};

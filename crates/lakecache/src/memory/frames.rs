@@ -48,17 +48,25 @@ impl Frames {
         assert!(frame_bytes.is_multiple_of(MIN_FRAME_BYTES), "a frame must be a whole number of pages");
         let length =
             usize::try_from(most_bytes).ok()?.checked_next_multiple_of(frame_bytes.max(HUGE_PAGE_BYTES))?;
-        let (region, count) = (Region::reserve(length)?, length / frame_bytes);
+        let region = Region::reserve(length)?;
+        let count = length / frame_bytes;
         let lent = (0..count.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
-        let (opened, free, is_locked) = Default::default();
-        Some(Arc::new(Self { region, frame_bytes, count, opened, free, lent, is_locked }))
+        Some(Arc::new(Self {
+            region,
+            frame_bytes,
+            count,
+            opened: Mutex::new(0),
+            free: Mutex::default(),
+            lent,
+            is_locked: AtomicBool::new(false),
+        }))
     }
 
     pub fn frame_bytes(&self) -> usize {
         self.frame_bytes
     }
 
-    pub fn holds(&self, bytes: &[u8]) -> bool {
+    pub fn contains(&self, bytes: &[u8]) -> bool {
         self.region.offset_of(bytes).is_some()
     }
 
@@ -66,7 +74,7 @@ impl Frames {
         !self.is_locked.load(Relaxed)
     }
 
-    /// Promises that the pages under `bytes`, which a frame [holds](Self::holds), will never change.
+    /// Promises that the pages under `bytes`, which a frame [contains](Self::contains), will never change.
     pub fn lend(&self, bytes: &[u8]) {
         let (word, bit) = self.lent_bit(self.region.offset_of(bytes).expect("a frame") / self.frame_bytes);
         if word.load(Relaxed) & bit == 0 {
@@ -80,7 +88,7 @@ impl Frames {
             number
         } else if let Some(number) = free.discarded.pop() {
             drop(free);
-            self.region.populate(self.place(number..number + 1));
+            self.region.populate(self.byte_range(number..number + 1));
             number
         } else {
             drop(free);
@@ -93,7 +101,7 @@ impl Frames {
     fn open(&self) -> Option<usize> {
         let mut opened = self.opened.lock();
         let batch = *opened..*opened + HUGE_PAGE_BYTES.div_ceil(self.frame_bytes);
-        if batch.end > self.count || !self.region.open(self.place(batch.clone())) {
+        if batch.end > self.count || !self.region.open(self.byte_range(batch.clone())) {
             return None;
         }
         *opened = batch.end;
@@ -101,7 +109,7 @@ impl Frames {
         Some(batch.start)
     }
 
-    fn place(&self, frames: Range<usize>) -> Range<usize> {
+    fn byte_range(&self, frames: Range<usize>) -> Range<usize> {
         frames.start * self.frame_bytes..frames.end * self.frame_bytes
     }
 
@@ -139,7 +147,8 @@ impl AsRef<[u8]> for Frame {
 
 impl Drop for Frame {
     fn drop(&mut self) {
-        let (frames, number) = (&*self.frames, self.number);
+        let frames = &*self.frames;
+        let number = self.number;
         let (word, bit) = frames.lent_bit(number);
         let was_lent = word.fetch_and(!bit, Relaxed) & bit != 0;
         if !was_lent {
@@ -148,8 +157,8 @@ impl Drop for Frame {
                 return free.backed.push(number);
             }
         }
-        // SAFETY: Its only owner is going.
-        if unsafe { frames.region.discard(frames.place(number..number + 1)) } {
+        // SAFETY: The frame is being dropped, so nothing refers to it.
+        if unsafe { frames.region.discard(frames.byte_range(number..number + 1)) } {
             return frames.free.lock().discarded.push(number);
         }
         frames.is_locked.store(true, Relaxed);
@@ -216,10 +225,10 @@ mod tests {
     #[test]
     fn whole_blocks_take_frames_while_there_are_any_and_the_rest_the_heap() {
         let frames = Frames::new(FRAME as u64, 1).unwrap();
-        assert!(!frames.holds(&block(&frames, FRAME - 1, 0)));
+        assert!(!frames.contains(&block(&frames, FRAME - 1, 0)));
         for _ in 0..2 {
             let blocks: Vec<_> = (0..40).map(|byte| block(&frames, FRAME, byte)).collect();
-            assert_eq!(blocks.iter().filter(|block| frames.holds(block)).count(), 32);
+            assert_eq!(blocks.iter().filter(|block| frames.contains(block)).count(), 32);
             assert!((0..).zip(&blocks).all(|(byte, block)| *block == vec![byte; FRAME]));
         }
         assert!(Frames::new(FRAME as u64 / 2, 1 << 30).is_none());

@@ -1,4 +1,4 @@
-//! Values that carry their charge with them, so that it ends when the last holder lets go.
+//! Values that count against the memory budget until their last reference is dropped.
 
 use std::any::Any;
 use std::ops::Deref;

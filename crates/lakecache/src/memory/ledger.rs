@@ -1,4 +1,4 @@
-//! The account of `datacache_mem_size`.
+//! Tracks how much of `datacache_mem_size` is in use.
 //!
 //! A buffer is charged for as long as it lives, not for as long as the tier lists it. So an evicted
 //! block that a reader still holds goes on counting, and the tier makes room for it.

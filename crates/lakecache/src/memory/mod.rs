@@ -117,7 +117,7 @@ impl MemoryTier {
     pub fn insert(&self, version: &Arc<Version>, number: u32, data: Bytes, pass: Pass) -> Option<Bytes> {
         let charge = self.admit(data.len() as u64)?;
         let data = held::charged(self.in_frame(data), charge);
-        self.list(Key::Block(version.block_key(number)), version, Value::Block(data.clone()), pass);
+        self.link(Key::Block(version.block_key(number)), version, Value::Block(data.clone()), pass);
         Some(data)
     }
 
@@ -134,20 +134,20 @@ impl MemoryTier {
         Held::from_any(value.clone())
     }
 
-    /// Keeps a value if `listed` and there is room. A value that is not kept is the caller's own memory.
+    /// Keeps a value if `cacheable` and there is room. A value that is not kept is the caller's own memory.
     pub fn keep_derived<T: Send + Sync + 'static>(
         &self,
         (version, index): (&Arc<Version>, u64),
         value: T,
         weight: u64,
-        listed: bool,
+        cacheable: bool,
     ) -> Held<T> {
-        let Some(charge) = listed.then(|| self.admit(weight)).flatten() else {
+        let Some(charge) = cacheable.then(|| self.admit(weight)).flatten() else {
             return Held::new(value, None);
         };
         let held = Held::new(value, Some(charge));
         let key = Key::Derived(version.key, TypeId::of::<T>(), index);
-        self.list(key, version, Value::Derived(held.to_any()), Pass::UNREAD);
+        self.link(key, version, Value::Derived(held.to_any()), Pass::UNREAD);
         held
     }
 
@@ -158,9 +158,9 @@ impl MemoryTier {
         drop(shard);
     }
 
-    /// Removes all entries of the versions that `doomed` picks, and returns the blocks with their lengths.
-    pub fn remove_where(&self, doomed: impl Fn(&Version) -> bool) -> Vec<(BlockKey, u32)> {
-        let removed = self.shards.iter().flat_map(|shard| shard.0.lock().remove_where(&doomed));
+    /// Removes all entries of the versions that `selected` picks, and returns the blocks with their lengths.
+    pub fn remove_where(&self, selected: impl Fn(&Version) -> bool) -> Vec<(BlockKey, u32)> {
+        let removed = self.shards.iter().flat_map(|shard| shard.0.lock().remove_where(&selected));
         let block = |entry: Entry| match (entry.key, entry.value) {
             (Key::Block(key), Value::Block(data)) => Some((key, data.len() as u32)),
             _ => None,
@@ -197,7 +197,10 @@ impl MemoryTier {
 
     /// A block from the disk moves into a frame, so that its hits too are sent without a copy.
     fn in_frame(&self, data: Bytes) -> Bytes {
-        if self.frames.as_ref().is_none_or(|frames| frames.frame_bytes() != data.len() || frames.holds(&data))
+        if self
+            .frames
+            .as_ref()
+            .is_none_or(|frames| frames.frame_bytes() != data.len() || frames.contains(&data))
         {
             return data;
         }
@@ -211,7 +214,7 @@ impl MemoryTier {
         (bytes <= self.limit.load(Relaxed) && self.make_room(bytes)).then(|| self.ledger.charge(bytes))
     }
 
-    fn list(&self, key: Key, version: &Arc<Version>, value: Value, pass: Pass) {
+    fn link(&self, key: Key, version: &Arc<Version>, value: Value, pass: Pass) {
         let mut shard = self.shard(&key);
         let replaced = shard.remove(&key);
         let stamp = shard.insert(Entry::new(key, version.clone(), value, pass), self.now());

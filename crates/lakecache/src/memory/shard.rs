@@ -1,4 +1,4 @@
-//! One shard of the memory tier: an index, an LRU order, and the hits that the disk tier has yet to hear of.
+//! One shard of the memory tier: an index, an LRU order, and the hits not yet reported to the disk tier.
 //!
 //! A hit only stamps its entry: relinking a list would move its neighbours' cache lines between cores. An
 //! entry is queued under an earlier stamp of its own, and takes its new place when it reaches the cold end.
@@ -77,6 +77,7 @@ pub(super) struct Touch {
 }
 
 /// Laid out so that a hit writes one cache line, which the lock before it shares.
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct Shard {
     clock: Clock,
@@ -86,7 +87,7 @@ pub(super) struct Shard {
     /// Each entry's hash, by the stamp that it is queued under. No two in a shard are equal.
     queue: BTreeMap<u64, u64>,
     /// The unreported hits of entries that have since been removed.
-    orphans: Vec<Touch>,
+    touches_of_removed: Vec<Touch>,
 }
 
 #[derive(Default)]
@@ -102,8 +103,7 @@ impl Clock {
 
 impl Shard {
     pub fn new(reports_touches: bool) -> Self {
-        let (clock, index, unreported, queue, orphans) = Default::default();
-        Self { clock, index, reports_touches, unreported, queue, orphans }
+        Self { reports_touches, ..Self::default() }
     }
 
     pub fn find(&self, key: &Key) -> Option<&Entry> {
@@ -112,7 +112,8 @@ impl Shard {
 
     /// Adds an entry whose key is not here, and returns its stamp.
     pub fn insert(&mut self, entry: Entry, now: u64) -> u64 {
-        let (bits, stamp) = (entry.key.bits(), self.clock.stamp(now));
+        let bits = entry.key.bits();
+        let stamp = self.clock.stamp(now);
         let entry = Box::new(Entry { stamp, queued: stamp, ..entry });
         self.index.insert_unique(bits, entry, |entry| entry.key.bits());
         self.queue.insert(stamp, bits);
@@ -143,10 +144,10 @@ impl Shard {
         self.take(key.bits(), |entry| entry.key == *key)
     }
 
-    fn take(&mut self, bits: u64, is_it: impl Fn(&Entry) -> bool) -> Option<Entry> {
-        let mut entry = *self.index.find_entry(bits, |entry| is_it(entry)).ok()?.remove().0;
+    fn take(&mut self, bits: u64, matches: impl Fn(&Entry) -> bool) -> Option<Entry> {
+        let mut entry = *self.index.find_entry(bits, |entry| matches(entry)).ok()?.remove().0;
         self.queue.remove(&entry.queued);
-        self.orphans.extend(entry.take_touch());
+        self.touches_of_removed.extend(entry.take_touch());
         Some(entry)
     }
 
@@ -173,8 +174,8 @@ impl Shard {
         self.take(bits, |entry| entry.queued == stamp)
     }
 
-    pub fn remove_where(&mut self, doomed: impl Fn(&Version) -> bool) -> Vec<Entry> {
-        let keys = self.index.iter().filter(|entry| doomed(&entry.version)).map(|entry| entry.key);
+    pub fn remove_where(&mut self, selected: impl Fn(&Version) -> bool) -> Vec<Entry> {
+        let keys = self.index.iter().filter(|entry| selected(&entry.version)).map(|entry| entry.key);
         keys.collect::<Vec<_>>().iter().filter_map(|key| self.remove(key)).collect()
     }
 
@@ -188,7 +189,7 @@ impl Shard {
     }
 
     pub fn drain_touches(&mut self, touches: &mut Vec<Touch>) {
-        touches.append(&mut self.orphans);
+        touches.append(&mut self.touches_of_removed);
         while let Some(key) = self.unreported.pop() {
             let entry = self.index.find_mut(key.bits(), |entry| entry.key == key);
             touches.extend(entry.and_then(|entry| entry.take_touch()));

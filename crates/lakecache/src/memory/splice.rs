@@ -28,8 +28,8 @@ pub(super) fn send(
     socket: BorrowedFd<'_>,
     slices: &[IoSlice<'_>],
 ) -> Option<io::Result<usize>> {
-    let (head, rest) = slices.split_at(slices.iter().position(|slice| frames.holds(slice))?);
-    let pages = &rest[..rest.iter().take_while(|slice| frames.holds(slice)).count()];
+    let (head, rest) = slices.split_at(slices.iter().position(|slice| frames.contains(slice))?);
+    let pages = &rest[..rest.iter().take_while(|slice| frames.contains(slice)).count()];
     if pages.iter().map(|slice| slice.len()).sum::<usize>() < MIN_BYTES
         || REFUSED.load(Relaxed)
         || !frames.can_lend()
@@ -42,7 +42,8 @@ pub(super) fn send(
         return Some(send_head(socket, head));
     }
     pages.iter().for_each(|slice| frames.lend(slice));
-    let (iovecs, flags) = (pages.as_ptr().cast::<libc::iovec>(), libc::SPLICE_F_NONBLOCK);
+    let iovecs = pages.as_ptr().cast::<libc::iovec>();
+    let flags = libc::SPLICE_F_NONBLOCK;
     // SAFETY: An `IoSlice` is an `iovec`. The kernel only reads the pages, which never change once lent.
     let piped = unsafe { libc::vmsplice(pipe.1.as_raw_fd(), iovecs, pages.len(), flags) };
     let piped = unless_refused(count(piped))?.ok()?;
@@ -61,7 +62,8 @@ fn send_head(socket: BorrowedFd<'_>, head: &[IoSlice<'_>]) -> io::Result<usize> 
     // SAFETY: Zeroes are a valid `msghdr`, an `IoSlice` is an `iovec`, and the kernel only reads them.
     count(unsafe {
         let mut message: libc::msghdr = std::mem::zeroed();
-        (message.msg_iov, message.msg_iovlen) = (head.as_ptr().cast_mut().cast(), head.len() as _);
+        message.msg_iov = head.as_ptr().cast_mut().cast();
+        message.msg_iovlen = head.len() as _;
         libc::sendmsg(socket.as_raw_fd(), &message, libc::MSG_MORE | libc::MSG_NOSIGNAL)
     })
 }
@@ -124,8 +126,10 @@ mod tests {
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let mut server = listener.accept().unwrap().0;
         server.set_nonblocking(true).unwrap();
-        let (frames, mut expected) = (Frames::new(FRAME as u64, 1).unwrap(), Vec::new());
-        let (mut times_full, mut unread) = (0, 0);
+        let frames = Frames::new(FRAME as u64, 1).unwrap();
+        let mut expected = Vec::new();
+        let mut times_full = 0;
+        let mut unread = 0;
         for number in 0.. {
             let mut buffer = BlockBuffer::new(Some(&frames), FRAME);
             buffer.append(&pattern(number));

@@ -16,7 +16,7 @@ pub(super) fn release_free_memory() {
 
 pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
 
-/// A stretch of address space, which takes memory only where it has been opened.
+/// A range of address space, which takes memory only where it has been opened.
 pub(super) struct Region {
     mapping: NonNull<u8>,
     /// From the mapping's start to the first huge page's.
@@ -24,7 +24,7 @@ pub(super) struct Region {
     length: usize,
 }
 
-// SAFETY: A region is only an address. Whoever reaches through it answers for that.
+// SAFETY: A region is only an address. Code that dereferences it makes its own safety argument.
 unsafe impl Send for Region {}
 // SAFETY: As above.
 unsafe impl Sync for Region {}
@@ -81,7 +81,7 @@ impl Region {
         };
     }
 
-    /// Lets go of a range's pages. A socket that still has them keeps their bytes, and the range gets new
+    /// Discards a range's pages. A socket that still has them keeps their bytes, and the range gets new
     /// ones. False if they are still ours, as in a process that locks its memory.
     ///
     /// # Safety
@@ -94,13 +94,13 @@ impl Region {
         unsafe {
             self.advise(&range, libc::MADV_COLD)
         };
-        // SAFETY: The caller's promise.
+        // SAFETY: The caller guarantees that nothing refers to the range.
         unsafe { self.advise(&range, libc::MADV_DONTNEED) }
     }
 
     unsafe fn advise(&self, range: &Range<usize>, advice: libc::c_int) -> bool {
         assert!(range.end <= self.length);
-        // SAFETY: The range is in our mapping, and the caller answers for what the advice does to it.
+        // SAFETY: The range is in our mapping, and the caller is responsible for what the advice does to it.
         unsafe { libc::madvise(self.at(range.start).cast(), range.len(), advice) == 0 }
     }
 }

@@ -36,7 +36,8 @@ fn any_value_is_refused_by_name_or_shown_as_text_that_means_the_same() {
     let samples = ["512", "1.5 gb", "2TiB", "256K", "20%", "0.25", "true", "slru"];
     let fuzzer = Fuzzer::new(samples).words(WORDS).rounds(1000);
     fuzz!(fuzzer, |value| {
-        let (mut settings, value) = (Settings::default(), String::from_utf8_lossy(value));
+        let mut settings = Settings::default();
+        let value = String::from_utf8_lossy(value);
         let mut accepted = false;
         for &&Declaration { name, type_name, .. } in &kinds {
             match settings.set(name, &value) {

@@ -3,11 +3,17 @@
 use std::fs;
 use std::path::Path;
 
-use crate::host::physical_bytes;
-
 pub(crate) fn memory_bytes() -> u64 {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     physical_bytes().min(cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).unwrap_or(u64::MAX))
+}
+
+#[allow(unsafe_code)]
+fn physical_bytes() -> u64 {
+    // SAFETY: `sysconf` takes and returns plain integers, and has no preconditions.
+    let (pages, page_size) =
+        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    (pages.max(0) as u64).saturating_mul(page_size.max(0) as u64)
 }
 
 /// `groups` has a line `id:controllers:path` for each hierarchy. Version 2 lists no controllers.

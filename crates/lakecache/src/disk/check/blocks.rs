@@ -20,7 +20,9 @@ pub(super) fn verify(
     let mut slots: Vec<_> = index.entries().filter_map(|id| Some((index.entry(id).slot()?, id))).collect();
     slots.sort_unstable_by_key(|(slot, _)| (slot.class.index(), slot.number));
     let total = slots.iter().map(|&(_, id)| u64::from(index.entry(id).length())).sum();
-    let (mut done, mut stored, mut data) = (0, Vec::new(), Vec::new());
+    let mut done = 0;
+    let mut stored = Vec::new();
+    let mut data = Vec::new();
     for slots in slots.chunk_by(|(a, _), (b, _)| a.position().0 == b.position().0) {
         let name = FileName::Segment(slots[0].0.position().0);
         let file = open(name)?;
@@ -28,7 +30,8 @@ pub(super) fn verify(
         // For each problem, how many blocks have it, and the first of them.
         let mut problems = BTreeMap::new();
         for &(slot, id) in slots {
-            let (length, offset) = (index.entry(id).length(), slot.position().1);
+            let length = index.entry(id).length();
+            let offset = slot.position().1;
             let problem = match &file {
                 None => Some("in a file that is missing".to_owned()),
                 Some(_) if offset + u64::from(stored_bytes(length)) > file_bytes => {
@@ -56,11 +59,12 @@ pub(super) fn verify(
             progress(done, total);
         }
         for (problem, (count, offset, id)) in problems {
-            let (blocks, number) = (counted(count, "block"), index.key(id).number);
+            let blocks = counted(count, "block");
+            let number = index.key(id).number;
             let object = index.description(id).name().to_object_name();
             let object = object.map_or("an object with a damaged name".to_owned(), |name| name.to_string());
             let first = format_args!("the first at byte {offset}: block {number} of {object}");
-            checked.blame(name, format_args!("{blocks} {problem}, {first}"));
+            checked.report(name, format_args!("{blocks} {problem}, {first}"));
         }
     }
     Ok(())

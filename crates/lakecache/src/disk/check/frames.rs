@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Checked, counted};
 use crate::disk::directory::FileName;
-use crate::disk::index::Index;
+use crate::disk::index::{Index, load};
 use crate::disk::log::{
     FORMAT, FRAME_HEADER_BYTES, HEADER_BYTES, MAX_FRAME_BYTES, frame_checksum, parse_format, parse_header,
 };
@@ -14,7 +14,9 @@ use crate::disk::record::{Input, Record};
 
 /// The index and its block size, unless the header is lost.
 pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Option<(Index, u32)>> {
-    let (length, mut reader, mut header) = (file.metadata()?.len(), BufReader::new(file), Vec::new());
+    let length = file.metadata()?.len();
+    let mut reader = BufReader::new(file);
+    let mut header = Vec::new();
     // A header that the device cannot read is as lost as a damaged one.
     let _ = reader.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header);
     if let Some(format) = parse_format(&header).filter(|&format| format > FORMAT) {
@@ -22,36 +24,40 @@ pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Optio
         return Err(io::Error::other(message));
     }
     let Some((block_size, generation)) = parse_header(&header) else {
-        checked.blame(FileName::Index, "a damaged header, so nothing in the segments can be found");
+        checked.report(FileName::Index, "a damaged header, so nothing in the segments can be found");
         return Ok(None);
     };
-    (checked.format, checked.block_size) = (Some(FORMAT), Some(block_size));
+    checked.format = Some(FORMAT);
+    checked.block_size = Some(block_size);
 
     let mut index = Index::new(block_size.into(), &Arc::default());
-    let (mut offset, mut records, mut unsound, mut first) = (HEADER_BYTES as u64, Vec::new(), 0, None);
+    let mut offset = HEADER_BYTES as u64;
+    let mut records = Vec::new();
+    let mut invalid = 0;
+    let mut first = None;
     while offset < length {
         let stated = match read_frame(&mut reader, length - offset, &mut records) {
             Ok(stated) => stated,
             Err(cause) => {
                 let lost = counted(length - offset, "byte");
-                checked.blame(FileName::Index, format_args!("the last {lost} lost: {cause}"));
+                checked.report(FileName::Index, format_args!("the last {lost} lost: {cause}"));
                 break;
             }
         };
-        let (mut input, mut sound) =
-            (Input(&records), stated == frame_checksum(generation, offset, &records));
-        while sound && !input.0.is_empty() {
-            sound = Record::decode(&mut input).map(|record| index.replay(record)).is_some();
+        let mut input = Input(&records);
+        let mut is_valid = stated == frame_checksum(generation, offset, &records);
+        while is_valid && !input.0.is_empty() {
+            is_valid = Record::decode(&mut input).map(|record| load::replay(&mut index, record)).is_some();
         }
-        if !sound {
-            unsound += 1;
+        if !is_valid {
+            invalid += 1;
             first.get_or_insert(offset);
         }
         offset += FRAME_HEADER_BYTES + records.len() as u64;
     }
     if let Some(first) = first {
-        let frames = counted(unsound, "damaged frame");
-        checked.blame(FileName::Index, format_args!("{frames}, the first at byte {first}"));
+        let frames = counted(invalid, "damaged frame");
+        checked.report(FileName::Index, format_args!("{frames}, the first at byte {first}"));
     }
     Ok(Some((index, block_size)))
 }

@@ -71,7 +71,7 @@ impl Checked {
         })
     }
 
-    fn blame(&mut self, file: FileName, problem: impl Display) {
+    fn report(&mut self, file: FileName, problem: impl Display) {
         self.damage.push(Damage { file: file.text(), problem: problem.to_string() });
     }
 
@@ -80,11 +80,14 @@ impl Checked {
     }
 
     /// Counts what `index` names. An object's key must follow from its description, or no read finds it.
-    fn take_stock(&mut self, index: &Index, block_size: u32) {
-        let (mut seen, mut unsound) = (HashSet::new(), 0);
+    fn count_contents(&mut self, index: &Index, block_size: u32) {
+        let mut seen = HashSet::new();
+        let mut invalid = 0;
         for id in index.entries() {
-            let (key, description) = (index.key(id).version, index.description(id));
-            let (store, length) = (self.store(description.name().store), index.entry(id).length());
+            let key = index.key(id).version;
+            let description = index.description(id);
+            let store = self.store(description.name().store);
+            let length = index.entry(id).length();
             store.blocks += 1;
             store.bytes += u64::from(length);
             store.pinned_bytes += if index.is_pinned(id) { length.into() } else { 0 };
@@ -92,11 +95,11 @@ impl Checked {
                 store.objects += 1;
                 let described = description.name().to_object_name().zip(description.info());
                 let derived = described.map(|(name, info)| VersionKey::new(&name, &info, block_size.into()));
-                unsound += u64::from(derived != Some(key));
+                invalid += u64::from(derived != Some(key));
             }
         }
-        if unsound > 0 {
-            self.blame(FileName::Index, format_args!("{} under a wrong key", counted(unsound, "object")));
+        if invalid > 0 {
+            self.report(FileName::Index, format_args!("{} under a wrong key", counted(invalid, "object")));
         }
     }
 }
@@ -117,7 +120,8 @@ fn check(path: &Path, progress: impl FnMut(u64, u64)) -> io::Result<Checked> {
         TryLockError::WouldBlock => io::Error::other("a cache is using it; stop that first"),
         TryLockError::Error(error) => error,
     })?;
-    let (mut files, mut checked) = (our_files(path)?, Checked::default());
+    let mut files = our_files(path)?;
+    let mut checked = Checked::default();
     if files.is_empty() {
         let index = FileName::Index.text();
         return Err(io::Error::other(format!(
@@ -125,7 +129,7 @@ fn check(path: &Path, progress: impl FnMut(u64, u64)) -> io::Result<Checked> {
         )));
     }
     for (name, _) in files.extract_if(.., |(_, found)| !found.is_file()) {
-        checked.blame(name, "not a regular file, which stops a start until it is removed");
+        checked.report(name, "not a regular file, which stops a start until it is removed");
     }
     checked.allocated_bytes = files.iter().map(|(_, found)| found.blocks() * 512).sum();
     let open = |name: FileName| {
@@ -136,12 +140,12 @@ fn check(path: &Path, progress: impl FnMut(u64, u64)) -> io::Result<Checked> {
     match open(FileName::Index)? {
         Some(file) => {
             if let Some((index, block_size)) = frames::read_index(&file, &mut checked)? {
-                checked.take_stock(&index, block_size);
+                checked.count_contents(&index, block_size);
                 blocks::verify(&index, open, &mut checked, progress)?;
             }
         }
         None if files.iter().any(|(name, _)| matches!(name, FileName::Segment(_))) => {
-            checked.blame(FileName::Index, "missing, so nothing in the segments can be found");
+            checked.report(FileName::Index, "missing, so nothing in the segments can be found");
         }
         // The first start was killed before its first snapshot had its name.
         None => {}

@@ -12,8 +12,8 @@ pub(in crate::disk) struct Journal {
     pub needs_snapshot: bool,
     /// Whether there were accesses since the last snapshot.
     pub reordered: bool,
-    /// Counts the changes that checksums cannot stand in for: removals, forgets and pins.
-    pub promises: u64,
+    /// Counts the changes that must survive a crash: removals, forgets and pins. A lost fill is only a miss.
+    pub durable_changes: u64,
 }
 
 impl Journal {
@@ -28,8 +28,8 @@ impl Journal {
         }
     }
 
-    pub fn push_promise(&mut self, record: Record<'_>) {
-        self.promises += 1;
+    pub fn push_durable(&mut self, record: Record<'_>) {
+        self.durable_changes += 1;
         self.push(record);
     }
 
@@ -37,8 +37,8 @@ impl Journal {
         std::mem::take(&mut self.records)
     }
 
-    /// Starts afresh, since a snapshot begins.
+    /// Drops the records, because a snapshot that contains them begins.
     pub fn reset(&mut self) {
-        *self = Self { promises: self.promises, ..Self::default() };
+        *self = Self { durable_changes: self.durable_changes, ..Self::default() };
     }
 }

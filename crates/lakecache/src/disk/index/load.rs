@@ -1,87 +1,88 @@
-//! Rebuilding an index from its records, none of which is trusted further than its checksum.
+//! Rebuilds an index from its records. A record may be wrong in spite of its checksum, so each is validated.
 
 use std::num::NonZeroU32;
 
 use super::{Entry, Index};
+use crate::disk::allocator::{Allocator, Geometry};
 use crate::disk::record::{BlockRecord, NO_SLOT, Record};
 use crate::disk::slot::Slot;
-use crate::disk::space::{Geometry, Space};
 use crate::usage::Pass;
 
-impl Index {
-    /// Applies a record. Slots are not accounted for until [`reconcile`](Self::reconcile).
-    pub fn replay(&mut self, record: Record<'_>) {
-        match record {
-            Record::Object { key, current, description } => {
-                // A key covers the name and the size, so a record that changes them is false.
-                let known = self.objects.find(key).map(|id| self.objects[id].description());
-                if known.is_none_or(|known| {
-                    (known.name(), known.size()) == (description.name(), description.size())
-                }) {
-                    self.objects.put(key, current, description);
-                }
+/// Applies a record. Slots are not accounted for until [`reconcile`].
+pub(in crate::disk) fn replay(index: &mut Index, record: Record<'_>) {
+    match record {
+        Record::Object { key, current, description } => {
+            // A key covers the name and the size, so a record that changes them is invalid.
+            let known = index.objects.find(key).map(|id| index.objects[id].description());
+            if known
+                .is_none_or(|known| (known.name(), known.size()) == (description.name(), description.size()))
+            {
+                index.objects.put(key, current, description);
             }
-            Record::Block(block) => drop(self.replay_block(block)),
-            Record::Remove(key) => drop(self.find(key).map(|id| self.unlink(id))),
-            Record::Forget(key) => {
-                if let Some(id) = self.objects.find(key) {
-                    self.objects[id].current = false;
-                }
+        }
+        Record::Block(block) => drop(replay_block(index, block)),
+        Record::Remove(key) => drop(index.find(key).map(|id| index.unlink(id))),
+        Record::Forget(key) => {
+            if let Some(id) = index.objects.find(key) {
+                index.objects[id].current = false;
             }
         }
     }
+}
 
-    fn replay_block(&mut self, block: BlockRecord<'_>) -> Option<()> {
-        let (object, number, slot) = (self.objects.find(block.key.version)?, block.key.number, block.slot);
-        let rest =
-            self.objects[object].description().size().checked_sub(u64::from(number) * self.block_size)?;
-        let length =
-            NonZeroU32::new(block.length).filter(|_| u64::from(block.length) == rest.min(self.block_size))?;
-        let pinned_until_ms = block.pinned_until_ms.to_le_bytes();
-        let id = match self.find(block.key) {
-            Some(id) if (self.order[id].slot == NO_SLOT) != (slot == NO_SLOT) => return None,
-            Some(id) => {
-                (self.order[id].slot, self.order[id].pinned_until_ms) = (slot, pinned_until_ms);
-                id
-            }
-            None => {
-                let pass = if block.read { Pass::ENDED } else { Pass::UNREAD };
-                self.link(Entry { object, number, length, slot, pass, pinned_until_ms }, block.inline)
-            }
-        };
-        if self.order.standing(id) != block.standing() {
-            self.order.place(id, block.standing());
+fn replay_block(index: &mut Index, block: BlockRecord<'_>) -> Option<()> {
+    let object = index.objects.find(block.key.version)?;
+    let number = block.key.number;
+    let slot = block.slot;
+    let rest =
+        index.objects[object].description().size().checked_sub(u64::from(number) * index.block_size)?;
+    let length =
+        NonZeroU32::new(block.length).filter(|_| u64::from(block.length) == rest.min(index.block_size))?;
+    let pinned_until_ms = block.pinned_until_ms.to_le_bytes();
+    let id = match index.find(block.key) {
+        Some(id) if (index.order[id].slot == NO_SLOT) != (slot == NO_SLOT) => return None,
+        Some(id) => {
+            index.order[id].slot = slot;
+            index.order[id].pinned_until_ms = pinned_until_ms;
+            id
         }
-        Some(())
+        None => {
+            let pass = if block.read { Pass::ENDED } else { Pass::UNREAD };
+            index.link(Entry { object, number, length, slot, pass, pinned_until_ms }, block.inline)
+        }
+    };
+    if index.order.standing(id) != block.standing() {
+        index.order.place(id, block.standing());
     }
+    Some(())
+}
 
-    /// Accounts for the slots anew, and drops the blocks whose slot `exists` denies. Of two blocks in
-    /// one slot either stays, and its checksums decide.
-    pub fn reconcile(&mut self, geometry: Geometry, exists: impl Fn(Slot, u32) -> bool) {
-        self.space = Space::new(geometry);
-        let mut lost = Vec::new();
-        for id in self.table.iter().copied() {
-            let entry = &self.order[id];
-            match entry.slot() {
-                Some(slot) if !exists(slot, entry.length()) => lost.push(id),
-                Some(slot) => {
-                    if let Some(other) = self.space.claim(slot, entry.length(), id) {
-                        self.space.disown(self.order[other].length());
-                        lost.push(other);
-                    }
+/// Accounts for the slots anew, and drops the blocks for which `exists` is false. If two blocks claim
+/// one slot, one of them stays, and a read drops it if its checksums fail.
+pub(in crate::disk) fn reconcile(index: &mut Index, geometry: Geometry, exists: impl Fn(Slot, u32) -> bool) {
+    index.allocator = Allocator::new(geometry);
+    let mut lost = Vec::new();
+    for id in index.table.iter().copied() {
+        let entry = &index.order[id];
+        match entry.slot() {
+            Some(slot) if !exists(slot, entry.length()) => lost.push(id),
+            Some(slot) => {
+                if let Some(other) = index.allocator.claim(slot, entry.length(), id) {
+                    index.allocator.unclaim(index.order[other].length());
+                    lost.push(other);
                 }
-                None => {}
             }
+            None => {}
         }
-        self.space.vacate_unclaimed();
-        for id in lost {
-            self.journal.push_promise(Record::Remove(self.key(id)));
-            self.unlink(id);
-        }
-        for id in 0..self.objects.id_limit() {
-            if self.objects.get(id).is_some_and(|object| object.blocks == 0) {
-                self.objects.remove(id);
-            }
+    }
+    index.allocator.vacate_unclaimed();
+    for id in lost {
+        index.journal.push_durable(Record::Remove(index.key(id)));
+        index.unlink(id);
+    }
+    for id in 0..index.objects.id_limit() {
+        if index.objects.get(id).is_some_and(|object| object.blocks == 0) {
+            index.objects.remove(id);
         }
     }
 }

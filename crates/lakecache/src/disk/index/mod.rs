@@ -4,7 +4,7 @@
 //! the index file. An access is not: the order is saved by snapshots.
 
 mod journal;
-mod load;
+pub(super) mod load;
 mod snapshot;
 
 use std::num::NonZeroU32;
@@ -14,18 +14,19 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 
 use self::journal::Journal;
+pub(super) use self::snapshot::Snapshot;
 use self::snapshot::Walk;
-use super::objects::{ObjectId, Objects};
+use super::allocator::{Allocator, Reclaim};
+use super::objects::{ObjectId, ObjectTable};
 use super::record::{BLOCK_RECORD_BYTES, BlockRecord, Description, NO_SLOT, Name, Record};
 use super::slot::{Class, Slot, footprint};
-use super::space::{Reclaim, Space};
 use crate::info::ObjectInfo;
 use crate::memory::Ledger;
 use crate::policy::{EntryId, Order, Standing, Weighted};
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version, VersionKey};
 
-/// The pins of one warm-up end one by one. They are looked through this often, and not once for each.
+/// Pins are scanned for expiry at most this often, since those of one warm-up end at slightly different times.
 const EXPIRY_STEP_MS: u64 = 500;
 
 /// One stored block. There are millions, so it has no padding and names its object by a small id.
@@ -52,7 +53,7 @@ impl Entry {
         u64::from_le_bytes(self.pinned_until_ms)
     }
 
-    fn key(&self, objects: &Objects) -> BlockKey {
+    fn key(&self, objects: &ObjectTable) -> BlockKey {
         BlockKey { version: objects[self.object].key, number: self.number }
     }
 }
@@ -64,7 +65,7 @@ impl Weighted for Entry {
 }
 
 /// A block that has been written, for [`Index::insert`].
-pub(super) struct Stored<'a> {
+pub(super) struct WrittenBlock<'a> {
     pub version: &'a Version,
     pub description: Description<'a>,
     pub number: u32,
@@ -74,11 +75,11 @@ pub(super) struct Stored<'a> {
 }
 
 pub(super) struct Index {
-    pub space: Space,
+    pub allocator: Allocator,
     pub journal: Journal,
     order: Order<Entry>,
     table: HashTable<EntryId>,
-    objects: Objects,
+    objects: ObjectTable,
     block_size: u64,
     inline_count: u64,
     /// No pin ends before this.
@@ -89,11 +90,11 @@ pub(super) struct Index {
 impl Index {
     pub fn new(block_size: u64, ledger: &Arc<Ledger>) -> Self {
         Self {
-            space: Space::default(),
+            allocator: Allocator::default(),
             journal: Journal::default(),
             order: Order::new(),
             table: HashTable::new(),
-            objects: Objects::new(ledger),
+            objects: ObjectTable::new(ledger),
             block_size,
             inline_count: 0,
             next_expiry_ms: 0,
@@ -130,7 +131,7 @@ impl Index {
 
     /// All its other memory.
     pub fn heap_bytes(&self) -> u64 {
-        (self.order.heap_bytes() + self.table.allocation_size() + self.space.heap_bytes()) as u64
+        (self.order.heap_bytes() + self.table.allocation_size() + self.allocator.heap_bytes()) as u64
     }
 
     pub fn set_protected_limit(&mut self, bytes: u64) {
@@ -173,8 +174,8 @@ impl Index {
         access
     }
 
-    /// Takes over the reads that a block has had elsewhere.
-    pub fn absorb(&mut self, id: EntryId, usage: Usage) {
+    /// Records the reads of a block that the memory tier served.
+    pub fn merge_usage(&mut self, id: EntryId, usage: Usage) {
         if !usage.pass.is_unread() {
             self.order[id].pass = usage.pass;
         }
@@ -189,17 +190,18 @@ impl Index {
         }
     }
 
-    pub fn insert(&mut self, block: Stored<'_>) -> Option<EntryId> {
+    pub fn insert(&mut self, block: WrittenBlock<'_>) -> Option<EntryId> {
         let length = NonZeroU32::new(block.data.len() as u32)?;
         let object = match self.objects.find(block.version.key) {
             Some(object) if !block.version.is_current() => object,
             _ => self.describe(block.version, block.description),
         };
         let slot = block.slot.map_or(NO_SLOT, |slot| slot.number);
-        let (number, pass) = (block.number, block.usage.pass);
+        let number = block.number;
+        let pass = block.usage.pass;
         let id = self.link(Entry { object, number, length, slot, pass, pinned_until_ms: [0; 8] }, block.data);
         if let Some(slot) = block.slot {
-            self.space.assign(slot, id);
+            self.allocator.assign(slot, id);
         }
         self.order.touch(id, block.usage.repeated);
         self.log_block(id);
@@ -207,11 +209,12 @@ impl Index {
     }
 
     pub fn remove(&mut self, id: EntryId) -> (BlockKey, u32) {
-        let (key, entry) = (self.key(id), self.unlink(id));
+        let key = self.key(id);
+        let entry = self.unlink(id);
         if let Some(slot) = entry.slot() {
-            self.space.release(slot, entry.length());
+            self.allocator.release(slot, entry.length());
         }
-        self.journal.push_promise(Record::Remove(key));
+        self.journal.push_durable(Record::Remove(key));
         (key, entry.length())
     }
 
@@ -223,7 +226,7 @@ impl Index {
 
     /// Records that the writer carried out `step`.
     pub fn reclaimed(&mut self, step: &Reclaim) {
-        if self.space.reclaimed(step)
+        if self.allocator.reclaimed(step)
             && let Reclaim::Move { entry, to, .. } = *step
         {
             self.order[entry].slot = to.number;
@@ -244,7 +247,7 @@ impl Index {
     }
 
     fn unlink(&mut self, id: EntryId) -> Entry {
-        self.step_aside(id);
+        self.skip_in_snapshot(id);
         if let Ok(found) = self.table.find_entry(self.key(id).bits(), |&other| other == id) {
             found.remove();
         }
@@ -258,6 +261,13 @@ impl Index {
             self.objects.remove(entry.object);
         }
         entry
+    }
+
+    /// Keeps a running snapshot valid when `id` leaves its place in the order.
+    fn skip_in_snapshot(&mut self, id: EntryId) {
+        if let Some(walk) = self.walk.as_mut().filter(|walk| walk.next == Some(id)) {
+            walk.next = self.order.hotter(id);
+        }
     }
 
     fn log_block(&mut self, id: EntryId) {
@@ -310,7 +320,7 @@ impl Index {
     fn forget_object(&mut self, id: ObjectId) {
         if self.objects.get(id).is_some_and(|object| object.current) {
             self.objects[id].current = false;
-            self.journal.push_promise(Record::Forget(self.objects[id].key));
+            self.journal.push_durable(Record::Forget(self.objects[id].key));
         }
     }
 
@@ -339,8 +349,8 @@ impl Index {
     /// object's numbers, or goes through the index if that is shorter.
     fn blocks_of(&self, id: ObjectId) -> Vec<EntryId> {
         let object = &self.objects[id];
-        let (numbers, count) =
-            (object.description().size().div_ceil(self.block_size), object.blocks as usize);
+        let numbers = object.description().size().div_ceil(self.block_size);
+        let count = object.blocks as usize;
         if numbers > self.len() {
             return self.entries().filter(|&entry| self.order[entry].object == id).take(count).collect();
         }
@@ -380,14 +390,14 @@ impl Index {
     fn set_pin(&mut self, id: EntryId, until_ms: u64) {
         self.order[id].pinned_until_ms = until_ms.to_le_bytes();
         if self.is_pinned(id) != (until_ms > 0) {
-            self.step_aside(id);
+            self.skip_in_snapshot(id);
             self.order.place(id, if until_ms > 0 { Standing::Pinned } else { Standing::Probation });
         }
-        self.journal.push_promise(block_record(&self.order, &self.objects, id));
+        self.journal.push_durable(block_record(&self.order, &self.objects, id));
     }
 }
 
-fn block_record<'a>(order: &Order<Entry>, objects: &'a Objects, id: EntryId) -> Record<'a> {
+fn block_record<'a>(order: &Order<Entry>, objects: &'a ObjectTable, id: EntryId) -> Record<'a> {
     let entry = &order[id];
     Record::Block(BlockRecord {
         key: entry.key(objects),

@@ -16,7 +16,9 @@ const MS: Duration = Duration::from_millis(1);
 /// Offers a read each millisecond to a disk that serves one at a time. Gives, for the last of three
 /// seconds, the latencies of the reads that it kept.
 fn simulate(service_ms: impl Fn(u32) -> u32, origin: Duration) -> Vec<Duration> {
-    let (start, mut adaptor, mut kept) = (Instant::now(), Adaptor::default(), Vec::new());
+    let start = Instant::now();
+    let mut adaptor = Adaptor::default();
+    let mut kept = Vec::new();
     let mut reads = VecDeque::<(u32, u32, usize, bool)>::new();
     for now in 0..3000 {
         while let Some((since, _, ahead, probe)) = reads.pop_front_if(|(_, end, ..)| *end <= now) {
@@ -58,7 +60,8 @@ fn a_disk_that_answers_within_20_ms_keeps_every_read() {
 #[test]
 fn a_stuck_disk_diverts_but_never_what_the_page_cache_has_and_is_probed_back() {
     let rig = Rig::scripted(1, "disk_size=8M");
-    let (blob, adaptive) = (rig.store("a", MIB), ReadMode { touch: true, origin_latency: Some(MS) });
+    let blob = rig.store("a", MIB);
+    let adaptive = ReadMode { touch: true, origin_latency: Some(MS) };
     rig.script.hang(Operation::Read);
     let patient = ReadMode { origin_latency: Some(1000 * MS), ..adaptive };
     let DiskRead::Waiting(stuck) = rig.read(blob.key(0), 0..10, patient) else {

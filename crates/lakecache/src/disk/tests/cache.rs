@@ -17,7 +17,8 @@ async fn stored(rig: &Rig) -> (Cache, Object, Bytes) {
     let settings = rig.settings.clone().with("datacache_disk_path", rig.path().to_str().unwrap()).unwrap();
     let settings = settings.with("disable_storage_page_cache", "true").unwrap();
     let cache = Cache::builder(settings).disk_fault(Arc::clone(&rig.script) as _).build().unwrap();
-    let (origin, data) = (InMemory::new(), rig.blob("a", SIZE).data);
+    let origin = InMemory::new();
+    let data = rig.blob("a", SIZE).data;
     origin.put(&"a".into(), data.clone().into()).await.unwrap();
     let store = CachedStore::new(&cache, "lake", origin);
     store.warm("", WarmOptions::default()).await.unwrap();

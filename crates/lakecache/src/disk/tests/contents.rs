@@ -33,7 +33,8 @@ fn a_version_and_its_refreshed_headers_are_known_after_a_restart() {
 fn only_the_newest_version_is_current_on_any_disk_and_a_late_fill_changes_nothing() {
     let mut rig = Rig::new(3, "disk_size=8M block_size=4K");
     rig.start();
-    let (old, new) = (rig.blob("a", 64 * KIB), rig.blob_version("a", 100, "second"));
+    let old = rig.blob("a", 64 * KIB);
+    let new = rig.blob_version("a", 100, "second");
     (0..12).for_each(|number| assert_eq!(rig.store_block(&old, number), FillOutcome::Stored));
     old.version.set_current(false);
     rig.store_block(&new, 0);
@@ -70,7 +71,8 @@ fn while_the_index_loads_reads_miss_and_fills_forgets_and_evictions_wait() {
     rig.start_loading();
     rig.script.await_hanging(1);
     assert!(!rig.is_ready() && !rig.has(&kept));
-    let (outcome, mut eviction) = (rig.submit(&kept, 0), rig.evict("lake", "evicted").boxed());
+    let outcome = rig.submit(&kept, 0);
+    let mut eviction = rig.evict("lake", "evicted").boxed();
     rig.forget(&name("forgotten"));
     assert!((&mut eviction).now_or_never().is_none());
     rig.script.heal();
@@ -169,7 +171,8 @@ fn a_waiting_fill_can_be_pinned_and_a_pin_ends() {
 #[test]
 fn blocks_are_listed_hottest_first_with_their_objects_and_pins() {
     let rig = Rig::started("disk_size=4M");
-    let (blob, until) = (rig.store("a", MIB), UNIX_EPOCH + Duration::from_secs(1 << 33));
+    let blob = rig.store("a", MIB);
+    let until = UNIX_EPOCH + Duration::from_secs(1 << 33);
     rig.pin(blob.key(1), until);
     (0..2).for_each(|_| assert!(rig.touch(blob.key(0), 0..10).is_some()));
     assert_eq!(rig.hottest_first(), [1, 0, 3, 2].map(|number| blob.key(number)));

@@ -55,7 +55,8 @@ fn a_sound_chunk_in_the_wrong_place_does_not_pass() {
 #[test]
 fn any_harm_to_any_file_while_stopped_or_running_gives_misses_at_worst() {
     for seed in 0..40 {
-        let (mut rig, mut rng) = (Rig::started("disk_size=4M block_size=64K"), StdRng::seed_from_u64(seed));
+        let mut rig = Rig::started("disk_size=4M block_size=64K");
+        let mut rng = StdRng::seed_from_u64(seed);
         let sizes = [100, 3000, 3001, 20_000, 200_000];
         let blobs = sizes.map(|size| (rig.store(&size.to_string(), size), rig.settle()).0);
         let stopped = seed % 2 == 0;
@@ -63,7 +64,8 @@ fn any_harm_to_any_file_while_stopped_or_running_gives_misses_at_worst() {
             rig.stop();
         }
         let paths = files(rig.path());
-        let (path, other) = (paths.choose(&mut rng).unwrap(), paths.choose(&mut rng).unwrap());
+        let path = paths.choose(&mut rng).unwrap();
+        let other = paths.choose(&mut rng).unwrap();
         let offset = rng.random_range(0..path.metadata().unwrap().len());
         match seed / 2 % 5 {
             0 => overwrite(path, offset, &rng.random::<[u8; 8]>()),

@@ -22,7 +22,8 @@ fn object_record(version: &Version, out: &mut Vec<u8>) {
 }
 
 fn block_record(version: &Version, number: u32, slot: u32, out: &mut Vec<u8>) {
-    let (key, length) = (version.block_key(number), version.block_length(number));
+    let key = version.block_key(number);
+    let length = version.block_length(number);
     let block =
         BlockRecord { key, length, protected: false, read: false, pinned_until_ms: 0, slot, inline: &[] };
     Record::Block(block).encode(out);
@@ -106,7 +107,8 @@ fn a_directory_of_a_newer_format_is_left_untouched() {
 #[test]
 fn no_table_is_sized_by_a_slot_number_or_a_frame_length_that_the_disk_cannot_back() {
     let mut rig = Rig::new(1, "disk_size=4M block_size=4K");
-    let (blob, mut records) = (rig.blob("a", 4096), Vec::new());
+    let blob = rig.blob("a", 4096);
+    let mut records = Vec::new();
     object_record(&blob.version, &mut records);
     block_record(&blob.version, 0, 200_000_000, &mut records);
     drop(write_index(&rig, [records].into_iter()));
@@ -121,7 +123,8 @@ fn no_table_is_sized_by_a_slot_number_or_a_frame_length_that_the_disk_cannot_bac
 #[test]
 fn two_terabytes_take_a_few_files_and_shrink_in_place() {
     let mut rig = Rig::new(1, "disk_size=2T block_size=16M");
-    let (blob, class) = (rig.blob("far", 16 * MIB), Class::of(16 << 20));
+    let blob = rig.blob("far", 16 * MIB);
+    let class = Class::of(16 << 20);
     let last = Slot { class, number: (((2 << 40) - (16 << 30)) / class.slot_bytes()) as u32 };
     let filler = Version::new(name("filler"), ObjectInfo::new(u64::from(last.number) * 16 * MIB), 16 * MIB);
     let mut records = Vec::new();
@@ -129,7 +132,8 @@ fn two_terabytes_take_a_few_files_and_shrink_in_place() {
     (0..last.number).for_each(|number| block_record(&filler, number, number, &mut records));
     object_record(&blob.version, &mut records);
     block_record(&blob.version, 0, last.number, &mut records);
-    let (device, mut stored) = (write_index(&rig, [records].into_iter()), Vec::new());
+    let device = write_index(&rig, [records].into_iter());
+    let mut stored = Vec::new();
     device.write(Slot { class, number: class.slots_per_segment() - 1 }, true, &[]).unwrap();
     Codec::new(blob.key(0), 16 << 20).encode(&blob.data, &mut stored);
     device.write(last, true, &stored).unwrap();
@@ -161,7 +165,8 @@ fn load(objects: u32, blocks: u32) -> u64 {
         }
         records
     });
-    let (device, entries) = (write_index(&rig, frames), objects * blocks);
+    let device = write_index(&rig, frames);
+    let entries = objects * blocks;
     device.write(Slot { class: Class::of(4096), number: entries - 1 }, true, &[]).unwrap();
     drop(device);
     rig.start_loading();

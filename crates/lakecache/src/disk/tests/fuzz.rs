@@ -7,12 +7,12 @@ use futures::executor::block_on;
 use lakecache_fuzz::{Fuzzer, fuzz};
 
 use super::rig::*;
+use crate::disk::allocator::Geometry;
 use crate::disk::check_directory;
 use crate::disk::checksum::crc32c;
-use crate::disk::index::Index;
+use crate::disk::index::{self, Index, Snapshot};
 use crate::disk::log::{HEADER_BYTES, frame_checksum};
 use crate::disk::record::{Input, Record};
-use crate::disk::space::Geometry;
 use crate::memory::Ledger;
 
 /// A stopped directory whose index has every kind of record, in several frames.
@@ -55,24 +55,27 @@ fn any_records_leave_an_index_that_adds_up_and_survives_a_snapshot() {
     let (rig, blobs) = sample();
     let ledger = Arc::<Ledger>::default();
     let load = |bytes: &[u8]| {
-        let (mut index, mut input, mut sound) = (Index::new(4096, &ledger), Input(bytes), true);
+        let mut index = Index::new(4096, &ledger);
+        let mut input = Input(bytes);
+        let mut is_valid = true;
         while !input.0.is_empty() {
-            sound &= Record::decode(&mut input).map(|record| index.replay(record)).is_some();
+            is_valid &=
+                Record::decode(&mut input).map(|record| index::load::replay(&mut index, record)).is_some();
         }
-        index.reconcile(Geometry::default(), |slot, _| slot.number < 100);
-        (index, sound)
+        index::load::reconcile(&mut index, Geometry::default(), |slot, _| slot.number < 100);
+        (index, is_valid)
     };
     let fuzzer = Fuzzer::new([seal(&mut fs::read(rig.path().join("lakecache.index")).unwrap())]);
     fuzz!(fuzzer, |records| {
-        let (mut index, sound) = load(records);
+        let (mut index, is_valid) = load(records);
         blobs.iter().for_each(|blob| drop(index.known_version((&blob.version.name).into())));
-        let mut cursor = index.begin_snapshot();
-        let snapshot = index.next_frame(&mut cursor);
-        index.end_snapshot();
+        let mut cursor = Snapshot::begin(&mut index);
+        let snapshot = cursor.next_frame(&mut index);
+        cursor.finish(&mut index);
         assert!(matches!(load(&snapshot), (again, true) if again.len() == index.len()));
         index.clear();
-        assert_eq!((index.space.used_bytes(), ledger.used()), (0, 0));
-        sound
+        assert_eq!((index.allocator.used_bytes(), ledger.used()), (0, 0));
+        is_valid
     });
 }
 
@@ -80,9 +83,9 @@ fn any_records_leave_an_index_that_adds_up_and_survives_a_snapshot() {
 fn any_index_file_can_be_checked() {
     let (rig, _) = sample();
     let path = rig.path().join("lakecache.index");
-    let mut sound = fs::read(&path).unwrap();
-    seal(&mut sound);
-    let fuzzer = Fuzzer::new([sound]).rounds(1000);
+    let mut is_valid = fs::read(&path).unwrap();
+    seal(&mut is_valid);
+    let fuzzer = Fuzzer::new([is_valid]).rounds(1000);
     fuzz!(fuzzer, |file| {
         let mut file = file.to_vec();
         seal(&mut file);
@@ -97,9 +100,9 @@ fn any_index_file_can_be_started_from_and_holds_what_a_check_says() {
     let (mut rig, blobs) = sample();
     let saved: Vec<_> = files(rig.path()).into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
     let path = rig.path().join("lakecache.index");
-    let mut sound = fs::read(&path).unwrap();
-    seal(&mut sound);
-    let fuzzer = Fuzzer::new([sound]).rounds(100).allowance(1 << 20);
+    let mut is_valid = fs::read(&path).unwrap();
+    seal(&mut is_valid);
+    let fuzzer = Fuzzer::new([is_valid]).rounds(100).allowance(1 << 20);
     fuzz!(fuzzer, |file| {
         let mut file = file.to_vec();
         seal(&mut file);

@@ -76,7 +76,8 @@ fn a_disk_whose_reads_fail_is_taken_out_and_comes_back_with_its_blocks() {
 #[test]
 fn a_disk_whose_writes_fail_comes_back_without_what_was_evicted_meanwhile() {
     let mut rig = Rig::scripted(1, "disk_size=8M");
-    let (kept, evicted) = (rig.store("kept", MIB), rig.store("evicted", MIB));
+    let kept = rig.store("kept", MIB);
+    let evicted = rig.store("evicted", MIB);
     rig.settle();
     rig.script.fail(Operation::Write, libc::EIO);
     let blob = rig.blob("new", MIB);

@@ -11,7 +11,8 @@ fn slru_keeps_what_was_read_twice_through_a_scan_and_lru_does_not() {
     for (policy, restart) in [("slru", false), ("slru", true), ("lru", false), ("lru", true)] {
         let mut rig = Rig::started(&format!("disk_size=8M eviction_policy={policy}"));
         let twice = [2 * MIB, 3000, 100].map(|size| rig.store(&format!("twice{size}"), size));
-        let (in_pieces, unread) = (rig.store("pieces", 256 * KIB), rig.store("unread", 256 * KIB));
+        let in_pieces = rig.store("pieces", 256 * KIB);
+        let unread = rig.store("unread", 256 * KIB);
         twice.iter().for_each(|blob| assert!(rig.hits(blob, TOUCH) > 0));
         for piece in 0..4 {
             rig.read_range(&in_pieces, 0, piece << 16..(piece + 1) << 16, TOUCH).unwrap();
@@ -61,8 +62,8 @@ fn hits_in_memory_count_before_evicting_and_before_a_stop() {
 #[test]
 fn lru_follows_its_model_across_classes_and_restarts() {
     for seed in 0..4 {
-        let (mut rig, mut rng) =
-            (Rig::started("disk_size=2M eviction_policy=lru"), StdRng::seed_from_u64(seed));
+        let mut rig = Rig::started("disk_size=2M eviction_policy=lru");
+        let mut rng = StdRng::seed_from_u64(seed);
         let sizes = [100, 700, 3000, 20_000, 70_000, 256 * KIB];
         let blobs: Vec<_> = (0..120).map(|index| rig.blob(&index.to_string(), sizes[index % 6])).collect();
         let mut model: Vec<usize> = Vec::new();

@@ -247,7 +247,8 @@ impl Rig {
     pub fn submit(&self, blob: &Blob, number: u32) -> mpsc::Receiver<FillOutcome> {
         let (sender, outcome) = mpsc::channel();
         let done = Box::new(move |outcome| sender.send(outcome).unwrap_or(()));
-        let (version, data) = (blob.version.clone(), blob.block(number));
+        let version = blob.version.clone();
+        let data = blob.block(number);
         self.fill(Fill { version, number, data, usage: Usage::new(Pass::UNREAD), done });
         outcome
     }

@@ -62,7 +62,8 @@ fn above_the_high_level_it_shrinks_at_once_to_the_safe_level() {
 
 #[test]
 fn it_grows_only_when_full_and_after_the_whole_idle_time_below_the_low_level() {
-    let (low, between) = ((100, 180), (420, 180));
+    let low = (100, 180);
+    let between = (420, 180);
     assert_eq!(quotas(RULES, 600, &[low, low, low]), [200, 200, 700]);
     assert_eq!(quotas(RULES, 600, &[low, low, between, low, low, low]), [200, 200, 200, 200, 200, 700]);
     assert_eq!(quotas(RULES, 600, &[(100, 179), (100, 179), (100, 179), low]), [200, 200, 200, 700]);
@@ -75,7 +76,8 @@ fn directories_on_one_file_system_share_its_safe_level_and_follow_a_live_change(
     let mut rig = Rig::new(2, "disk_high_level=99 disk_safe_level=98 min_disk_quota_for_adjustment=1M");
     rig.start();
     let found = rustix::fs::statvfs(rig.path()).unwrap();
-    let (used, free) = ((found.f_blocks - found.f_bfree) * found.f_frsize, found.f_bavail * found.f_frsize);
+    let used = (found.f_blocks - found.f_bfree) * found.f_frsize;
+    let free = found.f_bavail * found.f_frsize;
     let share = ((used + free) / 100 * 98).saturating_sub(used) / 2;
     let quotas = |rig: &Rig| rig.status().iter().map(|disk| disk.quota_bytes).collect::<Vec<_>>();
     // Others write to this file system meanwhile.

@@ -23,8 +23,9 @@ fn measured(settings: &str, punches: bool) -> Rig {
 #[track_caller]
 fn assert_full(rig: &Rig, quota: u64) {
     rig.settle();
-    let (peak, allocated, used) =
-        (rig.script.peak_bytes.load(SeqCst), rig.allocated(), rig.status()[0].used_bytes);
+    let peak = rig.script.peak_bytes.load(SeqCst);
+    let allocated = rig.allocated();
+    let used = rig.status()[0].used_bytes;
     assert!(peak.max(allocated).max(used) <= quota, "peak {peak}, now {allocated}, quota {quota}");
     assert!(allocated.min(used) >= quota / 10 * 9, "allocated {allocated}, used {used}, quota {quota}");
 }
@@ -129,7 +130,8 @@ fn a_block_that_could_never_fit_evicts_nothing() {
 #[test]
 fn a_smaller_quota_or_another_block_size_at_the_next_start() {
     let mut rig = Rig::started("disk_size=16M");
-    let (cold, hot) = (rig.store("cold", 8 * MIB), rig.store("hot", 2 * MIB));
+    let cold = rig.store("cold", 8 * MIB);
+    let hot = rig.store("hot", 2 * MIB);
     rig.stop();
     rig.set("disk_size=4M");
     rig.start();
@@ -144,7 +146,8 @@ fn a_smaller_quota_or_another_block_size_at_the_next_start() {
 #[test]
 fn a_slot_that_is_being_read_is_not_reused() {
     let rig = Rig::scripted(1, "disk_size=400K");
-    let (old, new) = (rig.store("old", 256 * KIB), rig.blob("new", 256 * KIB));
+    let old = rig.store("old", 256 * KIB);
+    let new = rig.blob("new", 256 * KIB);
     rig.script.hang(Operation::Read);
     std::thread::scope(|scope| {
         let reader = scope.spawn(|| rig.has(&old));
@@ -162,14 +165,18 @@ fn a_slot_that_is_being_read_is_not_reused() {
 #[test]
 fn readers_meet_no_damage_while_blocks_are_evicted_moved_and_saved() {
     for (seed, punches) in [(1, true), (2, false)] {
-        let (rig, mut rng) = (measured("disk_size=3M block_size=64K", punches), StdRng::seed_from_u64(seed));
+        let rig = measured("disk_size=3M block_size=64K", punches);
+        let mut rng = StdRng::seed_from_u64(seed);
         let size = |rng: &mut StdRng| rng.random_range(1..=1 << rng.clone().random_range(8..19));
         let blobs: Vec<_> =
             (0..300).map(|index| rig.blob(&format!("{}/{index}", index % 9), size(&mut rng))).collect();
         let done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let readers = [10, 20].map(|reader| {
-                let (rig, blobs, done, mut rng) = (&rig, &blobs, &done, StdRng::seed_from_u64(seed + reader));
+                let rig = &rig;
+                let blobs = &blobs;
+                let done = &done;
+                let mut rng = StdRng::seed_from_u64(seed + reader);
                 scope.spawn(move || {
                     let mut hits = 0;
                     while !done.load(SeqCst) || hits == 0 {

@@ -1,28 +1,29 @@
 //! The thread that makes every change to a drive's files: fills, eviction, reclaiming and the index file.
 //!
-//! Before each write, what the segments take plus [`Limits::reserve_bytes`] is within the quota, and the
-//! index file is within [`Limits::log_bytes`]. That is why the files never pass the quota.
+//! Before each write, what the segments take plus `Limits::reserve_bytes` is within the quota, and the
+//! index file is within `Limits::log_bytes`. That is why the files never pass the quota.
 
-mod commit;
-mod recovery;
-mod room;
+mod evict;
+mod index_file;
+mod segments;
+mod supervisor;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use self::room::Need;
+use self::evict::{Room, SpaceNeeded};
+use self::index_file::IndexFile;
+use self::segments::SegmentWriter;
+pub(super) use self::supervisor::Supervisor;
 use super::FillOutcome;
 use super::device::is_full;
 use super::drive::Drive;
-use super::index::Stored;
-use super::limits::Limits;
-use super::log::Log;
+use super::drive_set::DriveSet;
+use super::index::WrittenBlock;
 use super::record::{BLOCK_RECORD_BYTES, Description, MAX_DESCRIPTION_BYTES, OBJECT_RECORD_BYTES};
-use super::slot::{Codec, INLINE_BYTES, PAGE_BYTES, Slot};
-use super::state::{Goal, State};
-use super::tier::Shared;
+use super::slot::{INLINE_BYTES, Slot};
+use super::state::Barrier;
 use crate::host::Instant;
 use crate::version::BlockKey;
 
@@ -31,33 +32,19 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a full file system holds the quota down before more space is tried.
 const FULL_PAUSE: Duration = Duration::from_secs(2);
 
-pub(super) struct Writer {
+struct Writer {
     drive: Arc<Drive>,
-    shared: Arc<Shared>,
-    /// `None` while the index file cannot be appended to, or there is none.
-    log: Option<Log>,
-    /// Whether this writer has removed the index file durably, and written none since.
-    log_is_gone: bool,
-    /// What the files took when the file system was found full, and when.
-    full: Option<(u64, Instant)>,
+    drive_set: Arc<DriveSet>,
+    index_file: IndexFile,
+    segments: SegmentWriter,
     last_commit: Instant,
-    last_snapshot: Instant,
-    buffer: Vec<u8>,
 }
 
 impl Writer {
-    pub fn new(drive: Arc<Drive>, shared: Arc<Shared>) -> Self {
-        let now = Instant::now();
-        Self {
-            drive,
-            shared,
-            log: None,
-            log_is_gone: false,
-            full: None,
-            last_commit: now,
-            last_snapshot: now,
-            buffer: Vec::new(),
-        }
+    fn new(drive: Arc<Drive>, drive_set: Arc<DriveSet>) -> Self {
+        let index_file = IndexFile::new(drive.clone(), drive_set.clone());
+        let segments = SegmentWriter::new(drive.clone());
+        Self { drive, drive_set, index_file, segments, last_commit: Instant::now() }
     }
 
     /// Works until the drive closes or is taken out.
@@ -69,12 +56,13 @@ impl Writer {
                 drive.work.wait_for(&mut state, COMMIT_INTERVAL.saturating_sub(self.last_commit.elapsed()));
             }
             let taken = state.taken();
-            let (mut asked, mut durable) = (false, false);
+            let mut asked = false;
+            let mut durable = false;
             for waiter in &mut state.waiters {
-                waiter.served = matches!(waiter.goal, Goal::Flushed(fills) if fills <= taken)
-                    || waiter.goal == Goal::Durable;
+                waiter.served = matches!(waiter.barrier, Barrier::Flushed(fills) if fills <= taken)
+                    || waiter.barrier == Barrier::Durable;
                 asked |= waiter.served;
-                durable |= waiter.goal == Goal::Durable;
+                durable |= waiter.barrier == Barrier::Durable;
             }
             let next = state.queue.pop_front();
             if next.is_none() && state.closing && !asked {
@@ -82,8 +70,8 @@ impl Writer {
             }
             drop(state);
             if asked || self.last_commit.elapsed() >= COMMIT_INTERVAL {
-                let kept = self.keep_house(durable, asked || next.is_none());
-                self.answer(kept);
+                let kept = self.maintain(durable, asked || next.is_none());
+                self.reply_to_waiters(kept);
             }
             if let Some(key) = next {
                 self.fill(key);
@@ -91,54 +79,45 @@ impl Writer {
         }
     }
 
-    fn answer(&mut self, kept: io::Result<()>) {
+    fn reply_to_waiters(&mut self, kept: io::Result<()>) {
         let served: Vec<_> = self.drive.state.lock().waiters.extract_if(.., |waiter| waiter.served).collect();
         match kept {
             Ok(()) => served.into_iter().for_each(|waiter| waiter.reply.send(()).unwrap_or(())),
-            Err(error) => self.failed(&error),
+            Err(error) => self.drive.write_failed(&error),
         }
     }
 
-    /// Applies what has changed around the drive, and brings the index file up to date.
-    fn keep_house(&mut self, durable: bool, tidy: bool) -> io::Result<()> {
+    /// Applies memory hits and changed limits, and commits the index. With `tidy` it also gives back every vacant slot.
+    fn maintain(&mut self, durable: bool, tidy: bool) -> io::Result<()> {
         self.last_commit = Instant::now();
-        self.full.take_if(|(_, since)| since.elapsed() > FULL_PAUSE);
-        self.shared.apply_touches();
-        self.trim_inline();
-        let freed = self.evict_for(Need::default()).1;
+        self.drive.state.lock().full.take_if(|(_, since)| since.elapsed() > FULL_PAUSE);
+        self.drive_set.apply_touches();
+        evict::trim_inline(&self.drive);
+        let freed = self.evict_for(SpaceNeeded::default()).evicted_any;
         // Removals go to the file first, so that after a kill it names no slot that was given back.
-        let mut committed = self.commit(durable);
+        let mut committed = self.index_file.commit(durable);
         if let Err(error) = &committed
             && is_full(error)
         {
-            self.failed(error);
-            self.evict_for(Need::default());
+            self.drive.write_failed(error);
+            self.evict_for(SpaceNeeded::default());
             self.reclaim(None)?;
             // An index that cannot be written must not stay behind to bring removed blocks back.
-            committed =
-                self.commit(durable).or_else(|error| if durable { self.drop_log() } else { Err(error) });
+            committed = self
+                .index_file
+                .commit(durable)
+                .or_else(|error| if durable { self.index_file.remove() } else { Err(error) });
         }
-        self.reclaim((!tidy && !freed).then(Need::default))?;
+        self.reclaim((!tidy && !freed).then(SpaceNeeded::default))?;
         committed
     }
 
-    fn failed(&mut self, error: &io::Error) {
-        if !is_full(error) {
-            return self.drive.blame(&self.drive.write_errors, error);
-        }
-        let state = self.drive.state.lock();
-        let taken = state.index.space.allocated_bytes() + state.log_bytes;
-        drop(state);
-        self.full = Some((taken, Instant::now()));
-        if self.shared.is_time_to_warn() {
-            let directory = self.drive.device.path().display();
-            tracing::warn!(%directory, %error, "the file system is full; the cache keeps to the space that it has");
-        }
+    fn evict_for(&self, need: SpaceNeeded) -> Room {
+        evict::evict_for(&self.drive, self.drive_set.segmented, need)
     }
 
-    fn limits(&self, state: &State) -> Limits {
-        let quota_bytes = state.limits.quota_bytes.min(self.full.map_or(u64::MAX, |(taken, _)| taken));
-        Limits { quota_bytes, ..state.limits }
+    fn reclaim(&mut self, need: Option<SpaceNeeded>) -> io::Result<()> {
+        self.segments.reclaim(&mut self.index_file, need)
     }
 
     fn fill(&mut self, key: BlockKey) {
@@ -155,15 +134,22 @@ impl Writer {
         let pending = state.take_pending(key);
         let outcome = match (&written, &pending) {
             (&Ok(Ok(slot)), Some(pending)) => {
-                let (description, usage) = (Description(&description), pending.fill.usage);
-                let block =
-                    Stored { version: &version, description, number: key.number, data: &data, slot, usage };
+                let description = Description(&description);
+                let usage = pending.fill.usage;
+                let block = WrittenBlock {
+                    version: &version,
+                    description,
+                    number: key.number,
+                    data: &data,
+                    slot,
+                    usage,
+                };
                 state.index.insert(block);
                 FillOutcome::Stored
             }
             // It was evicted, or given up for hung, while it was written.
             (&Ok(Ok(slot)), None) => {
-                slot.into_iter().for_each(|slot| state.index.space.release(slot, data.len() as u32));
+                slot.into_iter().for_each(|slot| state.index.allocator.release(slot, data.len() as u32));
                 FillOutcome::Dropped
             }
             (&Ok(Err(outcome)), _) => outcome,
@@ -174,7 +160,7 @@ impl Writer {
         }
         drop((state, data));
         if let Err(error) = written {
-            self.failed(&error);
+            self.drive.write_failed(&error);
         }
         if let Some(pending) = pending {
             drop(pending.fill.data);
@@ -189,20 +175,23 @@ impl Writer {
         data: &[u8],
         described: usize,
     ) -> io::Result<Result<Option<Slot>, FillOutcome>> {
-        let (drive, length) = (self.drive.clone(), data.len() as u32);
+        let drive = self.drive.clone();
+        let length = data.len() as u32;
         let mut state = drive.state.lock();
         state.expire_pins();
-        let (index, limits) = (&state.index, self.limits(&state));
+        let index = &state.index;
+        let limits = state.effective_limits();
         if index.find(key).is_some() {
             return Ok(Err(FillOutcome::AlreadyStored));
         }
         let inline = length <= INLINE_BYTES && index.inline_count() < limits.inline_count;
         let record_bytes = OBJECT_RECORD_BYTES + BLOCK_RECORD_BYTES + described as u64;
         let need = match inline {
-            true => Need { slot_bytes: 0, record_bytes: record_bytes + u64::from(length) },
-            false => {
-                Need { slot_bytes: index.space.cost(length) + index.space.segment_overhead(), record_bytes }
-            }
+            true => SpaceNeeded { slot_bytes: 0, record_bytes: record_bytes + u64::from(length) },
+            false => SpaceNeeded {
+                slot_bytes: index.allocator.cost(length) + index.allocator.segment_overhead(),
+                record_bytes,
+            },
         };
         // Nothing is evicted for a block that could never fit.
         let least = need.slot_bytes + limits.reserve_bytes(need.record_bytes) + index.pinned_bytes();
@@ -211,43 +200,27 @@ impl Writer {
         state.planned_bytes = need.slot_bytes + 3 * need.record_bytes;
         drop(state);
         if possible && !fits {
-            self.shared.apply_touches();
+            self.drive_set.apply_touches();
         }
-        if !possible || !self.evict_for(need).0 {
+        if !possible || !self.evict_for(need).fits {
             return Ok(Err(FillOutcome::Dropped));
         }
-        if self.log_is_too_long(&drive.state.lock()) {
-            self.commit(false)?;
+        if index_file::is_too_long(&drive.state.lock()) {
+            self.index_file.commit(false)?;
         }
         if inline {
             return self.reclaim(Some(need)).map(|()| Ok(None));
         }
-        let Some((slot, grows)) = drive.state.lock().index.space.reserve(length) else {
+        let Some((slot, grows)) = drive.state.lock().index.allocator.reserve(length) else {
             return Ok(Err(FillOutcome::Dropped));
         };
         let written = self.reclaim(Some(need)).and_then(|()| {
-            Codec::new(key, length).encode(data, &mut self.buffer);
-            self.write_buffer(slot, grows)
+            self.segments.encode(key, data);
+            self.segments.write_buffer(&mut self.index_file, slot, grows)
         });
         if written.is_err() {
-            drive.state.lock().index.space.release(slot, length);
+            drive.state.lock().index.allocator.release(slot, length);
         }
         written.map(|()| Ok(Some(slot)))
-    }
-
-    fn write_buffer(&mut self, slot: Slot, grows: bool) -> io::Result<()> {
-        if !grows {
-            self.commit_departures();
-        }
-        let sparse = self.await_readers(|leased| leased == slot)?.index.space.is_sparse(slot.class);
-        // Whole pages spare the kernel a read. A whole slot lets any block move in without free space.
-        let padded = match sparse {
-            true => self.buffer.len().next_multiple_of(PAGE_BYTES as usize),
-            false => slot.class.slot_bytes() as usize,
-        };
-        self.buffer.resize(padded, 0);
-        self.drive.device.write(slot, grows, &self.buffer)?;
-        self.drive.write_errors.store(0, Relaxed);
-        Ok(())
     }
 }

@@ -51,7 +51,8 @@ impl Value for Globs {
 
 /// Cuts at each `,` and `;` that is neither escaped nor inside `{}` or `[]`.
 fn patterns(text: &str) -> impl Iterator<Item = &str> {
-    let (mut depth, mut escaped) = (0u32, false);
+    let mut depth = 0u32;
+    let mut escaped = false;
     let separates = move |character| {
         if !std::mem::take(&mut escaped) {
             match character {

@@ -39,7 +39,8 @@ impl Size {
 
 fn bytes(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (number, unit) = (number.trim_end(), unit.to_ascii_uppercase());
+    let number = number.trim_end();
+    let unit = unit.to_ascii_uppercase();
     let bytes = if matches!(unit.as_str(), "" | "B") {
         // A fraction here is a forgotten unit.
         number.parse().ok()?

@@ -4,21 +4,21 @@ use std::time::{Duration, Instant};
 
 /// Lets the curve take 16,000 accesses a second. More than that is taken in bursts of consecutive
 /// accesses, which keep their reuse distances as single picks would not.
-pub(super) struct Bursts {
-    unpaid: u32,
-    /// When the accesses taken so far will have been paid for.
-    paid_at: Instant,
+pub(super) struct BurstLimiter {
+    batched: u32,
+    /// The accesses taken so far use up the allowed rate until this time.
+    budget_spent_until: Instant,
     paused: bool,
 }
 
 const BATCH: u32 = 256;
 const BATCH_TIME: Duration = Duration::from_millis(16);
-const PAUSE_AT_DEBT: Duration = Duration::from_secs(8);
-const RESUME_AT_DEBT: Duration = Duration::from_secs(6);
+const PAUSE_AHEAD: Duration = Duration::from_secs(8);
+const RESUME_AHEAD: Duration = Duration::from_secs(6);
 
-impl Bursts {
+impl BurstLimiter {
     pub fn new(now: Instant) -> Self {
-        Self { unpaid: 0, paid_at: now, paused: false }
+        Self { batched: 0, budget_spent_until: now, paused: false }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -27,22 +27,23 @@ impl Bursts {
 
     /// Counts an access, and returns whether it is time to [`advance`](Self::advance).
     pub fn count(&mut self) -> bool {
-        self.unpaid += 1;
-        self.unpaid >= BATCH
+        self.batched += 1;
+        self.batched >= BATCH
     }
 
     pub fn advance(&mut self, now: Instant) {
-        if self.unpaid >= BATCH {
-            (self.unpaid, self.paid_at) = (0, self.paid_at.max(now) + BATCH_TIME);
+        if self.batched >= BATCH {
+            self.batched = 0;
+            self.budget_spent_until = self.budget_spent_until.max(now) + BATCH_TIME;
         } else if !self.paused {
             return;
         }
-        self.paused = self.paid_at > now + if self.paused { RESUME_AT_DEBT } else { PAUSE_AT_DEBT };
+        self.paused = self.budget_spent_until > now + if self.paused { RESUME_AHEAD } else { PAUSE_AHEAD };
     }
 }
 
 /// Chooses one read in how many is counted, for at most about 4,000 a second.
-pub(super) struct Thinning {
+pub(super) struct ReadSampler {
     one_in: u64,
     counted: u64,
     window_ends: Instant,
@@ -50,10 +51,10 @@ pub(super) struct Thinning {
 
 const WINDOW: Duration = Duration::from_secs(1);
 const COUNTED_IN_WINDOW: u64 = 4096;
-/// Also bounds how many reads pass before the end of a rush is noticed.
+/// Also bounds how many reads pass before a drop in the rate is noticed.
 const MAX_ONE_IN: u64 = 4096;
 
-impl Thinning {
+impl ReadSampler {
     pub fn new(now: Instant) -> Self {
         Self { one_in: 1, counted: 0, window_ends: now + WINDOW }
     }
@@ -72,18 +73,19 @@ impl Thinning {
             return self.one_in;
         };
         self.one_in = reads.div_ceil(COUNTED_IN_WINDOW).next_power_of_two().min(MAX_ONE_IN);
-        (self.counted, self.window_ends) = (0, now + WINDOW);
+        self.counted = 0;
+        self.window_ends = now + WINDOW;
         self.one_in
     }
 }
 
 /// Counts whole periods.
-pub(super) struct Every {
+pub(super) struct Period {
     period: Duration,
     next: Instant,
 }
 
-impl Every {
+impl Period {
     pub fn new(period: Duration, now: Instant) -> Self {
         Self { period, next: now + period }
     }

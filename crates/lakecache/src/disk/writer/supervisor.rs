@@ -1,44 +1,58 @@
-//! A writer's life: loading the index, coming back after its drive was taken out, and closing.
+//! Runs a drive's writer: loads the index, probes a drive that was taken out until it works again, and closes it.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Writer, is_full};
 use crate::disk::FillOutcome;
+use crate::disk::allocator::Geometry;
 use crate::disk::device::Operation;
 use crate::disk::directory::FileName;
-use crate::disk::index::Index;
+use crate::disk::drive::Drive;
+use crate::disk::drive_set::DriveSet;
+use crate::disk::index::{Index, load};
 use crate::disk::log::{FORMAT, Log, Replayed, stored_format};
 use crate::disk::slot::{Class, PAGE_BYTES, Slot, footprint, stored_bytes};
-use crate::disk::space::Geometry;
 use crate::host::Instant;
 
-const FIRST_PROBE: Duration = Duration::from_secs(1);
-const LAST_PROBE: Duration = Duration::from_secs(30);
+const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 /// Packed slots are reclaimed as they go, so no more than this many lie vacant when a writer is killed.
 const MAX_VACANT_SLOTS: u64 = 1 << 20;
 
-impl Writer {
+pub(in crate::disk) struct Supervisor {
+    drive: Arc<Drive>,
+    drive_set: Arc<DriveSet>,
+    writer: Writer,
+}
+
+impl Supervisor {
+    pub fn new(drive: Arc<Drive>, drive_set: Arc<DriveSet>) -> Self {
+        Self { writer: Writer::new(drive.clone(), drive_set.clone()), drive, drive_set }
+    }
+
     pub fn run(mut self) {
         let drive = self.drive.clone();
         if let Err(error) = self.load() {
             drive.take_out(&error);
         }
         drive.ready.send_replace(true);
-        let mut pause = FIRST_PROBE;
+        let mut pause = MIN_PROBE_INTERVAL;
         loop {
             let since = Instant::now();
-            self.serve();
-            if since.elapsed() > LAST_PROBE {
-                pause = FIRST_PROBE;
+            self.writer.serve();
+            if since.elapsed() > MAX_PROBE_INTERVAL {
+                pause = MIN_PROBE_INTERVAL;
             }
-            let (mut state, until) = (drive.state.lock(), Instant::now() + pause);
+            let mut state = drive.state.lock();
+            let until = Instant::now() + pause;
             while !state.closing && !drive.work.wait_until(&mut state, until).timed_out() {}
             if state.closing {
                 break;
             }
             drop(state);
-            pause = LAST_PROBE.min(pause * 3 / 2);
+            pause = MAX_PROBE_INTERVAL.min(pause * 3 / 2);
             match self.probe() {
                 Ok(()) => drive.bring_back(),
                 Err(error) => {
@@ -51,22 +65,25 @@ impl Writer {
         }
     }
 
-    /// Reads the index file, and puts what it names to use.
+    /// Reads the index file, and starts serving its blocks.
     fn load(&mut self) -> io::Result<()> {
-        let (drive, shared) = (self.drive.clone(), self.shared.clone());
-        let (device, directory) = (&drive.device, drive.device.path().display());
-        let mut index = Index::new(shared.block_size.into(), &shared.ledger);
-        index.set_protected_limit(if shared.segmented { u64::MAX } else { 0 });
-        let (mut records, started) = (0, Instant::now());
-        let replayed = match shared.persistent {
-            true => Log::replay(device, shared.block_size, |record| {
+        let drive = self.drive.clone();
+        let drive_set = self.drive_set.clone();
+        let device = &drive.device;
+        let directory = drive.device.path().display();
+        let mut index = Index::new(drive_set.block_size.into(), &drive_set.ledger);
+        index.set_protected_limit(if drive_set.segmented { u64::MAX } else { 0 });
+        let mut records = 0;
+        let started = Instant::now();
+        let replayed = match drive_set.persistent {
+            true => Log::replay(device, drive_set.block_size, |record| {
                 records += 1;
-                index.replay(record);
+                load::replay(&mut index, record);
             })?,
             false => Log::remove(device).map(|()| Replayed::Missing)?,
         };
         match replayed {
-            Replayed::Intact(log) => self.log = Some(log),
+            Replayed::Intact(log) => self.writer.index_file.reopen(Some(log)),
             Replayed::Missing => {}
             Replayed::Damaged => {
                 tracing::warn!(%directory, "the disk index is damaged; the blocks that it lost will be fetched again");
@@ -80,8 +97,8 @@ impl Writer {
         let files = device.run(Operation::Read, 0, || device.directory.files())?;
         let log_bytes =
             files.iter().find(|(name, _)| *name == FileName::Index).map_or(0, |(_, found)| found.length);
-        let (geometry, exists) = self.survey(records)?;
-        index.reconcile(geometry, exists);
+        let (geometry, exists) = self.open_segments(records)?;
+        load::reconcile(&mut index, geometry, exists);
         let blocks = index.len();
         let mut state = drive.state.lock();
         state.install(index);
@@ -91,19 +108,21 @@ impl Writer {
             tracing::info!(%directory, blocks, elapsed = ?started.elapsed(), "disk index loaded");
         }
         drive.ready.send_replace(true);
-        self.sweep()
+        self.release_unused_space()
     }
 
     /// Opens the segments. Gives a test of whether they can hold a block of some length in a slot, which
     /// also bounds the slot numbers that tables are sized by.
-    fn survey(&self, records: u64) -> io::Result<(Geometry, impl Fn(Slot, u32) -> bool + use<>)> {
+    fn open_segments(&self, records: u64) -> io::Result<(Geometry, impl Fn(Slot, u32) -> bool + use<>)> {
         let device = &self.drive.device;
-        let (geometry, lengths) = (device.survey()?, device.open_segments()?);
+        let geometry = device.detect_geometry()?;
+        let lengths = device.open_segments()?;
 
         let exists = move |slot: Slot, length: u32| {
             let (segment, offset) = slot.position();
             let end = offset + u64::from(stored_bytes(length));
-            let (number, class) = (u64::from(slot.number), slot.class);
+            let number = u64::from(slot.number);
+            let class = slot.class;
             (number < records + MAX_VACANT_SLOTS
                 || (class.is_aligned() && number * class.slot_bytes() < geometry.total_bytes))
                 && lengths.iter().any(|&(other, length)| other == segment && end <= length)
@@ -111,32 +130,32 @@ impl Writer {
         Ok((geometry, exists))
     }
 
-    /// Gives back whatever the files hold that the index does not name. Even that can meet a full file
-    /// system, which is no reason to do without the blocks that are there.
-    fn sweep(&mut self) -> io::Result<()> {
-        self.give_back().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
+    /// Frees the space in the files that the index does not refer to. A full file system can fail that, and
+    /// is ignored, since the stored blocks can still be served.
+    fn release_unused_space(&mut self) -> io::Result<()> {
+        self.try_release_unused_space().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
     }
 
-    fn give_back(&mut self) -> io::Result<()> {
+    fn try_release_unused_space(&mut self) -> io::Result<()> {
         let drive = self.drive.clone();
         for class in Class::all() {
-            let slots = drive.state.lock().index.space.slots(class);
+            let slots = drive.state.lock().index.allocator.slots(class);
             drive.device.truncate(class, slots)?;
         }
-        self.keep_house(false, true)?;
+        self.writer.maintain(false, true)?;
 
-        // After a kill, a short block's slot may hold a longer one that the index never heard of.
+        // After a kill, a short block's slot may hold a longer one whose record was lost.
         let found = drive.device.run(Operation::Read, 0, || drive.device.directory.allocated_bytes())?;
         let state = drive.state.lock();
         let index = &state.index;
-        if found <= index.space.allocated_bytes() + state.log_bytes + PAGE_BYTES {
+        if found <= index.allocator.allocated_bytes() + state.log_bytes + PAGE_BYTES {
             return Ok(());
         }
         let used = index
             .entries()
             .filter_map(|id| Some((index.entry(id).slot()?, footprint(index.entry(id).length()))));
         let short: Vec<_> = used
-            .filter(|&(slot, used)| index.space.is_sparse(slot.class) && used < slot.class.slot_bytes())
+            .filter(|&(slot, used)| index.allocator.is_sparse(slot.class) && used < slot.class.slot_bytes())
             .collect();
         drop(state);
         short.into_iter().try_for_each(|(slot, used)| drive.device.punch(slot, used..slot.class.slot_bytes()))
@@ -145,7 +164,8 @@ impl Writer {
     /// Tries the device, and if it works brings the files back in line with the index.
     fn probe(&mut self) -> io::Result<()> {
         let drive = self.drive.clone();
-        let (device, directory) = (&drive.device, &drive.device.directory);
+        let device = &drive.device;
+        let directory = &drive.device.directory;
         if !drive.pool.restart() {
             return Err(io::Error::other("a read still hangs"));
         }
@@ -158,14 +178,15 @@ impl Writer {
             }
         })?;
         self.write_and_read_back().or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })?;
-        (self.log, self.log_is_gone) = (None, false);
+        self.writer.index_file.reopen(None);
         if drive.state.lock().early_forgets.is_some() {
             return self.load();
         }
-        let slots = Class::all().map(|class| u64::from(drive.state.lock().index.space.slots(class))).sum();
-        let (geometry, exists) = self.survey(slots)?;
-        drive.state.lock().index.reconcile(geometry, exists);
-        self.sweep()
+        let slots =
+            Class::all().map(|class| u64::from(drive.state.lock().index.allocator.slots(class))).sum();
+        let (geometry, exists) = self.open_segments(slots)?;
+        load::reconcile(&mut drive.state.lock().index, geometry, exists);
+        self.release_unused_space()
     }
 
     fn write_and_read_back(&self) -> io::Result<()> {
@@ -186,24 +207,24 @@ impl Writer {
         if !drive.is_healthy() {
             return Err(io::Error::other("the disk is out"));
         }
-        if !self.shared.persistent {
+        if !self.drive_set.persistent {
             drive.pool.close();
             // The drive stays open, with nothing in it, so that a call which hangs here is still seen.
-            let empty = Index::new(self.shared.block_size.into(), &self.shared.ledger);
+            let empty = Index::new(self.drive_set.block_size.into(), &self.drive_set.ledger);
             let _index = std::mem::replace(&mut drive.state.lock().index, empty);
             return Class::all().try_for_each(|class| drive.device.truncate(class, 0));
         }
-        self.shared.apply_touches();
+        self.drive_set.apply_touches();
         let mut state = drive.state.lock();
         state.index.journal.needs_snapshot |= state.index.journal.reordered;
         drop(state);
-        self.keep_house(true, true)?;
-        self.commit(true)
+        self.writer.maintain(true, true)?;
+        self.writer.index_file.commit(true)
     }
 }
 
-/// Also after a panic, nobody is left waiting and the directory is free.
-impl Drop for Writer {
+/// Releases all waiters and unlocks the directory, also after a panic.
+impl Drop for Supervisor {
     fn drop(&mut self) {
         let drive = &self.drive;
         drive.pool.close();
@@ -212,6 +233,6 @@ impl Drop for Writer {
         drive.device.directory.unlock();
         state.closed = true;
         drop(state);
-        drive.release_all(FillOutcome::Dropped);
+        drive.cancel_waiting(FillOutcome::Dropped);
     }
 }

@@ -47,7 +47,7 @@ struct Slots {
 }
 
 #[derive(Default)]
-pub(super) struct Space {
+pub(super) struct Allocator {
     classes: [Slots; CLASSES],
     geometry: Geometry,
     /// Taken for the fill under way, which has no entry yet.
@@ -56,7 +56,7 @@ pub(super) struct Space {
     vacant_bytes: u64,
 }
 
-impl Space {
+impl Allocator {
     pub fn new(geometry: Geometry) -> Self {
         Self { geometry, ..Self::default() }
     }
@@ -105,7 +105,8 @@ impl Space {
     /// Takes a slot for a block of `length`, and says whether its segment must grow for it. The caller
     /// follows with [`assign`](Self::assign) or [`release`](Self::release).
     pub fn reserve(&mut self, length: u32) -> Option<(Slot, bool)> {
-        let (class, cost) = (Class::of(length), self.cost(length));
+        let class = Class::of(length);
+        let cost = self.cost(length);
         let slots = &mut self.classes[class.index()];
         let end = slots.owners.len() as u32;
         let number = match slots.vacant.first_entry().filter(|first| u64::from(*first.get()) == cost) {
@@ -129,7 +130,8 @@ impl Space {
     }
 
     pub fn release(&mut self, slot: Slot, length: u32) {
-        let (cost, slots) = (self.cost(length), &mut self.classes[slot.class.index()]);
+        let cost = self.cost(length);
+        let slots = &mut self.classes[slot.class.index()];
         slots.owners[slot.number as usize] = EntryId::NONE;
         slots.vacant.insert(slot.number, cost as u32);
         self.reserved.take_if(|reserved| *reserved == slot);
@@ -138,7 +140,7 @@ impl Space {
     }
 
     /// Notes where a loaded entry lies. Gives back an entry that claimed the slot before, whose length
-    /// the caller then passes to [`disown`](Self::disown).
+    /// the caller then passes to [`unclaim`](Self::unclaim).
     pub fn claim(&mut self, slot: Slot, length: u32, entry: EntryId) -> Option<EntryId> {
         self.live_bytes += self.cost(length);
         let owners = &mut self.classes[slot.class.index()].owners;
@@ -146,7 +148,7 @@ impl Space {
         Some(std::mem::replace(&mut owners[slot.number as usize], entry)).filter(|&old| old != EntryId::NONE)
     }
 
-    pub fn disown(&mut self, length: u32) {
+    pub fn unclaim(&mut self, length: u32) {
         self.live_bytes -= self.cost(length);
     }
 
