@@ -1,6 +1,5 @@
 //! Benchmarks of lakecache beside its peers. Each subcommand prints its table.
 
-mod accounting;
 mod adaptor;
 mod advice;
 mod blank_origin;
@@ -35,8 +34,6 @@ enum Command {
     WarmScan(warm_scan::Args),
     /// The sizing advice for a trace, beside really running LRU and SLRU.
     Advice(advice::Args),
-    /// What counters and advice cost of hit throughput.
-    Accounting(accounting::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -50,6 +47,5 @@ fn main() -> anyhow::Result<()> {
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
         Command::WarmScan(args) => warm_scan::run(args),
         Command::Advice(args) => advice::run(args),
-        Command::Accounting(args) => accounting::run(args),
     }
 }

@@ -88,7 +88,7 @@ impl Server {
 
     async fn read(&self, sender: &mut Sender, read: PeerRead) -> io::Result<()> {
         let _store = (!read.cache_only).then(|| (self.open_store)(&read.object.store));
-        let mut found = match self.cache.serve_peer(read).await {
+        let mut found = match self.cache.peer_server().read(read).await {
             Ok(PeerReply::Bytes(found)) => found,
             Ok(PeerReply::Missing { until }) => return reply(sender, Reply::Missing { until }).await,
             Err(_) => return reply(sender, Reply::Declined).await,
@@ -108,7 +108,7 @@ impl Server {
             if let Order::Warm { object, .. } = &order { (self.open_store)(&object.store) } else { None };
         // A write waits for every node, so a node that is slow to invalidate must time out.
         let may_take_long = !matches!(order, Order::Changed { .. });
-        let mut outcome = std::pin::pin!(self.cache.obey_peer(order));
+        let mut outcome = std::pin::pin!(self.cache.peer_server().execute(order));
         loop {
             match tokio::time::timeout(WORKING_INTERVAL, &mut outcome).await {
                 Ok(outcome) => return reply(sender, outcome.map_or(Reply::Declined, Reply::Outcome)).await,

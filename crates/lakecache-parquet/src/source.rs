@@ -67,7 +67,7 @@ impl Source {
         // A reader that plans its ranges has no use for guesses.
         let data = object.with_options(ReadOptions::default().with_prefetch(false));
         let metadata = data.with_options(metadata_options);
-        let options = ReadAheadOptions::from(&*data.store().cache().settings());
+        let options = ReadAheadOptions::from(&*data.settings());
         let objects = Arc::new(Objects { data_end: data.size().saturating_sub(1).into(), data, metadata });
         Self { read_ahead: ReadAheadCache::new(Routed(objects.clone()), options), objects }
     }
@@ -94,8 +94,9 @@ impl Source {
 
     /// Begins a round of read-ahead.
     pub fn plan(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
-        let missing =
-            |range: &Range<u64>| range.end <= self.size() && !self.object().is_cached(range.clone());
+        let missing = |range: &Range<u64>| {
+            range.end <= self.size() && !self.object().is_cached_or_fetching(range.clone())
+        };
         self.read_ahead.reset();
         match self.read_ahead.init(ranges.into_iter().filter(missing)) {
             Ok(()) => Ok(()),
@@ -108,7 +109,7 @@ impl Source {
     pub async fn read_metadata(&self, range: Range<u64>) -> Result<Bytes> {
         let Objects { metadata, data_end, .. } = &*self.objects;
         let among_data = range.end <= data_end.load(Relaxed) && metadata.options().block_fill;
-        if among_data || metadata.is_cached(range.clone()) {
+        if among_data || metadata.is_cached_or_fetching(range.clone()) {
             return metadata.read(range).await.map_err(external);
         }
         self.read_ahead.read(range).await.map_err(external)
@@ -137,13 +138,13 @@ impl Source {
         for range in ranges.iter().filter(|range| !range.is_empty()) {
             if self.read_ahead.covers(range) {
                 reads.push((range.clone(), false));
-            } else if object.is_cached(range.clone()) {
+            } else if object.is_cached_or_fetching(range.clone()) {
                 reads.push((range.clone(), true));
             } else {
                 unplanned.push(range.clone());
             }
         }
-        let hole = object.store().cache().settings().read_ahead_hole_size_limit();
+        let hole = object.settings().read_ahead_hole_size_limit();
         let (joined, apart): (Vec<_>, Vec<_>) =
             unplanned.into_iter().partition(|range| object.reads_hole(range.end));
         let unplanned = join_ranges(joined, hole).into_iter().chain(join_ranges(apart, 0));
@@ -182,9 +183,7 @@ impl Source {
         }
         let object = &self.objects.metadata;
         let found = slots.iter().find_map(|&slot| object.derived(slot));
-        object
-            .store()
-            .count(if found.is_some() { Counter::FooterCacheHits } else { Counter::FooterCacheMisses }, 1);
+        object.count(if found.is_some() { Counter::FooterCacheHits } else { Counter::FooterCacheMisses }, 1);
         found
     }
 

@@ -29,7 +29,6 @@ macro_rules! counters {
             }
 
             /// One line on what it counts.
-            #[doc(hidden)]
             pub fn meaning(self) -> &'static str {
                 match self {
                     $(Self::$name => concat!($($doc),+).trim_start(),)+
@@ -138,7 +137,6 @@ const COUNTERS: usize = Counter::ALL.len();
 
 impl Counter {
     /// Whether this is a level of the whole node, not a running total.
-    #[doc(hidden)]
     pub fn is_gauge(self) -> bool {
         self as usize >= Self::MemQuotaBytes as usize
     }
@@ -174,21 +172,24 @@ impl std::fmt::Debug for Stats {
 }
 
 /// Where a read was answered.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tier {
+    /// This node's memory.
     Memory,
+    /// One of this node's disks.
     Disk,
+    /// Another node.
     Peer,
+    /// The origin.
     Origin,
 }
 
 /// Latencies of one tier. For peers and the origin, the time to a reply's headers.
-#[doc(hidden)]
 #[derive(Debug, Clone, Default)]
 pub struct Histogram {
     /// Bucket `i` counts what took more than bucket `i - 1` and at most `2^i` microseconds. The last has no bound.
     pub buckets: [u64; BUCKETS],
+    /// The total of all latencies.
     pub sum: Duration,
 }
 
@@ -234,7 +235,8 @@ impl Counters {
 
     /// Records that `times` reads took `latency` each.
     pub fn observe(&self, tier: Tier, latency: Duration, times: u64) {
-        let (nanos, cells) = (latency.as_nanos() as u64, &self.stripe().latencies[tier as usize]);
+        let nanos = latency.as_nanos() as u64;
+        let cells = &self.stripe().latencies[tier as usize];
         let bucket = nanos.div_ceil(1000).next_power_of_two().trailing_zeros() as usize;
         cells[bucket.min(BUCKETS - 1)].fetch_add(times, Relaxed);
         cells[BUCKETS].fetch_add(nanos * times, Relaxed);

@@ -15,7 +15,6 @@ pub struct ObjectInfo {
     /// When the object was written.
     pub last_modified: Option<SystemTime>,
     /// The object's other headers, such as `content-type` and user metadata, with lower-case names.
-    #[doc(hidden)]
     pub headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -30,13 +29,11 @@ pub(crate) enum Validator<'a> {
 
 impl ObjectInfo {
     /// An object of `size` bytes, of which nothing else is known yet.
-    #[doc(hidden)]
     pub fn new(size: u64) -> Self {
         Self { size, ..Self::default() }
     }
 
     /// The ETag without its quotes. A weak one says nothing about bytes, and counts as none.
-    #[doc(hidden)]
     pub fn strong_etag(&self) -> Option<&str> {
         self.etag.as_deref().and_then(strong_etag)
     }

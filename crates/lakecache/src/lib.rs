@@ -1,61 +1,96 @@
 //! A memory and disk cache for data-lake analytics on object storage.
+//!
+//! Wrap any [`ObjectStore`](object_store::ObjectStore) in a [`CachedStore`], and use that in its place.
+//! A read through it equals a direct read of one version of the object.
+//! A fault inside the cache is a counted miss, and never the reader's error.
+//!
+//! ```
+//! use lakecache::object_store::{ObjectStoreExt, memory::InMemory};
+//! use lakecache::{Cache, CachedStore, Counter, Settings};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let origin = InMemory::new();
+//! origin.put(&"a.txt".into(), "hello".into()).await?;
+//!
+//! // Without a directory in the settings, the cache uses memory alone.
+//! let cache = Cache::new(Settings::default())?;
+//! let store = CachedStore::new(&cache, "lake", origin);
+//! for _ in 0..3 {
+//!     assert_eq!(store.get_range(&"a.txt".into(), 1..4).await?, "ell");
+//! }
+//! assert_eq!(store.stats()[Counter::OriginBytes], 5);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Set sizes, directories and freshness | [`Settings`], [`Cache`] |
+//! | Read many ranges of one version | [`CachedStore::open`], [`Object`] |
+//! | Load or remove a table | [`CachedStore::warm`], [`CachedStore::evict`] |
+//! | Fetch ranges that you know in advance | [`ReadAheadCache`] |
+//! | Cache something that is not an `ObjectStore` | [`Origin`], [`Cache::store`], [`Store`] |
+
+// The layers, from the top. Each imports only from those after it.
+mod api;
+
+mod read;
+
+mod prefetch;
+
+mod fetch;
+mod versions;
+
+mod blocks;
+mod origin;
+pub mod peers;
 
 mod advice;
-mod cache;
-mod cached_store;
-mod chance;
-mod contents;
-mod counters;
 mod disk;
+mod memory;
+
+mod budget;
+mod counters;
 mod error;
 mod host;
 mod info;
-mod memory;
-mod object;
 mod options;
-mod origin;
-#[doc(hidden)]
-pub mod peers;
 mod policy;
-mod prefetch;
+mod random;
 mod range;
-mod read;
-mod read_ahead;
-mod scatter;
+mod reports;
 pub mod settings;
-#[cfg(test)]
-mod simulation;
-mod store;
 mod tasks;
 mod usage;
 mod version;
-mod versions;
 
-#[doc(hidden)]
-pub use advice::{Advice, CurvePoint, PrefixTraffic};
-pub use cache::{Cache, CacheBuilder};
-pub use cached_store::{CachedStore, ObjectStoreOrigin};
-pub use contents::{Evicted, WarmOptions, WarmSelector, Warmed};
+#[cfg(test)]
+mod simulation;
+
+pub use api::{
+    Cache, CacheBuilder, CachedStore, Drained, ObjectStoreOrigin, ObjectStoreSource, RangeSource,
+    ReadAheadCache, ReadAheadMetrics, ReadAheadOptions, Store, WarmOptions, WarmSelector, WriteGuard,
+};
 pub use counters::{Counter, Histogram, Stats, Tier};
-#[doc(hidden)]
-pub use disk::{Checked, Damage, Holding, check_directory};
-#[doc(hidden)]
-pub use disk::{DiskStatus, Fault, Operation};
 pub use error::{Error, ErrorKind, Result};
 pub use info::ObjectInfo;
-pub use memory::Held;
-pub use object::Object;
 pub use object_store;
 pub use options::{ReadOptions, ResolvedOptions};
 pub use origin::{Origin, OriginReply, OriginRequest};
-pub use peers::Drained;
-pub use prefetch::Prefetcher;
-pub use range::ByteRange;
-pub use read::{Body, Reservation};
-pub use read_ahead::{
-    ObjectStoreSource, RangeSource, ReadAheadCache, ReadAheadMetrics, ReadAheadOptions, join_ranges,
-};
+pub use prefetch::{FileBytes, FileLayout, Layout};
+pub use range::{ByteRange, join_ranges};
+pub use read::{Body, Get, Object, Reply};
+pub use reports::{Evicted, Warmed};
+
+pub use advice::{Advice, CurvePoint, PrefixTraffic};
+pub use budget::Reservation;
+pub use disk::{Checked, Damage, DiskStatus, Fault, Holding, Operation, check_directory};
+pub use memory::Held;
 pub use settings::{EvictionPolicy, Globs, PopulateMode, SettingInfo, Settings, Size};
-pub use store::{Get, Reply, Store};
 pub use version::VersionKey;
-pub use versions::WriteGuard;
+
+/// What lakecache's own crates need from this one. It may change in any release.
+pub mod internal {
+    pub use crate::api::{NodeControl, PeerServer, warm_ranges};
+}

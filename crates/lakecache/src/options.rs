@@ -18,22 +18,36 @@ pub struct ReadOptions {
 }
 
 /// [`ReadOptions`] with the settings filled in.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct ResolvedOptions {
+    /// Whether the read uses the cache at all.
     pub scan: bool,
     /// False adds nothing to any tier, and promotes nothing.
     pub populate: bool,
     /// Whether populating includes blocks, and not only what is derived from them.
     pub block_fill: bool,
+    /// False makes the read wait until its blocks are stored.
     pub async_populate: bool,
+    /// Whether the origin may serve what an overloaded disk holds.
     pub io_adaptor: bool,
+    /// Whether parsed footers are cached.
     pub file_metacache: bool,
+    /// Whether decompressed pages are cached.
     pub file_pagecache: bool,
+    /// Whether the read may start prefetches.
     pub prefetch: bool,
+    /// Whether a miss may go to another node.
     pub sharing: bool,
     /// The read is another node's, so it is not counted here and does not go to an owner.
     pub(crate) for_peer: bool,
+}
+
+impl ResolvedOptions {
+    /// Prefetch is pointless for a read that stores no blocks.
+    pub(crate) fn prefetches(&self) -> bool {
+        self.prefetch && self.block_fill
+    }
 }
 
 impl ReadOptions {
@@ -94,7 +108,6 @@ impl ReadOptions {
     }
 
     /// False keeps footers and pages but no blocks, for a store that is as near as our own disks.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_block_fill(self, enable: bool) -> Self {
         Self { block_fill: Some(enable), ..self }
@@ -116,7 +129,7 @@ impl ReadOptions {
         }
     }
 
-    #[doc(hidden)]
+    /// Fills in what is not set from `settings`.
     pub fn resolve(&self, settings: &Settings) -> ResolvedOptions {
         let scan = settings.datacache_enable() && self.scan.unwrap_or(settings.enable_scan_datacache());
         let mode = self.populate.unwrap_or(settings.populate_datacache_mode());

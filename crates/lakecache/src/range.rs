@@ -5,7 +5,6 @@ use std::ops::Range;
 /// A part of an object. As in HTTP, an end past the object's own is cut back to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub enum ByteRange {
     /// From `start` up to, but not including, `end`.
     Bounded(Range<u64>),
@@ -31,6 +30,20 @@ impl From<Range<u64>> for ByteRange {
     fn from(range: Range<u64>) -> Self {
         Self::Bounded(range)
     }
+}
+
+/// Sorts `ranges`, drops the empty ones, and joins those that overlap or are at most `hole` bytes apart.
+pub fn join_ranges(ranges: impl IntoIterator<Item = Range<u64>>, hole: u64) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let near = next.start <= last.end.saturating_add(hole);
+        if near {
+            last.end = last.end.max(next.end);
+        }
+        near
+    });
+    ranges
 }
 
 #[cfg(test)]

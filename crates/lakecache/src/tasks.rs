@@ -35,27 +35,28 @@ impl Tasks {
         Self { runtime, running: Arc::default() }
     }
 
-    /// Runs work that [`settle`](Self::settle) waits for.
+    /// Runs work that [`wait_for_running`](Self::wait_for_running) waits for.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         let mut id = 0;
         self.running.send_if_modified(|running| {
-            (id, running.next) = (running.next, running.next + 1);
+            id = running.next;
+            running.next += 1;
             running.ids.insert(id);
             false
         });
         let ticket = Ticket(self.running.clone(), id);
-        self.spawn_unwaited(async move {
+        self.spawn_detached(async move {
             work.await;
             drop(ticket);
         });
     }
 
-    pub fn spawn_unwaited(&self, work: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn_detached(&self, work: impl Future<Output = ()> + Send + 'static) {
         host::spawn_task(self.runtime.as_ref(), work);
     }
 
     /// Waits for the work that began before this call.
-    pub async fn settle(&self) {
+    pub async fn wait_for_running(&self) {
         let before = self.running.borrow().next;
         let ended = |running: &Running| running.ids.first().is_none_or(|&oldest| oldest >= before);
         let _ = self.running.subscribe().wait_for(ended).await;

@@ -14,8 +14,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::info::{ObjectInfo, Validator};
-use crate::prefetch::Runs;
 
 /// An object's raw key within a named store.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -37,7 +37,6 @@ impl fmt::Display for ObjectName {
 }
 
 /// Identifies one version of one object, cut at one block size.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct VersionKey(pub(crate) [u8; 16]);
 
@@ -105,9 +104,8 @@ pub(crate) struct Version {
     pub key: VersionKey,
     pub info: ObjectInfo,
     pub block_size: u64,
-    /// Kept here so that the sequential prefetcher needs no table or lock.
-    pub runs: Runs,
-    /// How many refusals the table of versions had seen when it last found none against this object.
+    /// The version table's count of refusals when it last found none for this object.
+    /// While the count is the same, a hit need not look again.
     pub refusals_checked: AtomicU64,
     current: AtomicBool,
 }
@@ -115,8 +113,24 @@ pub(crate) struct Version {
 impl Version {
     pub fn new(name: ObjectName, info: ObjectInfo, block_size: u64) -> Self {
         let key = VersionKey::new(&name, &info, block_size);
-        let (runs, refusals_checked, current) = Default::default();
-        Self { name, key, info, block_size, runs, refusals_checked, current }
+        Self {
+            name,
+            key,
+            info,
+            block_size,
+            refusals_checked: AtomicU64::new(0),
+            current: AtomicBool::new(false),
+        }
+    }
+
+    /// Fails unless `range` lies within the object.
+    pub fn check_range(&self, range: &Range<u64>) -> Result<()> {
+        if range.start <= range.end && range.end <= self.info.size {
+            return Ok(());
+        }
+        let message =
+            format!("the range {range:?} is not within the {} bytes of {}", self.info.size, self.name);
+        Err(Error::new(ErrorKind::InvalidRange, message))
     }
 
     pub fn block_key(&self, number: u32) -> BlockKey {
@@ -147,7 +161,7 @@ impl Version {
         (range.end - range.start) as u32
     }
 
-    /// Whether its blocks can be told from those of the next version, and numbered.
+    /// Whether the version has a validator that tells it from the next one, and its block numbers fit a `u32`.
     pub fn is_identifiable(&self, trust_modification_time: bool) -> bool {
         let identified = match self.info.validator() {
             Some(Validator::Modified(_)) => trust_modification_time,

@@ -80,8 +80,8 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
     let _store = cache.store("s", Arc::new(ObjectStoreOrigin::new(origin)));
     let answer = async |request| match request {
         Request::Ping | Request::Open(_) | Request::Gossip { .. } => true,
-        Request::Order(order) => cache.obey_peer(order).await.is_ok(),
-        Request::Read(read) => match cache.serve_peer(read).await {
+        Request::Order(order) => cache.peer_server().execute(order).await.is_ok(),
+        Request::Read(read) => match cache.peer_server().read(read).await {
             Ok(PeerReply::Bytes(reply)) => {
                 let Ok(pieces) = reply.body.try_collect::<Vec<_>>().await else { return false };
                 assert!(pieces.concat() == data[reply.range.start as usize..reply.range.end as usize]);

@@ -1,5 +1,7 @@
 //! A file's metadata: in outline for those who only need to know where things lie, and parsed for readers.
 
+#[cfg(test)]
+mod fuzz;
 mod outline;
 mod parsed;
 mod thrift;

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use lakecache::{Object, join_ranges};
+use lakecache::{FileBytes, join_ranges};
 
 use super::thrift::{I32, I64, LIST, STRUCT, Thrift};
 
@@ -76,9 +76,9 @@ struct ChunkFields {
 
 impl Outline {
     /// Finds a footer of at most `limit` bytes without counting a read. The outer error is the origin's.
-    pub async fn locate(object: &Object, limit: u64) -> lakecache::Result<Result<Range<u64>, Flaw>> {
-        let size = object.size();
-        let footer = footer_range(size, &object.peek(size.saturating_sub(TAIL_BYTES)..size).await?);
+    pub async fn locate(file: &dyn FileBytes, limit: u64) -> lakecache::Result<Result<Range<u64>, Flaw>> {
+        let size = file.size();
+        let footer = footer_range(size, &file.read(size.saturating_sub(TAIL_BYTES)..size).await?);
         Ok(footer.and_then(|range| {
             if range.end - range.start > limit { Err(Flaw::TooLarge(limit)) } else { Ok(range) }
         }))
@@ -167,10 +167,6 @@ impl Outline {
                 bloom.end = starts.get(next).copied().unwrap_or(bloom.start);
             }
         }
-    }
-
-    pub fn row_groups(&self) -> usize {
-        self.chunks.len().checked_div(self.columns.len()).unwrap_or(0)
     }
 
     /// The numbers of the chunks that share a byte with `range`, in the order of the file.

@@ -127,11 +127,11 @@ impl Builder {
         let (object, slot) = (&self.object, chunk as u64);
         let (row_group, column) = self.footer.position(chunk);
         let size = self.footer.metadata.row_group(row_group).column(column).uncompressed_size() as u64;
-        let stats = object.store().cache().stats();
+        let stats = object.cache_stats();
         let (used, quota) = (stats[Counter::MemUsedBytes], stats[Counter::MemQuotaBytes]);
         let limit = quota / LARGEST_SHARE;
         // A store whose blocks are not kept is as near as our own disks.
-        let at_hand = !object.options().block_fill || object.is_cached(range.clone());
+        let at_hand = !object.options().block_fill || object.is_cached_or_fetching(range.clone());
         if size > limit || !at_hand || object.derived::<Image>(slot).is_some() {
             return None;
         }

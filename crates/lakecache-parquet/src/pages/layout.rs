@@ -48,7 +48,7 @@ impl Layout {
         chunks: Option<&[usize]>,
         first_column_moves: bool,
     ) -> Result<Self> {
-        let (options, settings) = (object.options(), object.store().cache().settings());
+        let (options, settings) = (object.options(), object.settings());
         let enabled = options.file_pagecache && !settings.disable_storage_page_cache();
         let metadata = footer.metadata.clone();
         let mut layout =
@@ -121,17 +121,17 @@ impl Layout {
 
     /// The bytes of each range that lies in an image, counted as served from memory.
     pub fn read_images(&self, object: &Object, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
-        let (store, mut last_chunk) = (object.store(), None);
+        let mut last_chunk = None;
         let read = |range: &Range<u64>| {
             let placed =
                 self.images[..self.images.partition_point(|placed| placed.start <= range.start)].last()?;
             let end = range.end.checked_sub(placed.start)?;
             let part = placed.bytes.get((range.start - placed.start) as usize..end as usize)?;
             if last_chunk.replace(placed.chunk) != Some(placed.chunk) {
-                store.count(Counter::PageCacheHits, 1);
+                object.count(Counter::PageCacheHits, 1);
             }
-            store.count(Counter::DataCacheReadCounter, 1);
-            store.count(Counter::DataCacheReadMemBytes, part.len() as u64);
+            object.count(Counter::DataCacheReadCounter, 1);
+            object.count(Counter::DataCacheReadMemBytes, part.len() as u64);
             Some(placed.bytes.slice_ref(part))
         };
         ranges.iter().map(read).collect()
@@ -156,7 +156,7 @@ impl Layout {
             let (row_group, column) = self.footer.position(chunk);
             let column = self.footer.metadata.row_group(row_group).column(column);
             if column.compression() != Compression::UNCOMPRESSED {
-                object.store().count(Counter::PageCacheMisses, 1);
+                object.count(Counter::PageCacheMisses, 1);
             }
             if let Some(builder) = &self.builder
                 && bytes * 2 >= column.compressed_size() as u64

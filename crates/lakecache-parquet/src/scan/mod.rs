@@ -119,7 +119,7 @@ impl ParquetScan {
         .map_err(named)?;
         let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file.reader(), metadata.clone());
         let schema = builder.with_projection(projection.clone()).build().map_err(named)?.schema().clone();
-        let settings = file.source().object().store().cache().settings();
+        let settings = file.source().object().settings();
         let readers = readers.unwrap_or(settings.prefetch_max_parallel_num() as usize).max(1);
         let rounds = Arc::new(Rounds { file, metadata, projection, filter, batch_size, readers });
         Ok(BatchStream { schema, batches: Some(rounds.stream(&row_groups)) })

@@ -216,7 +216,7 @@ async fn the_window_grows_while_guesses_are_used() {
         LONG.scan(&object, [row_group], OTHER_QUERY, 1).await;
         leads.push(
             (row_group + 1..ROW_GROUPS)
-                .take_while(|&next| object.is_cached(chunk(&LONG.footer, next, 1)))
+                .take_while(|&next| object.is_cached_or_fetching(chunk(&LONG.footer, next, 1)))
                 .count(),
         );
     }
@@ -254,7 +254,11 @@ async fn a_column_that_is_no_longer_read_is_no_longer_fetched() {
     let object = LONG.open(&lake, "file").await;
     LONG.scan(&object, 0..5, OTHER_QUERY, 1).await;
     assert!(LONG.scan(&object, 5..ROW_GROUPS, &OTHER_QUERY[..1], 1).await <= 10);
-    assert!((20..ROW_GROUPS).all(|row_group| !object.is_cached(chunk(&LONG.footer, row_group, 1))));
+    assert!((20..ROW_GROUPS).all(|row_group| !object.is_cached_or_fetching(chunk(
+        &LONG.footer,
+        row_group,
+        1
+    ))));
 }
 
 #[tokio::test(start_paused = true)]

@@ -56,7 +56,7 @@ async fn the_byte_ranges_of_a_query_are_all_that_it_reads_whatever_the_holes() {
     let (lake, bytes) = (Lake::new(&[("read_ahead_hole_size_limit", "512K")]), with_blooms(3));
     let (object, columns) = (lake.put("orders", &bytes), mask(&bytes, &[0, 3]));
     let ranges = lake.open("orders").byte_ranges(&[0, 1, 2], &columns).await.unwrap();
-    object.load(&ranges, None).await.unwrap();
+    lakecache::internal::warm_ranges(&object, &ranges, None).await.unwrap();
     assert!(lake.fetched_bytes().await < bytes.len() as u64 / 2);
 
     let file = lake.open("orders");
@@ -91,7 +91,7 @@ async fn a_scan_that_does_not_populate_can_still_keep_its_metadata_as_blocks() {
         .map(|mode| ReadOptions::default().with_populate_mode(mode));
     read_with_scan(ParquetFile::new(object.with_options(never.clone()))).await.unwrap();
     lake.settle().await;
-    assert!(!object.is_cached(object.size() - 8..object.size()));
+    assert!(!object.is_cached_or_fetching(object.size() - 8..object.size()));
 
     for _ in 0..2 {
         let file = ParquetFile::with_metadata_options(object.with_options(never.clone()), always.clone());
@@ -99,7 +99,7 @@ async fn a_scan_that_does_not_populate_can_still_keep_its_metadata_as_blocks() {
         read_with_scan(file).await.unwrap();
         lake.settle().await;
     }
-    assert!(chunks(&bytes, 0..3, &[1, 2]).into_iter().all(|chunk| !object.is_cached(chunk)));
+    assert!(chunks(&bytes, 0..3, &[1, 2]).into_iter().all(|chunk| !object.is_cached_or_fetching(chunk)));
     assert_eq!(lake.count(Counter::PageCacheHits), 0);
     lake.requests().await;
     lake.cache.set("enable_file_metacache", "false").unwrap();

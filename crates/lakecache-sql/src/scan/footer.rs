@@ -74,7 +74,7 @@ impl<'a> Summariser<'a> {
         let object = reads.open(file);
         let cached = object.options().scan && object.options().file_metacache && object.is_cacheable();
         if cached && let Some(summary) = object.derived::<Summary>(self.fingerprint) {
-            object.store().count(Counter::FooterCacheHits, 1);
+            object.count(Counter::FooterCacheHits, 1);
             return Ok(Summary::clone(&summary));
         }
         let footer = read_footer(reads, file).await?;

@@ -102,5 +102,5 @@ async fn load(reads: &Reads, file: &File, wanted: Option<&Wanted>, pin: Option<D
             parquet.byte_ranges(&selection.row_groups, &selection.columns).await?
         }
     };
-    object.load(&ranges, pin).await.map_err(external)
+    lakecache::internal::warm_ranges(&object, &ranges, pin).await.map_err(external)
 }

@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::future::join_all;
 use lakecache::SettingInfo;
+use lakecache::internal::NodeControl;
 use lakecache::peers::{NodeId, Report, ReportedSetting};
 use serde_json::json;
 
@@ -77,8 +78,8 @@ impl Session {
     }
 
     pub(super) async fn reports(&self) -> Reports {
-        let others = self.cache().reports_of_peers().await;
-        others.into_iter().chain([(self.node_id(), Some(self.cache().report()))]).collect()
+        let others = NodeControl(self.cache()).reports_of_peers().await;
+        others.into_iter().chain([(self.node_id(), Some(NodeControl(self.cache()).report()))]).collect()
     }
 
     /// These are also found without `information_schema`, unless a table has their name.
@@ -131,7 +132,7 @@ impl Session {
             _ => changed += self.set_on_node(name, Some(value)).map(|()| 1)?,
         }
         let changes: Vec<_> =
-            others.iter().map(|&other| self.cache().set_on_peer(other, name, value)).collect();
+            others.iter().map(|&other| NodeControl(self.cache()).set_on_peer(other, name, value)).collect();
         let mut failures = Vec::new();
         for outcome in join_all(changes).await {
             match outcome {

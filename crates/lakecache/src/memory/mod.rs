@@ -69,6 +69,10 @@ impl MemoryTier {
         }
     }
 
+    pub fn limit(&self) -> u64 {
+        self.limit.load(Relaxed)
+    }
+
     pub fn is_enabled(&self) -> bool {
         self.limit.load(Relaxed) > 0
     }

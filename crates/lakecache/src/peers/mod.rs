@@ -1,27 +1,23 @@
-//! The seam to other nodes. `lakecache-cluster` brings membership and a wire; what is asked of a peer,
-//! and how it answers, is decided here.
+//! What nodes ask of each other. `lakecache-cluster` implements [`Peers`], with membership and a transport.
+//! Only lakecache's own crates use this module, and it may change in any release.
 //!
 //! A read takes at most two hops. A node asks a stripe's owner; the owner asks only the caches of earlier
 //! owners; and those ask nobody. So no request can loop, whatever the nodes believe about each other.
 
-mod ask;
-mod control;
-mod handover;
-mod serve;
+#![allow(missing_docs, reason = "the fields of the messages are named for what they hold")]
+
+mod client;
 
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-pub(crate) use self::ask::{Shared, Sharing};
-pub use self::control::{Report, ReportedDirectory, ReportedSetting};
-pub use self::handover::Drained;
-pub(crate) use self::serve::Stores;
-use crate::{Cache, Evicted, ObjectInfo, OriginReply, Settings, Warmed};
+pub(crate) use self::client::{PeerAnswer, PeerClient, Source};
+use crate::version::ObjectName;
+use crate::{Evicted, ObjectInfo, OriginReply, Settings, Warmed};
 
 /// How many bytes of an object have one owner.
 pub fn stripe_bytes(block_size: u64) -> u64 {
@@ -39,14 +35,14 @@ pub trait Peers: Send + Sync + 'static {
     /// Who else may have owned the stripe lately, likeliest first.
     fn earlier_owners(&self, store: &str, key: &str, stripe: u64, settings: &Settings) -> Vec<NodeId>;
 
-    /// `None` if the node did not answer within `patience`. The same limit holds between the body's pieces.
-    async fn read(&self, node: NodeId, read: PeerRead, patience: Duration) -> Option<PeerReply>;
+    /// `None` if the node did not answer within `timeout`. The same limit holds between the body's pieces.
+    async fn read(&self, node: NodeId, read: PeerRead, timeout: Duration) -> Option<PeerReply>;
 
     /// `None` if the node could not be reached, or could not do it.
-    async fn order(&self, node: NodeId, order: Order, patience: Duration) -> Option<Outcome>;
+    async fn order(&self, node: NodeId, order: Order, timeout: Duration) -> Option<Outcome>;
 
     /// Gives the order to every other node.
-    async fn order_all(&self, order: Order, patience: Duration) -> Vec<Option<Outcome>>;
+    async fn order_all(&self, order: Order, timeout: Duration) -> Vec<Option<Outcome>>;
 
     /// Gives up this node's stripes, for good.
     async fn stop_owning(&self);
@@ -75,6 +71,16 @@ pub struct PeerObject {
     pub key: String,
     /// The version id that the reader named.
     pub version_id: Option<String>,
+}
+
+impl PeerObject {
+    pub(crate) fn new(name: &ObjectName, version_id: Option<&str>) -> Self {
+        Self {
+            store: name.store.to_string(),
+            key: name.key.to_string(),
+            version_id: version_id.map(str::to_owned),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -139,17 +145,34 @@ pub enum Outcome {
     Refused(String),
 }
 
-#[doc(hidden)]
-impl Cache {
-    /// Makes this cache a node of a cluster, or with `None` a node on its own again.
-    pub fn set_peers(&self, peers: Option<Arc<dyn Peers>>) {
-        self.0.peers.store(peers.map(Arc::new));
-    }
+/// How one node is set up, and how full it is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Report {
+    pub settings: Vec<ReportedSetting>,
+    /// `Normal`, `Loading`, `Abnormal` or `Disabled`.
+    pub status: String,
+    pub disk_quota_bytes: u64,
+    pub disk_used_bytes: u64,
+    pub disk_index_bytes: u64,
+    pub memory_quota_bytes: u64,
+    pub memory_used_bytes: u64,
+    pub directories: Vec<ReportedDirectory>,
+}
 
-    /// The nodes of the cluster. Empty without one.
-    pub fn members(&self) -> Vec<Member> {
-        self.0.peers().map(|peers| peers.members()).unwrap_or_default()
-    }
+/// The type and the default are sent too, since a node of another release may have other settings.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct ReportedSetting {
+    pub name: String,
+    pub value: String,
+    pub type_name: String,
+    pub default: String,
+    pub mutable: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct ReportedDirectory {
+    pub path: String,
+    pub quota_bytes: u64,
 }
 
 mod optional_bytes {

@@ -1,79 +1,229 @@
-//! Fetching what has not been asked for yet. Prefetchers guess; the budget decides.
+//! The prefetch policy: which bytes a reader will want next. It only asks for them, and the budget decides.
+//!
+//! `sequential` follows consecutive reads of any file. For a file whose format plugs in through [`FileLayout`],
+//! `columns` follows the columns that are read, and `history` carries them over to the table's next file.
+//! A file's lock is taken before the history's.
 
+mod columns;
+mod files;
+mod history;
+mod layout;
 mod sequential;
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-pub(crate) use self::sequential::Runs;
-use crate::read::{Claim, Fetch, Keep, Need, part_blocks};
-use crate::usage::Pass;
-use crate::{Counter, Object, ResolvedOptions, Store};
+use tokio::time::Instant;
 
-/// Watches reads and fetches ahead of them. `lakecache-parquet` has one for Parquet columns.
-///
-/// Only lakecache's own crates implement it: its methods may change in any release.
-pub trait Prefetcher: Send + Sync + 'static {
-    /// Called at the start of each read, hit or miss, inside the reader's runtime. It must be quick.
-    #[doc(hidden)]
-    fn on_read(&self, object: &Object, range: Range<u64>);
+use self::columns::ColumnPredictor;
+use self::files::Files;
+use self::history::{ColumnHistory, SchemaKey};
+pub use self::layout::{FileBytes, FileLayout, Layout};
+use self::sequential::Runs;
+use crate::host::Mutex;
+use crate::tasks::Tasks;
+use crate::version::Version;
+use crate::{Result, join_ranges};
 
-    /// A caller asks for the size of an object of which nothing is cached. If its next step is likely a read
-    /// of the object's end, this many bytes of that are fetched in place of a HEAD.
-    #[doc(hidden)]
-    fn on_first_head(&self, _key: &str) -> Option<u64> {
-        None
-    }
+/// How many reads are kept, to be learned from, while a file's metadata is parsed.
+const MAX_EARLY_READS: usize = 256;
+
+/// What engines read of a file's end in the hope of getting its whole footer.
+const TAIL_BYTES: u64 = 256 << 10;
+
+/// So that a client that only asks for sizes, as a sync does, costs a few tails and no more.
+const MAX_UNUSED_TAILS: u32 = 16;
+
+/// A file within both of these is fetched whole: its footer and any one chunk take half of that.
+const SMALL_FILE_BLOCKS: u64 = 4;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+
+/// A reader will soon wait for a probe, so that comes in short requests, in parallel.
+const PROBE_PART_BYTES: u64 = 512 << 10;
+
+/// An open file, as the prefetcher uses it.
+pub(crate) trait File: FileBytes + Clone + 'static {
+    fn version(&self) -> &Version;
+    fn is_cached_or_fetching(&self, range: Range<u64>) -> bool;
+    /// Starts to fetch the missing blocks of `range`. False if the budget had no room for some.
+    fn prefetch(&self, range: Range<u64>) -> bool;
+    /// The size of the largest tier.
+    fn cache_capacity(&self) -> u64;
 }
 
-/// Shows a read to the prefetchers.
-pub(crate) fn announce(object: &Object, options: &ResolvedOptions, range: &Range<u64>) {
-    if !options.prefetch || !options.block_fill {
-        return;
-    }
-    for prefetcher in &object.shared().prefetchers {
-        prefetcher.on_read(object, range.clone());
-    }
-    if let Some(ahead) = object.version.runs.advance(range, object.block_size()) {
-        fetch_ahead(object, &ahead);
-    }
+enum FileState {
+    /// The metadata is being parsed. These reads came meanwhile.
+    Opening(Vec<Range<u64>>),
+    Columnar {
+        predictor: Box<ColumnPredictor>,
+        schema: SchemaKey,
+        is_read_by_chunks: bool,
+    },
+    Other,
 }
 
-/// How much of an unknown object's end to fetch in place of a HEAD, if any.
-pub(crate) fn tail_to_guess(store: &Store, key: &str) -> Option<u64> {
-    let (shared, options) = (store.shared(), store.options());
-    // In a cluster the owner may have those bytes, and cannot be found without the size.
-    let is_worthwhile =
-        options.prefetch && options.block_fill && shared.has_tier() && shared.peers().is_none();
-    shared.prefetchers.iter().filter(|_| is_worthwhile).find_map(|prefetcher| prefetcher.on_first_head(key))
+pub(crate) struct Prefetcher {
+    formats: Vec<Box<dyn FileLayout>>,
+    tasks: Arc<Tasks>,
+    runs: Runs,
+    files: Files<Mutex<FileState>>,
+    history: Mutex<ColumnHistory>,
+    /// Tails that were fetched for a HEAD, less two for each footer that was then read.
+    unused_tails: AtomicU32,
 }
 
-/// A read that was announced has to wait for the origin, so it may be the first of a run.
-pub(crate) fn note_miss(object: &Object, options: &ResolvedOptions, range: &Range<u64>) {
-    if options.prefetch && options.block_fill {
-        object.version.runs.begin(range);
+impl Prefetcher {
+    pub fn new(formats: Vec<Box<dyn FileLayout>>, tasks: Arc<Tasks>) -> Self {
+        Self {
+            formats,
+            tasks,
+            runs: Runs::new(),
+            files: Files::default(),
+            history: Mutex::default(),
+            unused_tails: AtomicU32::new(0),
+        }
     }
-}
 
-/// Starts to fetch the missing blocks of `range`. False if some were declined.
-pub(crate) fn fetch_ahead(object: &Object, range: &Range<u64>) -> bool {
-    let (shared, options) = (object.shared(), object.options());
-    if !options.block_fill || !shared.has_tier() {
-        return false;
+    /// How much of an uncached file's end to fetch in place of a HEAD, if any.
+    /// Engines ask for a file's size and then read its footer, so this saves a round trip.
+    pub fn tail_for_head(&self, key: &str) -> Option<u64> {
+        let spend = |unused| (unused < MAX_UNUSED_TAILS).then_some(unused + 1);
+        let fetches =
+            self.has_columnar_name(key) && self.unused_tails.fetch_update(Relaxed, Relaxed, spend).is_ok();
+        fetches.then_some(TAIL_BYTES)
     }
-    let keep = Keep { awaited: false, ..Keep::for_read(&options) };
-    let fetch = Fetch { pass: Pass::PREFETCHED, ..Fetch::new(object, keep) };
-    let (mut blocks, part) = (object.version.blocks(range), part_blocks(shared));
-    while !blocks.is_empty() {
-        let reserve = |bytes| {
-            let room = shared.budget.try_reserve(bytes, Need::Ahead)?;
-            object.store.count(Counter::PrefetchBytes, bytes);
-            Some(room)
+
+    /// Called at the start of each read. `is_cold` says that its first block was missing or was prefetched.
+    #[inline]
+    pub fn on_read(self: &Arc<Self>, file: &impl File, range: &Range<u64>, is_cold: bool) {
+        let version = file.version();
+        if !self.formats.is_empty() && self.follow_columns(file, range, is_cold) {
+            return;
+        }
+        if let Some(ahead) = self.runs.advance(version.key, range, version.block_size) {
+            file.prefetch(ahead);
+        }
+        if is_cold {
+            self.runs.begin(version.key, range);
+        }
+    }
+
+    fn has_columnar_name(&self, key: &str) -> bool {
+        self.formats.iter().any(|format| format.matches_name(key))
+    }
+
+    /// Returns whether the file is read chunk by chunk. Its adjacent columns would look like a sequential read.
+    fn follow_columns(self: &Arc<Self>, file: &impl File, range: &Range<u64>, is_cold: bool) -> bool {
+        let version = file.version();
+        let size = version.info.size;
+        if range.end >= size && self.has_columnar_name(&version.name.key) {
+            let earn = |unused: u32| (unused > 0).then(|| unused.saturating_sub(2));
+            let _ = self.unused_tails.fetch_update(Relaxed, Relaxed, earn);
+        }
+        // A read up to the end is for the footer, or leaves nothing to prefetch.
+        if range.end >= size || size <= version.block_size {
+            return false;
+        }
+        if let Some(state) = self.files.get(version.key) {
+            return self.record_read(&mut state.lock(), file, range.clone());
+        }
+        // A file is followed from its first miss on, so that warm files cost nothing.
+        if !is_cold || !file.is_cached_or_fetching(size - 1..size) {
+            return false;
+        }
+        let (state, is_new) =
+            self.files.get_or_insert(version.key, || Mutex::new(FileState::Opening(Vec::new())));
+        self.record_read(&mut state.lock(), file, range.clone());
+        if is_new {
+            self.tasks.spawn(self.clone().open(file.clone(), state));
+        }
+        false
+    }
+
+    /// Parses a file's metadata, and then learns from the reads that came meanwhile.
+    async fn open(self: Arc<Self>, file: impl File, state: Arc<Mutex<FileState>>) {
+        let version = file.version();
+        let opened = match self.layout_of(&file).await {
+            Ok(Some(layout)) => {
+                let schema = SchemaKey::new(&version.name.store, &layout.columns);
+                let now = Instant::now().into_std();
+                let predictor =
+                    Box::new(ColumnPredictor::new(layout, version.block_size, file.cache_capacity(), now));
+                self.files.add_weight(version.key, predictor.weight());
+                FileState::Columnar { predictor, schema, is_read_by_chunks: false }
+            }
+            Ok(None) => FileState::Other,
+            // A later miss tries again.
+            Err(_) => return self.files.remove(version.key),
         };
-        blocks.start += match fetch.claim(blocks.start..blocks.end.min(blocks.start + part), reserve) {
-            Claim::NoRoom => return false,
-            Claim::Cached | Claim::Joined(_) => 1,
-            Claim::Started(flights) => flights.len() as u32,
-        };
+        let mut state = state.lock();
+        if let FileState::Opening(reads) = std::mem::replace(&mut *state, opened) {
+            for range in reads {
+                self.record_read(&mut state, &file, range);
+            }
+        }
     }
-    true
+
+    async fn layout_of(&self, file: &impl File) -> Result<Option<Layout>> {
+        for format in &self.formats {
+            if let Some(layout) = format.layout(file).await? {
+                return Ok(Some(layout));
+            }
+        }
+        Ok(None)
+    }
+
+    fn record_read(&self, state: &mut FileState, file: &impl File, range: Range<u64>) -> bool {
+        match state {
+            FileState::Opening(reads) if reads.len() < MAX_EARLY_READS => reads.push(range),
+            FileState::Columnar { predictor, schema, is_read_by_chunks } => {
+                *is_read_by_chunks |= predictor.layout().is_whole_chunks(&range);
+                self.prefetch_columns(predictor, *schema, file, range);
+                return *is_read_by_chunks;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn prefetch_columns(
+        &self,
+        predictor: &mut ColumnPredictor,
+        schema: SchemaKey,
+        file: &impl File,
+        range: Range<u64>,
+    ) {
+        let Version { key, block_size, .. } = *file.version();
+        let size = file.size();
+        if size <= SMALL_FILE_BYTES.min(SMALL_FILE_BLOCKS * block_size) {
+            file.prefetch(0..size);
+            return;
+        }
+        let now = Instant::now().into_std();
+        let columns_used_with = |column| self.history.lock().columns_used_with(schema, key, column, now);
+        let Some(predicted) = predictor.read(range, now, columns_used_with) else { return };
+        if let Some(columns) = predictor.scanned_columns() {
+            self.history.lock().record(schema, key, columns, now);
+        }
+        let probes = predictor.probe();
+
+        // Chunks that share a block, or lie in adjacent ones, are one request.
+        let chunks = &predictor.layout().chunks;
+        let blocks = |&chunk: &usize| {
+            chunks[chunk].start / block_size * block_size..chunks[chunk].end.next_multiple_of(block_size)
+        };
+        let part = PROBE_PART_BYTES.max(block_size);
+        for range in join_ranges(probes.iter().map(blocks), 0) {
+            for start in range.clone().step_by(part as usize) {
+                file.prefetch(start..range.end.min(start + part).min(size));
+            }
+        }
+        let ranges = join_ranges(predicted.iter().map(blocks), 0);
+        if let Some(declined) = ranges.iter().find(|range| !file.prefetch(range.start..range.end.min(size))) {
+            let unfetched: Vec<_> =
+                predicted.into_iter().filter(|&chunk| chunks[chunk].start >= declined.start).collect();
+            predictor.withdraw(&unfetched);
+        }
+    }
 }

@@ -11,10 +11,11 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::hit::Piece;
-use super::reader::Reader;
-use super::{Download, Flight, Purpose};
-use crate::{Counter, Error, Object, ResolvedOptions, Result};
+use super::reader::{Purpose, Reader};
+use super::{Object, hit};
+use crate::blocks::Piece;
+use crate::fetch::{Download, Flight};
+use crate::{Counter, Error, ResolvedOptions, Result};
 
 /// Collecting trusts an object's stated size with no more memory than this, until the bytes come.
 const MAX_PREALLOCATION: u64 = 256 << 20;
@@ -46,7 +47,7 @@ impl Body {
         Self { remaining: reader.remaining(), state: State::Ready(reader, None) }
     }
 
-    /// A body whose first piece is in hand and whose first fetch has been answered, so that an
+    /// A body whose first piece has arrived and whose first fetch has been answered, so that an
     /// overwrite or an outage shows while the read can still start again, or fail cleanly.
     pub(crate) async fn started(
         object: &Object,
@@ -63,10 +64,10 @@ impl Body {
         }
         let first = match reader.try_next() {
             Ok(piece) => piece,
-            Err(obstacle) => Box::pin(reader.overcome(obstacle)).await?,
+            Err(wait) => Box::pin(reader.next_after(wait)).await?,
         };
         if let Some(flight) = reader.first_flight()
-            && let Err(Some(error)) = flight.answered().await
+            && let Err(Some(error)) = flight.wait_for_first_byte().await
         {
             return Err(error);
         }
@@ -87,7 +88,7 @@ impl Body {
         let pieces = stream::try_unfold(download, move |mut download| async move {
             let Some(bytes) = download.next().await? else { return Ok(None) };
             if counted {
-                download.store().count(Counter::RemoteReadBytes, bytes.len() as u64);
+                download.tally().add(Counter::RemoteReadBytes, bytes.len() as u64);
             }
             Ok(Some((bytes, download)))
         });
@@ -115,14 +116,14 @@ impl Body {
 
     fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
         loop {
-            let obstacle = match &mut self.state {
+            let wait = match &mut self.state {
                 State::Ready(_, _) if self.remaining == 0 => return Poll::Ready(None),
                 State::Ready(reader, first) => match first.take().map_or_else(|| reader.try_next(), Ok) {
                     Ok(piece) if reader.purpose != Purpose::Read => {
                         return Poll::Ready(Some(Ok(piece.bytes)));
                     }
-                    Ok(piece) => return Poll::Ready(Some(Ok(piece.serve(&reader.object)))),
-                    Err(obstacle) => obstacle,
+                    Ok(piece) => return Poll::Ready(Some(Ok(hit::serve(&reader.object, piece)))),
+                    Err(wait) => wait,
                 },
                 State::Waiting(wait) => {
                     self.state = match std::task::ready!(wait.as_mut().poll(context)) {
@@ -137,7 +138,7 @@ impl Body {
             };
             if let State::Ready(mut reader, _) = std::mem::replace(&mut self.state, State::Ended) {
                 self.state = State::Waiting(Box::pin(async move {
-                    let piece = reader.overcome(obstacle).await;
+                    let piece = reader.next_after(wait).await;
                     (reader, piece)
                 }));
             }

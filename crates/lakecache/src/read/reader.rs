@@ -1,36 +1,41 @@
-//! One read of one version, block by block: each from its flight, a tier or a new fetch.
+//! Reads one range of one version, block by block: each from its flight, a tier or a new fetch.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::hit::{self, Piece, Probe, Stopwatch};
+use super::Object;
+use super::hit::Stopwatch;
 use super::window::Window;
-use super::{Claim, Download, Fetch, Flight, Keep, Need, PARTS_IN_FLIGHT, part_blocks};
+use crate::blocks::{FillOptions, Lookup, Piece};
+use crate::budget::{Demand, Reservation};
+use crate::disk::ReadMode;
+use crate::fetch::{Claim, Download, FetchOptions, Flight, PARTS_IN_FLIGHT};
 use crate::usage::Access;
-use crate::{Counter, Error, ErrorKind, Object, ResolvedOptions, Result, Tier, prefetch};
+use crate::{Counter, Error, ErrorKind, ResolvedOptions, Result, Tier};
 
-/// After this many setbacks on one block, it is fetched whatever the tiers say.
-const SETBACKS_BEFORE_FORCING: u32 = 3;
-const MAX_SETBACKS: u32 = 16;
+/// After this many attempts at one block, it is fetched whatever the tiers say.
+const ATTEMPTS_BEFORE_FORCING: u32 = 3;
+const MAX_ATTEMPTS: u32 = 16;
 
-/// How many blocks the disk is told of, once a read has had to wait for it.
+/// How many of the next blocks the disk is told of, once a read has had to wait for it.
 const DISK_HINTS: u32 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// A caller's read: counted, an access, and shown to prefetchers.
+    /// A caller's read. It is counted, is an access, and is shown to the prefetcher.
     Read,
-    /// The cache's own: none of those.
+    /// The cache's own read, which is none of those.
     Peek,
-    /// Another node's: an access here, and counted there.
+    /// Another node's read. It is an access here, and is counted there.
     Peer,
 }
 
-/// What stands between the reader and its next piece.
-pub(super) enum Obstacle {
-    Tier(Probe),
+/// What the reader must wait for to get its next piece.
+pub(super) enum Wait {
+    /// The tiers' answer, which was no hit.
+    Tiers(Lookup),
     Flight(Arc<Flight>),
-    Detour(Box<Download>),
+    Diverted(Box<Download>),
 }
 
 pub(super) struct Reader {
@@ -39,19 +44,28 @@ pub(super) struct Reader {
     options: ResolvedOptions,
     range: Range<u64>,
     position: u64,
-    /// The blocks before this one have been looked for, and the missing ones fetched.
+    /// The blocks before this one have been looked up, and the missing ones are being fetched.
     planned: u32,
-    announced: bool,
+    has_told_prefetcher: bool,
     window: Option<Window>,
-    /// Bytes that the I/O adaptor sent to the origin. They are streamed, and not stored again.
-    detour: Option<Box<Download>>,
+    /// Bytes that the I/O adaptor takes from the origin in place of a busy disk. They are not stored again.
+    diverted: Option<Box<Download>>,
 }
 
 impl Reader {
     pub fn new(object: Object, range: Range<u64>, options: ResolvedOptions, purpose: Purpose) -> Self {
         let purpose = if options.for_peer { Purpose::Peer } else { purpose };
-        let (position, announced) = (range.start, purpose != Purpose::Read);
-        Self { object, purpose, options, range, position, planned: 0, announced, window: None, detour: None }
+        Self {
+            object,
+            purpose,
+            options,
+            position: range.start,
+            range,
+            planned: 0,
+            has_told_prefetcher: purpose != Purpose::Read || !options.prefetches(),
+            window: None,
+            diverted: None,
+        }
     }
 
     pub fn remaining(&self) -> u64 {
@@ -60,56 +74,69 @@ impl Reader {
 
     /// Holds on to those of `flights` that this read needs.
     pub fn hold(&mut self, flights: impl IntoIterator<Item = Arc<Flight>>) {
-        let (blocks, key, keep) = (self.blocks(), self.object.version.key, self.keep());
-        let needed = |flight: &Arc<Flight>| flight.version.key == key && blocks.contains(&flight.number);
-        let mut flights = flights.into_iter().filter(needed).inspect(|flight| flight.join(keep)).peekable();
+        let blocks = self.blocks();
+        let key = self.object.version.key;
+        let fill = FillOptions::for_read(&self.options);
+        let is_needed = |flight: &Arc<Flight>| flight.version.key == key && blocks.contains(&flight.number);
+        let mut flights =
+            flights.into_iter().filter(is_needed).inspect(|flight| flight.join(fill)).peekable();
         if flights.peek().is_some() {
-            self.window.get_or_insert_with(|| Window::new(self.object.shared(), blocks.start)).hold(flights);
+            let path = self.object.path();
+            let new_window = || Window::new(&path.tasks, path.budget.clone(), blocks.start);
+            self.window.get_or_insert_with(new_window).hold(flights);
         }
     }
 
-    /// The next piece if a tier has it at hand. Something must remain.
-    pub fn try_next(&mut self) -> Result<Piece, Obstacle> {
-        if let Some(download) = self.detour.take() {
-            return Err(Obstacle::Detour(download));
+    /// The next piece, if a tier can give it without waiting. Some bytes must remain.
+    pub fn try_next(&mut self) -> Result<Piece, Wait> {
+        if let Some(download) = self.diverted.take() {
+            return Err(Wait::Diverted(download));
         }
         let (number, within) = self.locate();
         if let Some(flight) = self.window.as_ref().and_then(|window| window.advance_to(number)) {
-            return Err(Obstacle::Flight(flight));
+            return Err(Wait::Flight(flight));
         }
         let stopwatch = Stopwatch::start(&self.object);
-        match hit::probe(&self.object, number, within, hit::mode(&self.object, &self.options, self.touches()))
-        {
-            Probe::Hit(piece) => {
-                self.timed(stopwatch, piece.tier);
-                self.look_ahead();
+        let origin_latency = self.options.io_adaptor.then(|| self.object.context.origin.expected_latency());
+        let mode = ReadMode { touch: self.is_access(), origin_latency };
+        match self.object.path().blocks.get(&self.object.version, number, within, mode) {
+            Lookup::Hit(piece) => {
+                self.record_time(stopwatch, piece.tier);
+                self.look_ahead(piece.access == Access::FirstAfterPrefetch);
                 Ok(self.advance(piece))
             }
-            other => Err(Obstacle::Tier(other)),
+            other => Err(Wait::Tiers(other)),
         }
     }
 
-    /// Waits out `obstacle`, and any that follow it, for the next piece.
-    pub async fn overcome(&mut self, mut obstacle: Obstacle) -> Result<Piece> {
-        for setbacks in 0..MAX_SETBACKS {
-            let forced = setbacks >= SETBACKS_BEFORE_FORCING;
-            let piece = match obstacle {
-                Obstacle::Flight(flight) => self.await_flight(&flight).await?,
-                Obstacle::Detour(download) => self.follow_detour(download).await?,
-                Obstacle::Tier(Probe::Hit(piece)) => Some(piece),
-                Obstacle::Tier(Probe::Waiting(read)) if !forced => {
-                    self.look_ahead();
+    /// Waits for the next piece. If what it waits for comes to nothing, it looks the block up again.
+    pub async fn next_after(&mut self, mut wait: Wait) -> Result<Piece> {
+        for attempts in 0..MAX_ATTEMPTS {
+            let forced = attempts >= ATTEMPTS_BEFORE_FORCING;
+            let piece = match wait {
+                Wait::Flight(flight) => self.read_flight(&flight).await?,
+                Wait::Diverted(download) => self.read_diverted(download).await?,
+                Wait::Tiers(Lookup::Hit(piece)) => Some(piece),
+                Wait::Tiers(Lookup::Waiting(read)) if !forced => {
+                    self.look_ahead(false);
                     self.hint_disk();
-                    let (stopwatch, (number, within)) = (Stopwatch::unsampled(), self.locate());
-                    let hit = read.await;
-                    hit.map(|hit| {
-                        self.timed(stopwatch, Tier::Disk);
-                        hit::from_disk(&self.object, number, within.start, hit, self.touches())
+                    let stopwatch = Stopwatch::unsampled();
+                    let (number, within) = self.locate();
+                    read.await.map(|hit| {
+                        self.record_time(stopwatch, Tier::Disk);
+                        let blocks = &self.object.path().blocks;
+                        blocks.finish_disk_read(
+                            &self.object.version,
+                            number,
+                            within.start,
+                            hit,
+                            self.is_access(),
+                        )
                     })
                 }
-                Obstacle::Tier(Probe::Diverted) if !forced => self.follow_detour(self.plan_detour()).await?,
-                Obstacle::Tier(_) => match self.fetch(forced).await {
-                    Some(flight) => self.await_flight(&flight).await?,
+                Wait::Tiers(Lookup::Diverted) if !forced => self.read_diverted(self.divert()).await?,
+                Wait::Tiers(_) => match self.fetch(forced).await {
+                    Some(flight) => self.read_flight(&flight).await?,
                     None => None,
                 },
             };
@@ -118,7 +145,7 @@ impl Reader {
             }
             match self.try_next() {
                 Ok(piece) => return Ok(piece),
-                Err(next) => obstacle = next,
+                Err(next) => wait = next,
             }
         }
         let message =
@@ -126,11 +153,12 @@ impl Reader {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    /// The first fetch that this read has under way. Its answer shows whether the version still exists.
+    /// The first fetch that this read has running. Its answer shows whether the version still exists.
     pub fn first_flight(&self) -> Option<Arc<Flight>> {
         self.window.as_ref()?.first()
     }
 
+    /// The blocks that remain.
     fn blocks(&self) -> Range<u32> {
         self.object.version.blocks(&(self.position..self.range.end))
     }
@@ -142,15 +170,12 @@ impl Reader {
         (number, (self.position - block.start) as u32..(self.range.end.min(block.end) - block.start) as u32)
     }
 
-    fn keep(&self) -> Keep {
-        Keep::for_read(&self.options)
-    }
-
-    fn touches(&self) -> bool {
+    /// Whether this read counts for the eviction order.
+    fn is_access(&self) -> bool {
         self.options.populate && self.purpose != Purpose::Peek
     }
 
-    fn timed(&self, stopwatch: Stopwatch, tier: Tier) {
+    fn record_time(&self, stopwatch: Stopwatch, tier: Tier) {
         if self.purpose == Purpose::Read {
             stopwatch.stop(&self.object, tier);
         }
@@ -158,8 +183,8 @@ impl Reader {
 
     fn advance(&mut self, piece: Piece) -> Piece {
         let served = self.position..self.position + piece.bytes.len() as u64;
-        if self.purpose == Purpose::Read && self.object.shared().accounting {
-            self.advise(&served, piece.tier);
+        if self.purpose == Purpose::Read {
+            self.tell_advisor(&served, piece.tier);
         }
         self.position = served.end;
         if self.remaining() == 0 {
@@ -168,14 +193,14 @@ impl Reader {
         piece
     }
 
-    /// Tells the advisor of each block once, with all that this read wants of it, however many pieces that takes.
-    fn advise(&self, served: &Range<u64>, tier: Tier) {
+    /// Reports each block once, with all that this read wants of it, however many pieces that takes.
+    fn tell_advisor(&self, served: &Range<u64>, tier: Tier) {
         let version = &self.object.version;
         for number in version.blocks(served) {
             let block = version.block_range(number);
             let wanted = block.start.max(self.range.start)..block.end.min(self.range.end);
             if wanted.start >= served.start {
-                self.object.shared().advisor.record(
+                self.object.path().advisor.record(
                     version,
                     number,
                     wanted.end - wanted.start,
@@ -185,24 +210,37 @@ impl Reader {
         }
     }
 
-    fn reach(&self) -> u32 {
-        self.window.as_ref().map_or(u32::MAX, Window::reach)
+    fn window_limit(&self) -> u32 {
+        self.window.as_ref().map_or(u32::MAX, Window::limit)
+    }
+
+    fn claim(
+        &self,
+        blocks: Range<u32>,
+        forced: bool,
+        reserve: impl FnOnce(u64) -> Option<Reservation>,
+    ) -> Claim {
+        let options = FetchOptions { forced, ..FetchOptions::for_read(&self.options) };
+        self.object.path().fetcher.claim(self.object.target_with(self.options), blocks, options, reserve)
     }
 
     /// Joins or starts the flight of the block at the position. `None` if a tier has it after all.
     async fn fetch(&mut self, forced: bool) -> Option<Arc<Flight>> {
-        let (object, blocks) = (self.object.clone(), self.blocks());
-        let (budget, fetch) = (&object.shared().budget, Fetch { forced, ..Fetch::new(&object, self.keep()) });
-        let one_block = u64::from(object.version.block_length(blocks.start));
+        let budget = self.object.path().budget.clone();
+        let blocks = self.blocks();
+        let one_block = u64::from(self.object.version.block_length(blocks.start));
         self.window.iter().for_each(Window::widen);
-        let run = blocks.start..blocks.end.min(blocks.start + part_blocks(object.shared()).min(self.reach()));
-        let mut claim = fetch.claim(run.clone(), |bytes| {
-            budget.try_reserve(bytes, Need::Run).or_else(|| budget.try_reserve(one_block, Need::Now))
+        let part = self.object.path().fetcher.part_blocks().min(self.window_limit());
+        let part = blocks.start..blocks.end.min(blocks.start + part);
+        let mut claim = self.claim(part.clone(), forced, |bytes| {
+            budget
+                .try_reserve(bytes, Demand::Adjacent)
+                .or_else(|| budget.try_reserve(one_block, Demand::Blocking))
         });
         if let Claim::NoRoom = claim {
-            self.let_go();
+            self.release_flights();
             let room = budget.reserve(one_block).await;
-            claim = fetch.claim(run, |_| Some(room));
+            claim = self.claim(part, forced, |_| Some(room));
         }
         let flights = match claim {
             Claim::Cached | Claim::NoRoom => return None,
@@ -214,68 +252,65 @@ impl Reader {
         first
     }
 
-    fn let_go(&mut self) {
+    fn release_flights(&mut self) {
         self.window.iter().for_each(Window::clear);
         self.planned = 0;
     }
 
-    /// `None` if the flight was abandoned.
-    async fn await_flight(&mut self, flight: &Flight) -> Result<Option<Piece>> {
-        if flight.arrived_for().is_none() {
+    /// `None` if the flight's task was dropped.
+    async fn read_flight(&mut self, flight: &Flight) -> Result<Option<Piece>> {
+        if flight.time_since_arrival().is_none() {
             self.window.iter().for_each(Window::widen);
         }
-        let first_step = !self.announced;
-        self.look_ahead();
-        if first_step {
-            prefetch::note_miss(&self.object, &self.options, &self.range);
-        }
-        let (number, within) = self.locate();
-        let (shared, awaited, touch) = (self.object.shared(), self.keep().awaited, self.touches());
+        self.look_ahead(true);
+        let (_, within) = self.locate();
+        let blocks = &self.object.path().blocks;
+        let waits_for_fill = FillOptions::for_read(&self.options).awaited;
+        let is_access = self.is_access();
         let read = async {
-            if awaited {
-                flight.stored().await?;
+            if waits_for_fill {
+                flight.wait_for_fill().await?;
             }
-            flight.read(shared, within, touch).await
+            flight.read(blocks, within, is_access).await
         };
         match read.await {
-            Ok((bytes, access)) => Ok(Some(Piece { bytes, number, tier: flight.tier(), access })),
+            Ok(piece) => Ok(Some(piece)),
             Err(error) => {
-                self.let_go();
+                self.release_flights();
                 error.map_or(Ok(None), Err)
             }
         }
     }
 
     /// Fetches the misses after the position, a whole part at a time, as far as window and budget allow.
-    fn look_ahead(&mut self) {
+    /// `is_cold` says that the current block was fetched for this read or prefetched.
+    fn look_ahead(&mut self, is_cold: bool) {
         let blocks = self.blocks();
         self.planned = self.planned.max(blocks.start + 1);
         if self.planned < blocks.end {
-            let reach = self.reach();
-            let part = part_blocks(self.object.shared()).min(reach);
-            let horizon = blocks.start.saturating_add(reach.min(part * PARTS_IN_FLIGHT));
+            let limit = self.window_limit();
+            let part = self.object.path().fetcher.part_blocks().min(limit);
+            let horizon = blocks.start.saturating_add(limit.min(part * PARTS_IN_FLIGHT));
             while self.planned < blocks.end && part > 0 && blocks.end.min(self.planned + part) <= horizon {
                 if !self.plan(self.planned..blocks.end.min(self.planned + part)) {
                     break;
                 }
             }
         }
-        // After the read's own fetches, so that guesses take neither their room nor their blocks.
-        if !std::mem::replace(&mut self.announced, true) {
-            prefetch::announce(&self.object, &self.options, &self.range);
+        // This comes after the read's own fetches, so that prefetches take neither their room nor their blocks.
+        if !std::mem::replace(&mut self.has_told_prefetcher, true) {
+            self.object.path().prefetcher.on_read(&self.object, &self.range, is_cold);
         }
     }
 
-    /// Sees to the first of `blocks`. False if the budget has no room.
+    /// Starts or joins a fetch for the first of `blocks`, if it is missing. False if the budget has no room.
     fn plan(&mut self, blocks: Range<u32>) -> bool {
-        if self.window.as_ref().is_some_and(|window| window.holds(blocks.start)) {
+        if self.window.as_ref().is_some_and(|window| window.contains(blocks.start)) {
             self.planned += 1;
             return true;
         }
-        let budget = &self.object.shared().budget;
-        let claim = Fetch::new(&self.object, self.keep())
-            .claim(blocks, |bytes| budget.try_reserve(bytes, Need::Ahead));
-        let flights = match claim {
+        let budget = &self.object.path().budget;
+        let flights = match self.claim(blocks, false, |bytes| budget.try_reserve(bytes, Demand::Prefetch)) {
             Claim::NoRoom => return false,
             Claim::Cached => Vec::new(),
             Claim::Joined(flight) => vec![flight],
@@ -289,30 +324,34 @@ impl Reader {
     }
 
     fn hint_disk(&self) {
-        let Some(disk) = &self.object.shared().disk else { return };
+        let Some(disk) = self.object.path().blocks.disk() else { return };
         for number in self.blocks().skip(1).take(DISK_HINTS as usize) {
             disk.will_read(self.object.version.block_key(number));
         }
     }
 
-    /// From the position to the end of the run of blocks that the disk is too busy for.
-    fn plan_detour(&self) -> Box<Download> {
-        let (shared, version, blocks) = (self.object.shared(), &self.object.version, self.blocks());
-        let overloaded = |&number: &u32| {
-            let (key, latency) = (version.block_key(number), self.object.store.0.latency.expected());
-            let busy = shared.disk.as_ref().is_some_and(|disk| disk.is_overloaded(key, latency));
-            busy && !shared.memory.contains(key)
-        };
-        let last = blocks.clone().take(part_blocks(shared) as usize).skip(1).take_while(overloaded).last();
+    /// A download from the position to the last of the adjacent blocks that the disk is too busy for.
+    fn divert(&self) -> Box<Download> {
+        let path = self.object.path();
+        let version = &self.object.version;
+        let blocks = self.blocks();
+        let latency = self.object.context.origin.expected_latency();
+        let is_slow = |&number: &u32| path.blocks.is_slower_than(version.block_key(number), latency);
+        let last =
+            blocks.clone().take(path.fetcher.part_blocks() as usize).skip(1).take_while(is_slow).last();
         let end = self.range.end.min(version.block_range(last.unwrap_or(blocks.start)).end);
-        self.object.store.count(Counter::DataCacheSkipReadCounter, 1);
-        Box::new(Download::pinned(&self.object, self.position..end).without_retries())
+        self.object.count(Counter::DataCacheSkipReadCounter, 1);
+        Box::new(
+            path.fetcher
+                .download(self.object.target_with(self.options), self.position..end)
+                .without_retries(),
+        )
     }
 
-    /// `None` once the detour has ended. If it failed, the disk serves the rest of this read, but never
-    /// in place of a refusal.
-    async fn follow_detour(&mut self, mut download: Box<Download>) -> Result<Option<Piece>> {
-        self.look_ahead();
+    /// `None` once the download has ended. If it failed, the disk serves the rest of this read, unless the
+    /// origin refused it.
+    async fn read_diverted(&mut self, mut download: Box<Download>) -> Result<Option<Piece>> {
+        self.look_ahead(false);
         let bytes = match download.next().await {
             Ok(Some(bytes)) => bytes,
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => {
@@ -323,10 +362,11 @@ impl Reader {
                 return Ok(None);
             }
         };
-        self.detour = Some(download).filter(|download| download.remaining() > 0);
-        let (version, end) = (&self.object.version, self.position + bytes.len() as u64);
-        self.object.store.count(Counter::DataCacheSkipReadBytes, bytes.len() as u64);
-        if let Some(disk) = self.object.shared().disk.as_ref().filter(|_| self.touches()) {
+        self.diverted = Some(download).filter(|download| download.remaining() > 0);
+        let version = &self.object.version;
+        let end = self.position + bytes.len() as u64;
+        self.object.count(Counter::DataCacheSkipReadBytes, bytes.len() as u64);
+        if let Some(disk) = self.object.path().blocks.disk().filter(|_| self.is_access()) {
             for number in version.blocks(&(self.position..end)) {
                 let block = version.block_range(number);
                 let within = |offset: u64| (offset.clamp(block.start, block.end) - block.start) as u32;

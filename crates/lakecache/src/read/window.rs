@@ -8,29 +8,31 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::{Budget, Flight};
-use crate::cache::Shared;
+use crate::budget::Budget;
+use crate::fetch::Flight;
 use crate::host::Mutex;
+use crate::tasks::Tasks;
 
 /// How long a block may lie unread before its window counts as idle.
-const PATIENCE: Duration = Duration::from_millis(500);
+const IDLE_TIME: Duration = Duration::from_millis(500);
 
 struct State {
     flights: BTreeMap<u32, Arc<Flight>>,
-    /// How many blocks the reader may look ahead. It starts without a bound of its own.
-    reach: u32,
-    /// The block that the reader is at, and where it was when the watchdog last looked.
+    /// How many blocks the reader may look ahead. At first there is no limit.
+    limit: u32,
+    /// The block that the reader is at.
     position: u32,
+    /// Where it was when the watchdog last looked.
     watched_position: u32,
 }
 
 pub(super) struct Window(Arc<Mutex<State>>);
 
 impl Window {
-    pub fn new(shared: &Shared, position: u32) -> Self {
-        let state = State { flights: BTreeMap::new(), reach: u32::MAX, position, watched_position: position };
+    pub fn new(tasks: &Tasks, budget: Arc<Budget>, position: u32) -> Self {
+        let state = State { flights: BTreeMap::new(), limit: u32::MAX, position, watched_position: position };
         let state = Arc::new(Mutex::new(state));
-        shared.tasks.spawn_unwaited(watch(Arc::downgrade(&state), shared.budget.clone()));
+        tasks.spawn_detached(watch(Arc::downgrade(&state), budget));
         Self(state)
     }
 
@@ -38,17 +40,13 @@ impl Window {
         self.0.lock().flights.extend(flights.into_iter().map(|flight| (flight.number, flight)));
     }
 
-    /// Moves on to block `number`, and returns its flight if it is held.
+    /// Moves on to block `number`, and returns its flight if the window has it.
     pub fn advance_to(&self, number: u32) -> Option<Arc<Flight>> {
         let mut state = self.0.lock();
         state.position = number;
-        while state
-            .flights
-            .first_entry()
-            .filter(|first| *first.key() < number)
-            .map(|first| first.remove())
-            .is_some()
-        {}
+        while let Some(passed) = state.flights.first_entry().filter(|first| *first.key() < number) {
+            passed.remove();
+        }
         state.flights.get(&number).cloned()
     }
 
@@ -56,7 +54,7 @@ impl Window {
         self.0.lock().flights.values().next().cloned()
     }
 
-    pub fn holds(&self, number: u32) -> bool {
+    pub fn contains(&self, number: u32) -> bool {
         self.0.lock().flights.contains_key(&number)
     }
 
@@ -64,26 +62,26 @@ impl Window {
         self.0.lock().flights.clear();
     }
 
-    pub fn reach(&self) -> u32 {
-        self.0.lock().reach
+    pub fn limit(&self) -> u32 {
+        self.0.lock().limit
     }
 
-    /// The reader had to wait for the origin, so it can use more.
+    /// Doubles the limit, because the reader had to wait for the origin.
     pub fn widen(&self) {
-        let reach = &mut self.0.lock().reach;
-        *reach = reach.saturating_mul(2).max(1);
+        let limit = &mut self.0.lock().limit;
+        *limit = limit.saturating_mul(2).max(1);
     }
 }
 
 async fn watch(window: Weak<Mutex<State>>, budget: Arc<Budget>) {
     loop {
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(IDLE_TIME).await;
         let Some(window) = window.upgrade() else { return };
         let state = &mut *window.lock();
         let taken = state.position - std::mem::replace(&mut state.watched_position, state.position);
-        let waited = state.flights.values().next().and_then(|first| first.arrived_for());
-        if waited.is_some_and(|waited| waited >= PATIENCE) && budget.is_tight() {
-            state.reach = taken;
+        let unread_for = state.flights.values().next().and_then(|first| first.time_since_arrival());
+        if unread_for.is_some_and(|time| time >= IDLE_TIME) && budget.is_tight() {
+            state.limit = taken;
             state.flights.split_off(&(state.position + taken));
         }
     }

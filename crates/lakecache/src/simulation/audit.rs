@@ -20,11 +20,11 @@ pub enum Legacy {
 }
 
 fn on_disk(life: &Life) -> Vec<BlockKey> {
-    life.cache.0.disk.as_ref().map(|disk| disk.hottest_first()).unwrap_or_default()
+    life.cache.path.blocks.disk().map(|disk| disk.hottest_first()).unwrap_or_default()
 }
 
 fn holds_any_under(life: &Life, prefix: &str) -> bool {
-    let (disk, in_memory) = (life.cache.0.disk.as_ref(), life.cache.0.memory.hottest_first());
+    let (disk, in_memory) = (life.cache.path.blocks.disk(), life.cache.path.blocks.memory().hottest_first());
     let stored = on_disk(life).into_iter().filter_map(|key| Some(disk?.describe(key)?.0));
     let mut names = stored.chain(in_memory.iter().map(|(version, _)| version.name.clone()));
     names.any(|name| name.key.starts_with(prefix))
@@ -36,7 +36,7 @@ pub async fn limits_hold(life: Rc<Life>) {
     loop {
         pause(10 + below(20 * life.pace)).await;
         at_rest(|| {
-            let (stats, blocks) = (life.cache.stats(), life.cache.0.memory.hottest_first());
+            let (stats, blocks) = (life.cache.stats(), life.cache.path.blocks.memory().hottest_first());
             let bytes: u64 =
                 blocks.iter().map(|(version, number)| u64::from(version.block_length(*number))).sum();
             if bytes > stats[MemQuotaBytes].min(stats[MemUsedBytes]) {

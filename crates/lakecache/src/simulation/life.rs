@@ -133,7 +133,7 @@ impl Life {
     async fn resize(self: Rc<Self>) {
         loop {
             pause(self.a_while()).await;
-            let (name, value) = any_live_setting(self.cache.0.block_size);
+            let (name, value) = any_live_setting(self.cache.path.blocks.block_size);
             note(format_args!("set {name} {value}"));
             count(Event::Resize);
             match name {
@@ -289,7 +289,8 @@ fn let_go(world: &World, life: Rc<Life>) {
         }
         fail(format!("these outlive the cache: {:?}", fibers()));
     };
-    let (ledger, is_alive) = (life.cache.0.memory.ledger.clone(), life.is_alive());
+    let ledger = life.cache.path.blocks.memory().ledger.clone();
+    let is_alive = life.is_alive();
     spawn("dropper", move || drop(life));
     if is_alive {
         await_fibers(|name| name.starts_with("lakecache-"));

@@ -1,93 +1,71 @@
-//! What is known about one object's versions, and the lookups that are under way for it.
+//! One object's entry in the version table: its known versions, and the checks that are running for it.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::sync::{SetOnce, watch};
-use tokio::time::Instant;
 
-use super::freshness::{Trust, Verdict};
-use crate::Result;
+use super::Moment;
 use crate::memory::Charge;
 use crate::policy::Weighted;
-use crate::read::Flight;
 use crate::version::{ObjectName, Version};
 
 /// The current version, and a few that callers named by id.
-const MAX_KNOWN: usize = 8;
+const MAX_VERSIONS: usize = 8;
 
-/// What an entry, and each version in it, cost beside their texts.
+/// The bytes that an entry, and each version in it, take beside their texts.
 const OVERHEAD: usize = 256;
 
-/// When something began. The sequence orders events within a shard, even if the clock stands still.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Moment {
-    pub sequence: u64,
-    pub time: Instant,
-}
-
-pub(super) struct Known {
+pub(super) struct KnownVersion {
     /// The id that the caller named, or `None` for the current version.
     pub version_id: Option<Box<str>>,
     pub version: Arc<Version>,
-    /// When the lookup that confirmed it began. Without one it is only a hint that blocks may be cached.
+    /// When the check that confirmed it was sent. Without one, it is only a hint that blocks may be cached.
     pub confirmed: Option<Moment>,
-    /// The last lookup found the origin unreachable.
+    /// The last check found the origin unreachable.
     pub unreachable: bool,
 }
 
-impl Known {
-    pub fn judge(&self, trust: Trust) -> Verdict {
-        self.confirmed.map_or(Verdict::Expired, |moment| trust.judge(moment.time.elapsed()))
-    }
-
-    pub fn doubt(&mut self) {
-        self.confirmed = None;
-        self.version.set_current(false);
-    }
-}
-
-impl Drop for Known {
+impl Drop for KnownVersion {
     fn drop(&mut self) {
         self.version.set_current(false);
     }
 }
 
-/// What a lookup asks of the origin, beside the version.
+/// The request that serves as a check. A cold read's first GET is one too.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Span {
+pub(crate) enum CheckRequest {
     Head,
-    /// Whole blocks.
-    Bytes(Range<u64>),
+    /// A GET of whole blocks.
+    Range(Range<u64>),
+    /// A GET of this many bytes at the end.
     Suffix(u64),
 }
 
-impl Span {
+impl CheckRequest {
     /// Whether both would fetch some of the same bytes, as far as can be told without the size.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Bytes(ours), Self::Bytes(theirs)) => ours.start < theirs.end && theirs.start < ours.end,
+            (Self::Range(ours), Self::Range(theirs)) => ours.start < theirs.end && theirs.start < ours.end,
             (Self::Suffix(_), Self::Suffix(_)) => true,
             _ => false,
         }
     }
 }
 
-/// The version that a lookup found, and the flights that its reply feeds.
-pub(super) type Answer = Result<(Arc<Version>, Vec<Arc<Flight>>)>;
-
+/// A check that is running. Any number of readers wait for its answer, an `A`.
 #[derive(Clone)]
-pub(super) struct Lookup {
-    pub began: Moment,
+pub(crate) struct Check<A> {
+    pub sent: Moment,
     pub version_id: Option<Box<str>>,
-    pub span: Span,
-    /// `None` if its task was dropped. A `watch` would wake its readers in an order left to chance.
-    pub answer: Arc<SetOnce<Option<Answer>>>,
-    /// Closed while no reader waits for it.
+    pub request: CheckRequest,
+    /// Set to `None` if its task was dropped. A `watch` would wake the readers in a random order.
+    pub answer: Arc<SetOnce<Option<A>>>,
+    /// Closed while no reader waits.
     pub readers: watch::Sender<()>,
 }
 
-/// The origin's last word on an object was that access is denied, or that it is gone.
+/// The origin's last answer was that access to the object is denied, or that the object is gone.
 #[derive(Clone, Copy)]
 pub(super) struct Refusal {
     pub is_denial: bool,
@@ -95,61 +73,70 @@ pub(super) struct Refusal {
     pub number: u64,
 }
 
-pub(super) struct Entry {
+pub(super) struct Entry<A> {
     pub name: ObjectName,
     pub hash: u64,
-    pub known: Vec<Known>,
-    /// A lookup that is taken off this list is fenced: nobody else joins it, and its answer is not trusted.
-    pub lookups: Vec<Lookup>,
+    pub versions: Vec<KnownVersion>,
+    /// A check that is removed from here while it runs is fenced: nobody joins it, and it confirms nothing.
+    pub checks: Vec<Check<A>>,
     pub refusal: Option<Refusal>,
     pub charge: Charge,
 }
 
-impl Weighted for Entry {
+impl<A> Weighted for Entry<A> {
     fn weight(&self) -> u64 {
         1
     }
 }
 
-impl Entry {
-    pub fn find(&mut self, version_id: Option<&str>) -> Option<&mut Known> {
-        self.known.iter_mut().find(|known| known.version_id.as_deref() == version_id)
+impl<A> Entry<A> {
+    pub fn find(&mut self, version_id: Option<&str>) -> Option<&mut KnownVersion> {
+        self.versions.iter_mut().find(|known| known.version_id.as_deref() == version_id)
     }
 
-    /// Records a version, and returns the copy to use: the old one if nothing changed, since prefetch
-    /// state lives in it.
+    /// Records a version, and returns the copy to use. That is the old one if nothing changed, so that
+    /// fills which hold the old one still see that it is current.
     pub fn record(
         &mut self,
         version_id: Option<&str>,
         version: &Arc<Version>,
         confirmed: Option<Moment>,
     ) -> Arc<Version> {
-        let old = self.known.iter().position(|known| known.version_id.as_deref() == version_id);
-        let old = old.map(|index| self.known.remove(index).version.clone());
+        let old = self.versions.iter().position(|known| known.version_id.as_deref() == version_id);
+        let old = old.map(|index| self.versions.remove(index).version.clone());
         let version = old.filter(|old| old.info == version.info).unwrap_or_else(|| version.clone());
-        if self.known.len() == MAX_KNOWN {
-            let oldest_named = self.known.iter().position(|known| known.version_id.is_some());
-            self.known.remove(oldest_named.unwrap_or(0));
+        if self.versions.len() == MAX_VERSIONS {
+            let oldest_named = self.versions.iter().position(|known| known.version_id.is_some());
+            self.versions.remove(oldest_named.unwrap_or(0));
         }
         version.set_current(version_id.is_none() && confirmed.is_some());
-        self.known.reserve_exact(1);
+        self.versions.reserve_exact(1);
         let version_id = version_id.map(Box::from);
-        self.known.push(Known { version_id, version: version.clone(), confirmed, unreachable: false });
+        self.versions.push(KnownVersion {
+            version_id,
+            version: version.clone(),
+            confirmed,
+            unreachable: false,
+        });
         version
     }
 
-    /// Trusts nothing that is known or under way.
-    pub fn doubt(&mut self) {
-        self.known.iter_mut().for_each(Known::doubt);
-        self.lookups.clear();
+    /// Turns the known versions into hints, and fences the running checks.
+    pub fn invalidate(&mut self) {
+        for known in &mut self.versions {
+            known.confirmed = None;
+            known.version.set_current(false);
+        }
+        self.checks.clear();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.known.is_empty() && self.lookups.is_empty() && self.refusal.is_none()
+        self.versions.is_empty() && self.checks.is_empty() && self.refusal.is_none()
     }
 
     pub fn bytes(&self) -> u64 {
-        let known = |known: &Known| OVERHEAD + self.name.key.len() + known.version.info.heap_bytes();
-        (OVERHEAD + self.name.key.len() + self.known.iter().map(known).sum::<usize>()) as u64
+        let fixed = OVERHEAD + self.name.key.len();
+        let versions = self.versions.iter().map(|known| fixed + known.version.info.heap_bytes());
+        (fixed + versions.sum::<usize>()) as u64
     }
 }

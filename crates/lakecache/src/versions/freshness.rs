@@ -1,55 +1,80 @@
-//! How long the origin's word on a version holds.
+//! The rules for how long a check of a version stays valid.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::{Settings, Store};
+use tokio::time::Instant;
+
+use crate::Settings;
 
 /// The files that table formats overwrite in place, to point at their newest state.
 const POINTERS: [&str; 5] =
     ["_last_checkpoint", "version-hint.text", "snapshot/LATEST", "snapshot/EARLIEST", "hoodie.properties"];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trust {
-    Never,
-    /// For `ttl`, and while the origin is unreachable for `grace` beyond that.
-    For {
-        ttl: Duration,
-        grace: Duration,
-    },
-    Forever,
+/// A point in time. No two are equal, even if the clock stands still.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment {
+    pub(super) sequence: u64,
+    pub time: Instant,
 }
 
-/// What to do with a version of a given age.
+impl Moment {
+    pub fn now() -> Self {
+        static SEQUENCE: AtomicU64 = AtomicU64::new(1);
+        Self { sequence: SEQUENCE.fetch_add(1, SeqCst), time: Instant::now() }
+    }
+}
+
+/// Which earlier checks a read accepts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Freshness {
+    /// None. The read needs a check that is sent after it began.
+    AlwaysCheck,
+    /// Those of the last `ttl`. While the origin is unreachable, also those of `grace` before that.
+    Ttl { ttl: Duration, grace: Duration },
+    /// Any.
+    Immutable,
+}
+
+/// What a read may do with a known version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Validity {
     Fresh,
-    /// Fresh, but due for a refresh in the background, so that a steady reader never waits for one.
-    Ageing,
-    /// Good only while the origin is unreachable.
+    /// Serve it, and check it in the background, so that a steady reader never waits for a check.
+    RefreshDue,
+    /// Serve it only while the origin is unreachable.
     Stale,
     Expired,
 }
 
-impl Trust {
-    pub fn of(store: &Store, key: &str, settings: &Settings) -> Self {
+impl Validity {
+    pub fn is_fresh(self) -> bool {
+        matches!(self, Self::Fresh | Self::RefreshDue)
+    }
+}
+
+impl Freshness {
+    /// The rule for `key`. `path` gives its `bucket/key`, which `immutable_paths` matches.
+    pub fn of(key: &str, path: impl FnOnce() -> String, settings: &Settings) -> Self {
         let immutable = settings.immutable_paths();
         if is_pointer(key) {
-            Self::Never
-        } else if !immutable.is_empty() && immutable.matches(&store.path_of(key)) {
-            Self::Forever
+            Self::AlwaysCheck
+        } else if !immutable.is_empty() && immutable.matches(&path()) {
+            Self::Immutable
         } else {
-            Self::For { ttl: settings.metadata_ttl_seconds(), grace: settings.serve_stale_seconds() }
+            Self::Ttl { ttl: settings.metadata_ttl_seconds(), grace: settings.serve_stale_seconds() }
         }
     }
 
-    /// `age` counts from when the origin was asked, not from when it answered.
-    pub fn judge(self, age: Duration) -> Verdict {
+    /// Judges, at `now`, a check that was sent at `sent`.
+    pub fn judge(self, sent: Moment, now: Instant) -> Validity {
+        let age = now.saturating_duration_since(sent.time);
         match self {
-            Self::Forever => Verdict::Fresh,
-            Self::For { ttl, .. } if age < ttl / 4 * 3 => Verdict::Fresh,
-            Self::For { ttl, .. } if age < ttl => Verdict::Ageing,
-            Self::For { ttl, grace } if age < ttl.saturating_add(grace) => Verdict::Stale,
-            _ => Verdict::Expired,
+            Self::Immutable => Validity::Fresh,
+            Self::Ttl { ttl, .. } if age < ttl / 4 * 3 => Validity::Fresh,
+            Self::Ttl { ttl, .. } if age < ttl => Validity::RefreshDue,
+            Self::Ttl { ttl, grace } if age < ttl.saturating_add(grace) => Validity::Stale,
+            _ => Validity::Expired,
         }
     }
 }
@@ -63,15 +88,18 @@ fn is_pointer(key: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::Validity::*;
     use super::*;
 
     #[test]
-    fn a_version_ages_then_goes_stale_then_expires() {
+    fn a_version_is_due_for_a_refresh_then_goes_stale_then_expires() {
         let seconds = Duration::from_secs;
-        let trust = Trust::For { ttl: seconds(8), grace: seconds(2) };
-        let verdicts = [5, 6, 8, 10].map(|age| trust.judge(seconds(age)));
-        assert_eq!(verdicts, [Verdict::Fresh, Verdict::Ageing, Verdict::Stale, Verdict::Expired]);
-        assert_eq!(Trust::For { ttl: seconds(0), grace: seconds(0) }.judge(seconds(0)), Verdict::Expired);
+        let sent = Moment::now();
+        let judge = |ttl, grace, age| {
+            Freshness::Ttl { ttl: seconds(ttl), grace: seconds(grace) }.judge(sent, sent.time + seconds(age))
+        };
+        assert_eq!([5, 6, 8, 10].map(|age| judge(8, 2, age)), [Fresh, RefreshDue, Stale, Expired]);
+        assert_eq!(judge(0, 0, 0), Expired);
     }
 
     #[test]

@@ -1,15 +1,12 @@
-//! Which version of an object a read gets, and for how long that answer is trusted.
+//! Which version of an object a read gets, and when that must be checked with the origin.
 //!
-//! `freshness` has the rules, `table` and `entry` what is known, `lookup` and `running` ask the origin, and
-//! `write` keeps all that true across writes through the cache.
+//! This layer only keeps records. The `read` layer sends the checks, and reports what they found.
 
 mod entry;
 mod freshness;
-mod lookup;
-mod running;
 mod table;
-mod write;
+mod writes;
 
-pub(crate) use lookup::{Resolved, resolve};
-pub(crate) use table::VersionTable;
-pub use write::WriteGuard;
+pub(crate) use entry::{Check, CheckRequest};
+pub(crate) use freshness::{Freshness, Moment, Validity};
+pub(crate) use table::{Found, VersionTable};

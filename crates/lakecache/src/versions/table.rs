@@ -1,7 +1,7 @@
-//! The table of versions: a sharded LRU by object name, within an eighth of `datacache_mem_size`.
+//! The version table: a sharded LRU by object name, within an eighth of `datacache_mem_size`.
 //!
-//! Whatever withdraws trust tells the disk tier under the shard's lock, and whatever takes a version
-//! from the disk tier does so under the same lock. So a write cannot fall between the two.
+//! The record on disk is read and invalidated only under the shard's lock.
+//! So a write cannot fall between reading a version from disk and entering it here.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use hashbrown::HashTable;
 use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
-use super::entry::{Answer, Entry, Lookup, Moment, Refusal, Span};
-use super::freshness::{Trust, Verdict};
-use super::write::Unsettled;
-use crate::disk::DiskTier;
+use super::entry::{Check, CheckRequest, Entry, Refusal};
+use super::writes::PendingWrites;
+use super::{Freshness, Moment, Validity};
+use crate::blocks::StoredVersions;
 use crate::host::{Hasher, Mutex, MutexGuard};
 use crate::memory::Ledger;
 use crate::policy::{EntryId, Order, Standing};
@@ -24,18 +24,17 @@ use crate::{Error, ErrorKind, ObjectInfo, Settings};
 const SHARDS: usize = 16;
 const MIN_BYTES: u64 = 1 << 20;
 
-struct Shard {
+struct Shard<A> {
     index: HashTable<EntryId>,
-    order: Order<Entry>,
+    order: Order<Entry<A>>,
     bytes: u64,
-    sequence: u64,
-    unsettled: Unsettled,
+    writes: PendingWrites,
 }
 
-impl Shard {
+impl<A> Shard<A> {
     fn find(&self, hash: u64, store: &str, key: &str) -> Option<EntryId> {
-        let is_it = |name: &ObjectName| &*name.key == key && &*name.store == store;
-        self.index.find(hash, |&id| is_it(&self.order[id].name)).copied()
+        let matches = |name: &ObjectName| &*name.key == key && &*name.store == store;
+        self.index.find(hash, |&id| matches(&self.order[id].name)).copied()
     }
 
     fn remove(&mut self, id: EntryId) {
@@ -54,46 +53,49 @@ impl Shard {
 }
 
 /// One object's entry, while its shard is locked.
-struct Locked<'a> {
-    entry: &'a mut Entry,
-    unsettled: &'a mut Unsettled,
+struct Locked<'a, A> {
+    entry: &'a mut Entry<A>,
+    writes: &'a mut PendingWrites,
     now: Moment,
 }
 
-/// What the table can say without the origin.
-pub(super) struct Recalled {
+/// A version that the table knows.
+pub(crate) struct Found {
     pub version: Arc<Version>,
-    pub verdict: Verdict,
+    pub validity: Validity,
+    /// The last check found the origin unreachable.
     pub unreachable: bool,
-    pub is_being_looked_up: bool,
+    pub is_being_checked: bool,
 }
 
-/// A lookup to wait for. If it is `started`, the caller must run it.
-pub(super) struct Joined {
-    pub answer: Arc<SetOnce<Option<Answer>>>,
+/// A check to wait for.
+pub(crate) struct Joined<A> {
+    pub answer: Arc<SetOnce<Option<A>>>,
+    pub sent: Moment,
+    /// The reader's rule, or `AlwaysCheck` while a write of the object is pending.
+    pub freshness: Freshness,
+    /// The check, if it is new. The caller must then run it.
+    pub started: Option<Check<A>>,
     _reader: watch::Receiver<()>,
-    pub began: Moment,
-    /// How far its answer can be trusted: not at all while a write is unsettled.
-    pub trust: Trust,
-    pub started: Option<Lookup>,
 }
 
-pub(crate) struct VersionTable {
-    shards: [Mutex<Shard>; SHARDS],
+/// `A` is what a check hands to the readers that wait for it. The table does not look inside.
+pub(crate) struct VersionTable<A> {
+    shards: [Mutex<Shard<A>>; SHARDS],
     hasher: Hasher,
     shard_limit: AtomicU64,
-    /// How many there have been, of any object. While this stands still, a hit need not look for one.
+    /// How many refusals there have been, of any object.
     refusals: AtomicU64,
     block_size: u64,
     ledger: Arc<Ledger>,
-    disk: Option<Arc<DiskTier>>,
+    stored: StoredVersions,
 }
 
-impl VersionTable {
-    pub fn new(settings: &Settings, ledger: Arc<Ledger>, disk: Option<Arc<DiskTier>>) -> Self {
+impl<A: Clone> VersionTable<A> {
+    pub fn new(settings: &Settings, ledger: Arc<Ledger>, stored: StoredVersions) -> Self {
         let shard = |_| {
-            let (index, order) = (HashTable::new(), Order::new());
-            Mutex::new(Shard { index, order, bytes: 0, sequence: 0, unsettled: Unsettled::default() })
+            let writes = PendingWrites::default();
+            Mutex::new(Shard { index: HashTable::new(), order: Order::new(), bytes: 0, writes })
         };
         let table = Self {
             shards: std::array::from_fn(shard),
@@ -102,7 +104,7 @@ impl VersionTable {
             refusals: AtomicU64::new(0),
             block_size: settings.datacache_block_size(),
             ledger,
-            disk,
+            stored,
         };
         table.set_memory_size(settings.datacache_mem_size());
         table
@@ -114,25 +116,29 @@ impl VersionTable {
         self.shards.iter().for_each(|shard| shard.lock().trim(limit));
     }
 
-    fn lock(&self, store: &str, key: &str) -> (MutexGuard<'_, Shard>, u64) {
+    fn lock(&self, store: &str, key: &str) -> (MutexGuard<'_, Shard<A>>, u64) {
         let hash = self.hasher.hash_one((store, key));
         (self.shards[(hash >> 40) as usize % SHARDS].lock(), hash)
     }
 
-    /// Runs `change` on the object's entry, which exists meanwhile, and then settles its account.
-    fn change<T>(&self, name: &ObjectName, change: impl FnOnce(Locked<'_>) -> T) -> T {
+    /// Runs `change` on the object's entry. The entry is created if need be, and removed if it ends up empty.
+    fn update<T>(&self, name: &ObjectName, change: impl FnOnce(Locked<'_, A>) -> T) -> T {
         let (mut shard, hash) = self.lock(&name.store, &name.key);
         let shard = &mut *shard;
         let id = shard.find(hash, &name.store, &name.key).unwrap_or_else(|| {
-            let (known, lookups, charge) = (Vec::new(), Vec::new(), self.ledger.charge(0));
-            let id =
-                shard.order.insert(Entry { name: name.clone(), hash, known, lookups, refusal: None, charge });
+            let id = shard.order.insert(Entry {
+                name: name.clone(),
+                hash,
+                versions: Vec::new(),
+                checks: Vec::new(),
+                refusal: None,
+                charge: self.ledger.charge(0),
+            });
             shard.index.insert_unique(hash, id, |&id| shard.order[id].hash);
             id
         });
-        shard.sequence += 1;
-        let (entry, now) = (&mut shard.order[id], Moment { sequence: shard.sequence, time: Instant::now() });
-        let result = change(Locked { entry, unsettled: &mut shard.unsettled, now });
+        let entry = &mut shard.order[id];
+        let result = change(Locked { entry, writes: &mut shard.writes, now: Moment::now() });
         if entry.is_empty() {
             shard.remove(id);
         } else {
@@ -143,148 +149,147 @@ impl VersionTable {
         result
     }
 
-    /// The hit path: one lock and no allocation.
-    pub(super) fn recall(
+    /// The hit path. It takes one lock, and allocates nothing.
+    pub fn get(
         &self,
         store: &str,
         key: &str,
         version_id: Option<&str>,
-        trust: Trust,
-    ) -> Option<Recalled> {
+        freshness: Freshness,
+    ) -> Option<Found> {
         let (mut shard, hash) = self.lock(store, key);
         let id = shard.find(hash, store, key)?;
         shard.order.touch(id, false);
         let entry = &mut shard.order[id];
-        let is_being_looked_up = !entry.lookups.is_empty();
+        let is_being_checked = !entry.checks.is_empty();
         let known = entry.find(version_id)?;
-        let (version, verdict) = (known.version.clone(), known.judge(trust));
-        Some(Recalled { version, verdict, unreachable: known.unreachable, is_being_looked_up })
+        let validity =
+            known.confirmed.map_or(Validity::Expired, |sent| freshness.judge(sent, Instant::now()));
+        Some(Found {
+            version: known.version.clone(),
+            validity,
+            unreachable: known.unreachable,
+            is_being_checked,
+        })
     }
 
-    /// Takes the version that the disk tier has, if the table has none. It is a hint, unless the path is
-    /// immutable and the disk has it as current. Returns the moment, for telling later lookups from earlier.
-    pub(super) fn restore(&self, name: &ObjectName, trust: Trust) -> Moment {
-        self.change(name, |Locked { entry, unsettled, now }| {
+    /// Enters the version that is recorded on disk, if the table has none.
+    /// It is only a hint, unless the path is immutable and the disk has it as current.
+    pub fn load_from_disk(&self, name: &ObjectName, freshness: Freshness) {
+        self.update(name, |Locked { entry, writes, now }| {
             if entry.find(None).is_none()
-                && let Some((info, current)) = self.disk.as_ref().and_then(|disk| disk.known_version(name))
+                && let Some((info, current)) = self.stored.get(name)
             {
-                let trusted = current && trust == Trust::Forever && !unsettled.contains(name, now.time);
-                entry.record(
-                    None,
-                    &Arc::new(Version::new(name.clone(), info, self.block_size)),
-                    trusted.then_some(now),
-                );
+                let trusted =
+                    current && freshness == Freshness::Immutable && !writes.contains(name, now.time);
+                let version = Arc::new(Version::new(name.clone(), info, self.block_size));
+                entry.record(None, &version, trusted.then_some(now));
             }
-            now
-        })
+        });
     }
 
-    /// Joins the newest lookup that `suits`, or else starts one for `span`.
-    pub(super) fn join(
+    /// Joins the newest running check that `suits`, or else registers a new one for `request`.
+    pub fn join_check(
         &self,
-        (name, version_id): (&ObjectName, Option<&str>),
-        span: Span,
-        trust: Trust,
-        suits: impl Fn(&Lookup, Trust) -> bool,
-    ) -> Joined {
-        self.change(name, |Locked { entry, unsettled, now }| {
-            let trust = if unsettled.contains(name, now.time) { Trust::Never } else { trust };
-            let mut others = entry.lookups.iter().filter(|lookup| lookup.version_id.as_deref() == version_id);
-            if let Some(lookup) = others.rfind(|lookup| suits(lookup, trust)) {
-                return Joined {
-                    answer: lookup.answer.clone(),
-                    _reader: lookup.readers.subscribe(),
-                    began: lookup.began,
-                    trust,
-                    started: None,
-                };
-            }
-            let (answer, (readers, _reader)) = (Arc::new(SetOnce::new()), watch::channel(()));
-            let lookup = Lookup {
-                began: now,
-                version_id: version_id.map(Box::from),
-                span,
-                answer: answer.clone(),
-                readers,
+        name: &ObjectName,
+        version_id: Option<&str>,
+        request: CheckRequest,
+        freshness: Freshness,
+        suits: impl Fn(&Check<A>, Freshness) -> bool,
+    ) -> Joined<A> {
+        self.update(name, |Locked { entry, writes, now }| {
+            let freshness = if writes.contains(name, now.time) { Freshness::AlwaysCheck } else { freshness };
+            let mut running = entry.checks.iter().filter(|check| check.version_id.as_deref() == version_id);
+            let (check, is_new) = match running.rfind(|check| suits(check, freshness)) {
+                Some(check) => (check.clone(), false),
+                None => {
+                    let check = Check {
+                        sent: now,
+                        version_id: version_id.map(Box::from),
+                        request,
+                        answer: Arc::new(SetOnce::new()),
+                        readers: watch::Sender::new(()),
+                    };
+                    entry.checks.push(check.clone());
+                    (check, true)
+                }
             };
-            entry.lookups.push(lookup.clone());
-            Joined { answer, _reader, began: now, trust, started: Some(lookup) }
+            Joined {
+                answer: check.answer.clone(),
+                sent: check.sent,
+                freshness,
+                _reader: check.readers.subscribe(),
+                started: is_new.then_some(check),
+            }
         })
     }
 
-    /// Records what a lookup found, and returns the copy of the version to use.
-    pub(super) fn confirm(&self, lookup: &Lookup, version: &Arc<Version>, cacheable: bool) -> Arc<Version> {
-        let (name, version_id, began) = (&version.name, lookup.version_id.as_deref(), lookup.began);
-        self.change(name, |Locked { entry, unsettled, now }| {
-            let fenced = !entry.lookups.iter().any(|other| other.began.sequence == began.sequence);
+    /// Records what a check found, and returns the copy of the version to use.
+    pub fn confirm(&self, check: &Check<A>, version: &Arc<Version>, cacheable: bool) -> Arc<Version> {
+        let name = &version.name;
+        let version_id = check.version_id.as_deref();
+        self.update(name, |Locked { entry, writes, now }| {
+            let fenced = !entry.checks.iter().any(|other| other.sent == check.sent);
             let confirmed = entry.find(version_id).and_then(|known| known.confirmed);
-            if confirmed.is_some_and(|other| fenced || other.sequence > began.sequence) {
+            if confirmed.is_some_and(|other| fenced || other > check.sent) {
                 return version.clone();
             }
             entry.refusal.take_if(|_| !fenced);
             if !cacheable {
-                entry.known.retain(|known| known.version_id.as_deref() != version_id);
+                entry.versions.retain(|known| known.version_id.as_deref() != version_id);
                 return version.clone();
             }
-            let trusted = !fenced && !unsettled.contains(name, now.time);
-            let version = entry.record(version_id, version, trusted.then_some(began));
-            if let Some(disk) = self.disk.as_ref().filter(|_| version.is_current()) {
-                if disk.known_version(name).is_some_and(|(stored, _)| !stored.is_same_version(&version.info))
-                {
-                    disk.forget(name);
-                }
-                disk.confirm(&version);
+            let trusted = !fenced && !writes.contains(name, now.time);
+            let version = entry.record(version_id, version, trusted.then_some(check.sent));
+            if version.is_current() {
+                self.stored.confirm(&version);
             }
             version
         })
     }
 
-    /// Takes a lookup off the list, however it ended.
-    pub(super) fn end(&self, name: &ObjectName, lookup: &Lookup, unreachable: bool) {
-        self.change(name, |Locked { entry, .. }| {
-            entry.lookups.retain(|other| other.began.sequence != lookup.began.sequence);
-            if let Some(known) = entry.find(lookup.version_id.as_deref()) {
+    /// Removes a check from the running ones, however it ended.
+    pub fn end_check(&self, name: &ObjectName, check: &Check<A>, unreachable: bool) {
+        self.update(name, |Locked { entry, .. }| {
+            entry.checks.retain(|other| other.sent != check.sent);
+            if let Some(known) = entry.find(check.version_id.as_deref()) {
                 known.unreachable = unreachable;
             }
         });
     }
 
-    fn doubt(&self, entry: &mut Entry) {
-        entry.doubt();
-        if let Some(disk) = &self.disk {
-            disk.forget(&entry.name);
-        }
+    fn invalidate(&self, entry: &mut Entry<A>) {
+        entry.invalidate();
+        self.stored.invalidate(&entry.name);
     }
 
-    /// Stops trusting the current version, unless it `agrees` with what was just seen.
-    pub fn doubt_unless(&self, name: &ObjectName, agrees: impl Fn(&ObjectInfo) -> bool) {
-        self.change(name, |Locked { entry, .. }| {
+    /// Invalidates the current version, unless it `agrees` with what the origin just showed.
+    pub fn invalidate_unless(&self, name: &ObjectName, agrees: impl Fn(&ObjectInfo) -> bool) {
+        self.update(name, |Locked { entry, .. }| {
             let agreed = match entry.find(None) {
                 Some(known) => Some(agrees(&known.version.info)),
-                None => self
-                    .disk
-                    .as_ref()
-                    .and_then(|disk| disk.known_version(name))
-                    .map(|(info, _)| agrees(&info)),
+                None => self.stored.get(name).map(|(info, _)| agrees(&info)),
             };
             match agreed {
                 Some(true) => {}
-                Some(false) => self.doubt(entry),
-                // These may have been answered before the change that was seen.
-                None => entry.lookups.clear(),
+                Some(false) => self.invalidate(entry),
+                // The origin may have answered these before the change that it just showed.
+                None => entry.checks.clear(),
             }
         });
     }
 
-    /// A handle was opened from a listing. Returns whether the object was last refused.
-    pub fn note_listed(&self, version: &Arc<Version>) -> bool {
-        self.doubt_unless(&version.name, |ours| ours.is_same_version(&version.info));
-        self.change(&version.name, |Locked { entry, .. }| {
-            // As a hint, it lets a later read by name revalidate these blocks and not fetch them again.
-            let stored = || self.disk.as_ref().and_then(|disk| disk.known_version(&version.name));
+    /// Records that an object was opened from a listing. Returns whether the origin last refused it.
+    pub fn note_opened(&self, version: &Arc<Version>) -> bool {
+        self.invalidate_unless(&version.name, |ours| ours.is_same_version(&version.info));
+        self.update(&version.name, |Locked { entry, .. }| {
+            // With this hint, a later read by name checks these blocks and does not fetch them again.
             let outdated = match entry.find(None) {
                 Some(known) => known.confirmed.is_none() && known.version.key != version.key,
-                None => stored().is_none_or(|(info, _)| !info.is_same_version(&version.info)),
+                None => self
+                    .stored
+                    .get(&version.name)
+                    .is_none_or(|(info, _)| !info.is_same_version(&version.info)),
             };
             if outdated {
                 entry.record(None, version, None);
@@ -293,7 +298,7 @@ impl VersionTable {
         })
     }
 
-    /// Draws the consequences of an origin's error, for a request that was `pinned` to a version or not.
+    /// Records an error from the origin. `pinned` is the version that the request asked for, if any.
     pub fn note_failure(
         &self,
         name: &ObjectName,
@@ -303,18 +308,18 @@ impl VersionTable {
     ) {
         match (error.kind(), pinned) {
             (ErrorKind::VersionChanged, Some(pinned)) if version_id.is_none() => {
-                self.doubt_unless(name, |ours| !ours.is_same_version(&pinned.info));
+                self.invalidate_unless(name, |ours| !ours.is_same_version(&pinned.info));
             }
             (kind @ (ErrorKind::VersionChanged | ErrorKind::NotFound | ErrorKind::PermissionDenied), _) => {
-                self.change(name, |Locked { entry, .. }| {
-                    self.doubt(entry);
-                    // Keys that were never there get no entry, or probing for them would flush the table.
+                self.update(name, |Locked { entry, .. }| {
+                    self.invalidate(entry);
+                    // Keys that never existed get no entry, or probing for them would flush the table.
                     let is_gone =
-                        kind == ErrorKind::NotFound && version_id.is_none() && !entry.known.is_empty();
+                        kind == ErrorKind::NotFound && version_id.is_none() && !entry.versions.is_empty();
                     let is_denial = kind == ErrorKind::PermissionDenied;
                     if is_denial || is_gone {
-                        entry.refusal =
-                            Some(Refusal { is_denial, number: self.refusals.fetch_add(1, Relaxed) + 1 });
+                        let number = self.refusals.fetch_add(1, Relaxed) + 1;
+                        entry.refusal = Some(Refusal { is_denial, number });
                     }
                 });
             }
@@ -322,19 +327,21 @@ impl VersionTable {
         }
     }
 
-    /// To be taken before a request whose answer goes to [`note_allowed`](Self::note_allowed).
+    /// How many refusals there have been. Take it before a request, for [`note_allowed`](Self::note_allowed).
     pub fn refusals(&self) -> u64 {
         self.refusals.load(Relaxed)
     }
 
-    /// The origin served this object, which ends a refusal that came before the request.
-    pub fn note_allowed(&self, name: &ObjectName, refusals: u64) {
-        if refusals > 0 {
-            self.change(name, |Locked { entry, .. }| entry.refusal.take_if(|it| it.number <= refusals));
+    /// Records that the origin served this object. That ends a refusal which came before the request.
+    pub fn note_allowed(&self, name: &ObjectName, refusals_before: u64) {
+        if refusals_before > 0 {
+            self.update(name, |Locked { entry, .. }| {
+                entry.refusal.take_if(|it| it.number <= refusals_before)
+            });
         }
     }
 
-    /// Whether the origin's last word on the object was a denial. It takes a lock only after a new refusal.
+    /// Whether the origin's last answer for the object was a denial. It takes a lock only after a new refusal.
     #[inline]
     pub fn is_denied(&self, version: &Version) -> bool {
         let refusals = self.refusals();
@@ -353,11 +360,18 @@ impl VersionTable {
         is_denied
     }
 
-    /// Withdraws all trust in an object, and updates the record of its writes.
-    pub(super) fn note_write(&self, name: &ObjectName, update: impl FnOnce(&mut Unsettled, Instant)) {
-        self.change(name, |Locked { entry, unsettled, now }| {
-            self.doubt(entry);
-            update(unsettled, now.time);
+    /// From now until [`end_write`](Self::end_write), every read of the object is checked.
+    pub fn begin_write(&self, name: &ObjectName) {
+        self.update(name, |Locked { entry, writes, .. }| {
+            self.invalidate(entry);
+            writes.begin(name);
+        });
+    }
+
+    pub fn end_write(&self, name: &ObjectName, outcome_known: bool) {
+        self.update(name, |Locked { entry, writes, now }| {
+            self.invalidate(entry);
+            writes.end(name, outcome_known, now.time);
         });
     }
 

@@ -84,5 +84,5 @@ async fn evicting_keeps_a_fetch_under_way_out_of_the_cache() {
     let reply = rig.store.get("a", Get::default()).await.unwrap();
     rig.store.evict("").await.unwrap();
     assert!(reply.body.bytes().await.unwrap() == data);
-    assert!(!reply.object.is_cached(0..1) && rig.counter(Counter::MemUsedBytes) == 0);
+    assert!(!reply.object.is_cached_or_fetching(0..1) && rig.counter(Counter::MemUsedBytes) == 0);
 }

@@ -28,7 +28,10 @@ impl Peers for Neighbour {
     }
 
     async fn read(&self, _: NodeId, read: PeerRead, patience: Duration) -> Option<PeerReply> {
-        tokio::time::timeout(patience, self.cache.serve_peer(read)).await.expect("the peer is silent").ok()
+        tokio::time::timeout(patience, self.cache.peer_server().read(read))
+            .await
+            .expect("the peer is silent")
+            .ok()
     }
 
     async fn order(&self, _: NodeId, _: Order, _: Duration) -> Option<Outcome> {
@@ -112,9 +115,14 @@ async fn an_owner_without_the_store_answers_from_its_cache_only() {
         range,
         ..PeerRead::default()
     };
-    let Ok(PeerReply::Bytes(reply)) = cache.serve_peer(read(0..MIB)).await else { panic!("no bytes") };
+    let Ok(PeerReply::Bytes(reply)) = cache.peer_server().read(read(0..MIB)).await else {
+        panic!("no bytes")
+    };
     assert!(reply.body.try_collect::<Vec<_>>().await.unwrap().concat() == part(&data, 0..BLOCK));
-    assert!(matches!(cache.serve_peer(read(BLOCK..MIB)).await, Ok(PeerReply::Missing { until: MIB })));
+    assert!(matches!(
+        cache.peer_server().read(read(BLOCK..MIB)).await,
+        Ok(PeerReply::Missing { until: MIB })
+    ));
     assert_eq!(origin.take_log(), [""; 0]);
 }
 

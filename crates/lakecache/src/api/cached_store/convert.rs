@@ -1,0 +1,160 @@
+//! Between object_store's descriptions, ranges and errors, and ours.
+
+use std::error::Error as _;
+use std::time::UNIX_EPOCH;
+
+use object_store::path::Path;
+use object_store::{Attribute, Attributes, GetRange, ObjectMeta};
+
+use crate::{ByteRange, Error, ErrorKind, ObjectInfo};
+
+const METADATA_PREFIX: &str = "x-amz-meta-";
+const HEADERS: [(Attribute, &str); 6] = [
+    (Attribute::CacheControl, "cache-control"),
+    (Attribute::ContentDisposition, "content-disposition"),
+    (Attribute::ContentEncoding, "content-encoding"),
+    (Attribute::ContentLanguage, "content-language"),
+    (Attribute::ContentType, "content-type"),
+    (Attribute::StorageClass, "x-amz-storage-class"),
+];
+
+impl ObjectInfo {
+    /// What an `object_store` listing or reply says of an object.
+    pub fn from_meta(meta: &ObjectMeta) -> Self {
+        Self {
+            size: meta.size,
+            etag: meta.e_tag.clone(),
+            version_id: meta.version.clone(),
+            // The epoch is object_store's word for an unknown time, which must not identify a version.
+            last_modified: Some(meta.last_modified.into()).filter(|&time| time != UNIX_EPOCH),
+            headers: Vec::new(),
+        }
+    }
+
+    pub(super) fn to_meta(&self, location: &Path) -> ObjectMeta {
+        ObjectMeta {
+            location: location.clone(),
+            last_modified: self.last_modified.unwrap_or(UNIX_EPOCH).into(),
+            size: self.size,
+            e_tag: self.etag.clone(),
+            version: self.version_id.clone(),
+        }
+    }
+
+    pub(super) fn with_attributes(mut self, attributes: &Attributes) -> Self {
+        for (attribute, value) in attributes {
+            let name = match attribute {
+                Attribute::Metadata(name) => Some(format!("{METADATA_PREFIX}{name}")),
+                _ => HEADERS.iter().find(|(known, _)| known == attribute).map(|&(_, name)| name.to_owned()),
+            };
+            self.headers.extend(name.map(|name| (name, value.as_bytes().to_vec())));
+        }
+        // The map has no order, and a revalidation must not look like a change.
+        self.headers.sort_unstable();
+        self
+    }
+
+    pub(super) fn to_attributes(&self) -> Attributes {
+        let attribute = |name: &str| match name.strip_prefix(METADATA_PREFIX) {
+            Some(name) => Some(Attribute::Metadata(name.to_owned().into())),
+            None => HEADERS.iter().find(|&&(_, known)| known == name).map(|(attribute, _)| attribute.clone()),
+        };
+        (self.headers.iter())
+            .filter_map(|(name, value)| Some((attribute(name)?, String::from_utf8_lossy(value).into_owned())))
+            .collect()
+    }
+}
+
+pub(super) fn byte_range(range: &GetRange) -> ByteRange {
+    match *range {
+        GetRange::Bounded(ref range) => ByteRange::Bounded(range.clone()),
+        GetRange::Offset(start) => ByteRange::From(start),
+        GetRange::Suffix(length) => ByteRange::Suffix(length),
+    }
+}
+
+pub(super) fn get_range(range: ByteRange) -> GetRange {
+    match range {
+        ByteRange::Bounded(range) => GetRange::Bounded(range),
+        ByteRange::From(start) => GetRange::Offset(start),
+        ByteRange::Suffix(length) => GetRange::Suffix(length),
+    }
+}
+
+/// The rest of the text of the cause that begins with `start`. object_store keeps the types of its causes
+/// private, but prints them. Anywhere else in a text, the words could be a key's or a server's.
+pub(super) fn says(error: &object_store::Error, start: &str) -> Option<String> {
+    causes(error).find_map(|cause| cause.to_string().strip_prefix(start).map(str::to_owned))
+}
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
+}
+
+/// The HTTP status behind an error.
+pub(super) fn status_of(error: &object_store::Error) -> Option<u16> {
+    match says(error, "Server returned non-2xx status code: ") {
+        Some(rest) => rest.get(..3)?.parse().ok(),
+        // S3's answer in the wrong region.
+        None => says(error, "Received redirect without LOCATION").map(|_| 301),
+    }
+}
+
+fn kind_of(error: &object_store::Error) -> ErrorKind {
+    use object_store::Error::*;
+    match error {
+        NotFound { .. } => ErrorKind::NotFound,
+        PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
+        Precondition { .. } => ErrorKind::VersionChanged,
+        NotSupported { .. } | NotImplemented { .. } => ErrorKind::Unsupported,
+        Generic { .. } if is_refused_file(error) => ErrorKind::PermissionDenied,
+        // A request for the rest of a broken body fails with its own error, wrapped in this one.
+        Generic { source, .. } => match (source.downcast_ref(), status_of(error)) {
+            (Some(NotSupported { .. }), _) => ErrorKind::Unavailable,
+            (Some(inner), _) => kind_of(inner),
+            (_, Some(401 | 403)) => ErrorKind::PermissionDenied,
+            (_, Some(405 | 501)) => ErrorKind::Unsupported,
+            (_, Some(416)) => ErrorKind::InvalidRange,
+            (_, None | Some(408 | 429 | 500..)) => ErrorKind::Unavailable,
+            (_, Some(_)) => ErrorKind::Origin,
+        },
+        _ => ErrorKind::Origin,
+    }
+}
+
+impl Error {
+    /// The error of an `object_store`, with its kind.
+    pub fn from_store(error: object_store::Error) -> Self {
+        Self::new(kind_of(&error), error.to_string()).with_source(error)
+    }
+
+    /// The variant that the inner store would have given, so that callers can go on matching it.
+    pub(super) fn into_store(self, location: &Path) -> object_store::Error {
+        use object_store::Error::*;
+        let cause = self.source().and_then(|source| source.downcast_ref());
+        let unauthenticated = matches!(cause, Some(Unauthenticated { .. }));
+        let (kind, path, source) = (self.kind(), location.to_string(), Box::new(self));
+        match kind {
+            ErrorKind::NotFound => NotFound { path, source },
+            ErrorKind::PermissionDenied if unauthenticated => Unauthenticated { path, source },
+            ErrorKind::PermissionDenied => PermissionDenied { path, source },
+            ErrorKind::VersionChanged => Precondition { path, source },
+            ErrorKind::Unsupported => NotSupported { source },
+            _ => Generic { store: "CachedStore", source },
+        }
+    }
+}
+
+/// A local file's refusal comes as a generic error, but must not be taken for an outage.
+fn is_refused_file(error: &object_store::Error) -> bool {
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .any(|cause| cause.kind() == std::io::ErrorKind::PermissionDenied)
+}
+
+#[test]
+fn a_status_in_the_name_of_a_file_is_no_status() {
+    let source = "Unable to open file /lake/Server returned non-2xx status code: 403: I/O error".into();
+    let error = object_store::Error::Generic { store: "LocalFileSystem", source };
+    assert_eq!(Error::from_store(error).kind(), ErrorKind::Unavailable);
+}

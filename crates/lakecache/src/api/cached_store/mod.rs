@@ -1,0 +1,195 @@
+//! The cache as an [`ObjectStore`] around any other.
+//!
+//! Reads go through the cache. Everything else goes to the inner store, and tells the cache what it
+//! changed or saw.
+
+mod convert;
+mod origin;
+mod read;
+mod whole;
+mod write;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetRange, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
+};
+
+use crate::{
+    Cache, Evicted, Get, Object, ObjectInfo, ReadOptions, Result, Stats, Store, WarmOptions, Warmed,
+};
+pub use origin::ObjectStoreOrigin;
+
+/// An [`ObjectStore`] that reads another through a [`Cache`]. Cloning it is cheap.
+///
+/// A write, copy, rename or delete through it takes effect for the next read. A change made elsewhere
+/// shows after `metadata_ttl_seconds`, or as soon as a listing through it reveals the change.
+///
+/// ```
+/// use lakecache::object_store::{ObjectStoreExt, memory::InMemory};
+/// use lakecache::{Cache, CachedStore, Counter, Settings};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cache = Cache::new(Settings::default())?;
+/// let store = CachedStore::new(&cache, "lake", InMemory::new());
+///
+/// store.put(&"a.txt".into(), "hello".into()).await?;
+/// for _ in 0..2 {
+///     assert_eq!(store.get_range(&"a.txt".into(), 1..4).await?, "ell");
+/// }
+/// assert_eq!(store.stats()[Counter::OriginRequests], 1);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct CachedStore {
+    store: Store,
+    inner: Arc<dyn ObjectStore>,
+}
+
+impl CachedStore {
+    /// Puts `cache` in front of `inner`.
+    ///
+    /// `name` identifies the data: stores with equal names share cached blocks, also across restarts, so
+    /// they must hold the same objects under the same access rights. A URL such as `s3://lake` is a good
+    /// one. The `immutable_paths` and `exclude_paths` globs see its last segment as the bucket.
+    pub fn new(cache: &Cache, name: &str, inner: impl ObjectStore) -> Self {
+        let inner: Arc<dyn ObjectStore> = Arc::new(inner);
+        Self { store: cache.store(name, Arc::new(ObjectStoreOrigin::new(inner.clone()))), inner }
+    }
+
+    /// A handle on the same data with its own options and fresh counters, for one scan or one query.
+    #[must_use]
+    pub fn scoped(&self, options: ReadOptions) -> Self {
+        Self { store: self.store.scoped(options), inner: self.inner.clone() }
+    }
+
+    /// A [scoped](Self::scoped) handle's own counters. Any other handle reports the whole cache's.
+    pub fn stats(&self) -> Stats {
+        self.store.stats()
+    }
+
+    /// Opens an object, pinned to its current version.
+    pub async fn open(&self, location: &Path) -> Result<Object> {
+        self.store.head(location.as_ref(), Get::default()).await
+    }
+
+    /// Opens an object, pinned to the version that a listing showed. It makes no request.
+    pub fn open_listed(&self, meta: &ObjectMeta) -> Object {
+        self.store.open_listed(meta.location.as_ref(), ObjectInfo::from_meta(meta))
+    }
+
+    /// Fetches every object whose path starts with the text `prefix`, and returns once they are stored.
+    pub async fn warm(&self, prefix: &str, options: WarmOptions) -> Result<Warmed> {
+        self.store.warm(prefix, options).await
+    }
+
+    /// Removes from every tier each object whose path starts with the text `prefix`.
+    pub async fn evict(&self, prefix: &str) -> Result<Evicted> {
+        self.store.evict(prefix).await
+    }
+
+    /// The same store, addressed by raw keys.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn observe(&self, meta: &ObjectMeta) {
+        self.store.observe(meta.location.as_ref(), &ObjectInfo::from_meta(meta));
+    }
+
+    fn observed(&self, listing: Listing) -> Listing {
+        let this = self.clone();
+        listing.inspect_ok(move |meta| this.observe(meta)).boxed()
+    }
+}
+
+type Listing = BoxStream<'static, object_store::Result<ObjectMeta>>;
+type Paths = BoxStream<'static, object_store::Result<Path>>;
+
+impl fmt::Debug for CachedStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CachedStore").field("name", &self.store.name()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for CachedStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CachedStore({})", self.inner)
+    }
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl ObjectStore for CachedStore {
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> object_store::Result<GetResult> {
+        read::get(&self.store, &*self.inner, location, options).await
+    }
+
+    /// Every range comes from one version of the object.
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> object_store::Result<Vec<Bytes>> {
+        match ranges {
+            [] => Ok(Vec::new()),
+            [range] if GetRange::from(range.clone()).is_valid().is_ok() => {
+                Ok(vec![self.get_range(location, range.clone()).await?])
+            }
+            _ => self
+                .store
+                .get_ranges(location.as_ref(), ranges)
+                .await
+                .map_err(|error| error.into_store(location)),
+        }
+    }
+
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> object_store::Result<PutResult> {
+        write::changing(&self.store, [location], self.inner.put_opts(location, payload, options)).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        options: PutMultipartOptions,
+    ) -> object_store::Result<Box<dyn MultipartUpload>> {
+        let inner = self.inner.put_multipart_opts(location, options).await?;
+        Ok(Box::new(write::Upload { store: self.store.clone(), location: location.clone(), inner }))
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> object_store::Result<()> {
+        write::changing(&self.store, [to], self.inner.copy_opts(from, to, options)).await
+    }
+
+    async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> object_store::Result<()> {
+        write::changing(&self.store, [from, to], self.inner.rename_opts(from, to, options)).await
+    }
+
+    fn delete_stream(&self, locations: Paths) -> Paths {
+        write::deleting(self.store.clone(), &self.inner, locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> Listing {
+        self.observed(self.inner.list(prefix))
+    }
+
+    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> Listing {
+        self.observed(self.inner.list_with_offset(prefix, offset))
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
+        let listing = self.inner.list_with_delimiter(prefix).await?;
+        listing.objects.iter().for_each(|meta| self.observe(meta));
+        Ok(listing)
+    }
+}

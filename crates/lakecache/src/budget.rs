@@ -1,0 +1,186 @@
+//! `max_inflight_bytes`: one budget for fetches, read-ahead and unwritten fills.
+//!
+//! Only the one block that a reader needs now may wait for room, and it waits in order. Everything
+//! else asks without waiting, and within a share: read-ahead a half, unwritten fills a quarter. So
+//! neither stalled clients nor a hung disk can take the room that the next reader needs.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use crate::host::Mutex;
+
+/// What room is wanted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    /// The block that a reader waits for.
+    Blocking,
+    /// That block and the missing ones after it, in one request.
+    Adjacent,
+    /// Bytes that nobody waits for yet.
+    Prefetch,
+    /// A block that waits to be written to disk. Its bytes are reserved already, so this only limits their share.
+    Fill,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    limit: u64,
+    used: u64,
+    ahead: u64,
+    fills: u64,
+    /// At most one for each reader.
+    waiters: VecDeque<(u64, oneshot::Sender<Reservation>)>,
+}
+
+impl State {
+    fn fits(&self, bytes: u64, demand: Demand) -> bool {
+        match demand {
+            // A block larger than the whole budget still moves, alone.
+            Demand::Blocking => self.used + bytes <= self.limit || self.used == 0,
+            Demand::Fill => self.fills + bytes <= self.limit / 4 || self.fills == 0,
+            Demand::Adjacent => self.used + bytes <= self.limit / 4 * 3,
+            Demand::Prefetch => self.fits(bytes, Demand::Adjacent) && self.ahead + bytes <= self.limit / 2,
+        }
+    }
+
+    fn accounts(&mut self, demand: Demand) -> impl Iterator<Item = &mut u64> {
+        match demand {
+            Demand::Blocking | Demand::Adjacent => [Some(&mut self.used), None],
+            Demand::Prefetch => [Some(&mut self.used), Some(&mut self.ahead)],
+            Demand::Fill => [Some(&mut self.fills), None],
+        }
+        .into_iter()
+        .flatten()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Budget(Mutex<State>);
+
+impl Budget {
+    pub fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(State { limit, ..State::default() })))
+    }
+
+    pub fn set_limit(self: &Arc<Self>, limit: u64) {
+        self.change(|state| state.limit = limit);
+    }
+
+    pub fn used(&self) -> u64 {
+        self.0.lock().used
+    }
+
+    /// Whether holding room idly is likely to cost another reader.
+    pub fn is_tight(&self) -> bool {
+        let state = self.0.lock();
+        !state.waiters.is_empty() || state.used > state.limit / 8 * 3
+    }
+
+    /// Whether a reader that needed `bytes` now would get them without waiting.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        let state = self.0.lock();
+        state.waiters.is_empty() && state.fits(bytes, Demand::Blocking)
+    }
+
+    pub fn try_reserve(self: &Arc<Self>, bytes: u64, demand: Demand) -> Option<Reservation> {
+        let mut state = self.0.lock();
+        let first_in_line = state.waiters.is_empty() || demand == Demand::Fill;
+        (first_in_line && bytes < u64::MAX / 2 && state.fits(bytes, demand))
+            .then(|| self.take(&mut state, bytes, demand))
+    }
+
+    /// Waits for room. The caller must hold no other reservation meanwhile.
+    pub async fn reserve(self: &Arc<Self>, bytes: u64) -> Reservation {
+        let (sender, receiver) = oneshot::channel();
+        self.change(|state| state.waiters.push_back((bytes, sender)));
+        receiver.await.expect("a waiter leaves the queue only with its reservation, or once it is gone")
+    }
+
+    fn take(self: &Arc<Self>, state: &mut State, bytes: u64, demand: Demand) -> Reservation {
+        state.accounts(demand).for_each(|account| *account += bytes);
+        Reservation { budget: self.clone(), bytes, demand }
+    }
+
+    /// Applies a change, then serves the waiters that now fit.
+    fn change(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+        let mut granted = Vec::new();
+        let mut state = self.0.lock();
+        change(&mut state);
+        while let Some((bytes, waiter)) = state.waiters.pop_front() {
+            if waiter.is_closed() {
+                continue;
+            }
+            if !state.fits(bytes, Demand::Blocking) {
+                state.waiters.push_front((bytes, waiter));
+                break;
+            }
+            granted.push((waiter, self.take(&mut state, bytes, Demand::Blocking)));
+        }
+        // A reservation that finds its waiter gone is dropped, which takes the lock.
+        drop(state);
+        for (waiter, reservation) in granted {
+            let _ = waiter.send(reservation);
+        }
+    }
+}
+
+/// A part of `max_inflight_bytes`, given back when this is dropped.
+#[derive(Debug)]
+pub struct Reservation {
+    budget: Arc<Budget>,
+    bytes: u64,
+    demand: Demand,
+}
+
+impl Reservation {
+    /// Moves `bytes` to a reservation of their own, if this one has that many.
+    pub(crate) fn split(&mut self, bytes: u64) -> Option<Self> {
+        self.bytes = self.bytes.checked_sub(bytes)?;
+        Some(Self { budget: self.budget.clone(), bytes, demand: self.demand })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.budget
+                .change(|state| state.accounts(self.demand).for_each(|account| *account -= self.bytes));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn read_ahead_takes_at_most_half_and_fills_a_quarter() {
+        let budget = Budget::new(100);
+        let _ahead = budget.try_reserve(50, Demand::Prefetch).unwrap();
+        assert!(budget.try_reserve(1, Demand::Prefetch).is_none());
+        let _fill = budget.try_reserve(25, Demand::Fill).unwrap();
+        assert!(budget.try_reserve(1, Demand::Fill).is_none());
+        assert!(budget.try_reserve(26, Demand::Adjacent).is_none());
+        assert!(budget.try_reserve(50, Demand::Blocking).is_some());
+    }
+
+    #[test]
+    fn waiters_go_in_order_before_any_read_ahead_and_may_leave() {
+        let budget = Budget::new(100);
+        let mut held = budget.try_reserve(100, Demand::Blocking).unwrap();
+        let [mut gone, mut large, mut small] = [90, 95, 1].map(|bytes| Box::pin(budget.reserve(bytes)));
+        assert!([&mut gone, &mut large, &mut small].iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+        drop(gone);
+        drop(held.split(90));
+        assert!((&mut small).now_or_never().is_none());
+        assert!(budget.try_reserve(1, Demand::Prefetch).is_none());
+        drop(held);
+        assert_eq!(budget.used(), 96);
+        assert!(large.now_or_never().is_some() && small.now_or_never().is_some());
+        assert_eq!(budget.used(), 0);
+    }
+}
