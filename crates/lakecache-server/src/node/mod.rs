@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 pub use cluster::join_cluster;
 use lakecache::{Cache, CacheBuilder, Error, ErrorKind, Result, Settings};
+use lakecache_orc::OrcPrefetcher;
 use lakecache_parquet::ParquetPrefetcher;
 pub use process::{StopSignal, init_logging, prepare_process};
 use tracing::{info, warn};
@@ -75,7 +76,12 @@ impl NodeArgs {
     }
 
     fn open_cache_with(&self, program: &str, adjust: impl Fn(CacheBuilder) -> CacheBuilder) -> Result<Cache> {
-        let open = |settings| adjust(Cache::builder(settings)).prefetcher(ParquetPrefetcher::new()).build();
+        let open = |settings| {
+            adjust(Cache::builder(settings))
+                .prefetcher(ParquetPrefetcher::new())
+                .prefetcher(OrcPrefetcher::new())
+                .build()
+        };
         let settings = self.settings()?;
         let wants_disk = settings.datacache_enable() && settings.block_cache_enable();
         if !wants_disk || settings.is_given("datacache_disk_path") {
