@@ -8,6 +8,7 @@ mod demo;
 mod drain;
 mod evict;
 mod output;
+mod parent;
 mod serve;
 mod stats;
 mod warm;

@@ -40,12 +40,19 @@ pub struct Serve {
     /// Where the admin API and the status page listen
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9401", value_parser = listen_address)]
     admin_listen: SocketAddr,
+
+    /// Stop when this process ends. It must be the one that starts the node
+    #[arg(long, value_name = "PID")]
+    parent: Option<u32>,
 }
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
         node::init_logging("info")?;
         let stop = StopSignal::listen()?;
+        if let Some(parent) = self.parent {
+            crate::parent::stop_with(parent)?;
+        }
         let cache = self.node.open_cache("lakecache")?;
         let served = self.serve(&cache, stop).await;
         cache.close().await;

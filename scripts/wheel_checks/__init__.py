@@ -1,0 +1,1 @@
+"""Checks of the installed wheel. `scripts/wheel` runs them."""
