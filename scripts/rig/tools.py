@@ -15,6 +15,7 @@ TOOLS = Path(os.environ.get("LAKECACHE_TOOLS_DIR", ROOT / "target" / "tools")).r
 MINIO_VERSION = "2025.01.20.14.49.07"
 AZURITE_VERSION = "3.37.0"
 SEAWEEDFS_VERSION = "4.18"
+HELM_VERSION = "4.2.0"
 
 
 def note(text: str) -> None:
@@ -83,6 +84,10 @@ def minio() -> Path:
 
 def seaweedfs() -> Path:
     return conda_program("weed", "seaweedfs", SEAWEEDFS_VERSION)
+
+
+def helm() -> Path:
+    return conda_program("helm", "kubernetes-helm", HELM_VERSION)
 
 
 def azurite() -> Path:
