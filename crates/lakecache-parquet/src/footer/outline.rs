@@ -6,6 +6,7 @@
 //!
 //! Chunks are numbered row group by row group. Every range here lies inside the file, whatever the footer says.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use lakecache::{FileBytes, join_ranges};
@@ -57,6 +58,9 @@ pub(crate) struct Outline {
     pub footer: Range<u64>,
     /// The footer is plain, but some columns are not.
     pub encrypted: bool,
+    /// Where Dremio's own field 15 lies, which the format later gave to `bloom_filter_length`. Each is the distance
+    /// from its value to the footer's end.
+    dremio_fields: Vec<usize>,
     /// The numbers of the chunks that are not empty, in the order of the file.
     by_offset: Vec<u32>,
 }
@@ -70,6 +74,7 @@ struct ChunkFields {
     bloom: [Option<i64>; 2],
     offset_index: [Option<i64>; 2],
     column_index: [Option<i64>; 2],
+    dremio_field: Option<usize>,
     /// Its place may be encrypted.
     hidden: bool,
 }
@@ -133,6 +138,7 @@ impl Outline {
         if names_column {
             self.columns.push(path);
         }
+        self.dremio_fields.extend(chunk.dremio_field);
         // Some writers put 0 for a dictionary that is not there.
         let start = chunk.dictionary_offset.filter(|&offset| offset > 0).or(chunk.data_offset);
         let [offset, length] = chunk.bloom;
@@ -167,6 +173,17 @@ impl Outline {
                 bloom.end = starts.get(next).copied().unwrap_or(bloom.start);
             }
         }
+    }
+
+    /// The `footer` that was parsed, with Dremio's fields under an unknown id. The parquet crate skips those, but
+    /// does not check the type of a field that it knows.
+    pub fn standard_footer<'a>(&self, footer: &'a [u8]) -> Cow<'a, [u8]> {
+        let mut standard = Cow::from(footer);
+        for distance in &self.dremio_fields {
+            // The high bits of a field's header are what it adds to the id of the field before it.
+            standard.to_mut()[footer.len() - distance - 1] |= 0xf0;
+        }
+        standard
     }
 
     /// The numbers of the chunks that share a byte with `range`, in the order of the file.
@@ -227,6 +244,10 @@ fn parse_column_metadata(
             (11, I64, _) => &mut chunk.dictionary_offset,
             (14, I64, _) => &mut chunk.bloom[0],
             (15, I32, _) => &mut chunk.bloom[1],
+            (15, LIST, _) => {
+                chunk.dremio_field = Some(thrift.remaining());
+                return thrift.skip(kind);
+            }
             _ => return thrift.skip(kind),
         };
         thrift.int().map(|value| *field = Some(value))

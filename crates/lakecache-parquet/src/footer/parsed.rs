@@ -8,7 +8,9 @@ use bytes::Bytes;
 use lakecache::Held;
 use parquet::DecodeResult;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataPushDecoder, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataPushDecoder, ParquetMetaDataReader,
+};
 
 use super::thrift::{STRUCT, Thrift};
 use super::{Flaw, Outline, TAIL_BYTES, footer_range};
@@ -51,7 +53,9 @@ impl Footer {
         let bytes = source.read_metadata(range).await?;
         let outline = Outline::parse(&bytes, source.size()).map_err(|flaw| source.error(flaw))?;
         source.note_data_end(outline.data_end());
-        let metadata = without_panic(|| ParquetMetaDataReader::decode_metadata(&bytes));
+        let metadata = without_panic(|| {
+            repair(ParquetMetaDataReader::decode_metadata(&outline.standard_footer(&bytes))?)
+        });
         let metadata = metadata.map_err(|error| source.error(error))?;
         if metadata.num_row_groups() * metadata.file_metadata().schema_descr().num_columns()
             != outline.chunks.len()
@@ -126,6 +130,28 @@ impl Footer {
     pub fn position(&self, chunk: usize) -> (usize, usize) {
         (chunk / self.outline.columns.len(), chunk % self.outline.columns.len())
     }
+}
+
+/// Corrects what some writers get wrong: the offset 0 for a dictionary that is not there, and a count of the file's
+/// rows that is not that of its row groups. The parquet crate would fail on the first, and read no rows if that
+/// count is 0.
+fn repair(metadata: ParquetMetaData) -> Result<ParquetMetaData> {
+    let file = metadata.file_metadata().clone();
+    let mut row_groups = metadata.into_builder().take_row_groups();
+    for chunk in row_groups.iter_mut().flat_map(|row_group| row_group.columns_mut()) {
+        if chunk.dictionary_page_offset() == Some(0) {
+            *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
+        }
+    }
+    let file = FileMetaData::new(
+        file.version(),
+        row_groups.iter().map(|row_group| row_group.num_rows()).fold(0, i64::saturating_add),
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, row_groups))
 }
 
 fn is_regular(metadata: &ParquetMetaData, outline: &Outline) -> bool {

@@ -30,6 +30,10 @@ impl<'a> Thrift<'a> {
         Self { rest: bytes, depth: 0 }
     }
 
+    pub fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
     fn take(&mut self, length: u64) -> Option<&'a [u8]> {
         self.rest.split_off(..usize::try_from(length).ok()?)
     }
