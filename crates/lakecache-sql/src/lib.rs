@@ -42,6 +42,7 @@ mod session;
 mod statement;
 mod storage;
 mod table;
+mod text;
 mod units;
 mod variables;
 mod warehouse;

@@ -14,10 +14,9 @@ use std::time::SystemTime;
 
 use bytes::{Buf, BufMut};
 use datafusion::common::internal_err;
-use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
-use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig, JsonSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -36,6 +35,7 @@ use crate::cluster::Plan;
 use crate::error::external;
 use crate::scan::{ColumnMap, Decision, FileScan, ScanFile, ScanProfile, Share};
 use crate::storage::{File, Location};
+use crate::text::TextFormat;
 
 const SCAN: u8 = 1;
 const RESIDENT: u8 = 2;
@@ -49,10 +49,7 @@ struct Details {
     table: String,
     decision: Decision,
     columns: ColumnMap,
-    compression: String,
-    /// The terminator, and whether short rows are allowed.
-    csv: Option<(Option<u8>, bool)>,
-    is_json_array: bool,
+    text: Option<TextFormat>,
     /// In the order of the scan's files.
     splits: Vec<Split>,
 }
@@ -140,15 +137,12 @@ impl Split {
 
 fn encode_scan(scan: &FileScan, out: &mut Vec<u8>) -> Result<()> {
     let config = scan.settled();
-    let csv = config.file_source.downcast_ref::<CsvSource>();
     let details = Details {
         id: scan.profile.id,
         table: scan.profile.table.clone(),
         decision: scan.profile.decision,
         columns: ColumnMap::clone(&scan.columns),
-        compression: config.file_compression_type.get_variant().to_string(),
-        csv: csv.map(|csv| (csv.terminator(), csv.truncate_rows())),
-        is_json_array: scan.json().is_some_and(|json| !json.is_newline_delimited()),
+        text: scan.text.as_deref().cloned(),
         splits: config
             .file_groups
             .iter()
@@ -187,14 +181,6 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
     let details: Details = serde_json::from_slice(details).map_err(external)?;
     let (mut config, columns) = (decode_config(config, context)?, Arc::new(details.columns));
     config.expr_adapter_factory = Some(Arc::clone(&columns) as _);
-    config.file_compression_type = details.compression.parse()?;
-    if let Some((csv, (terminator, truncates))) =
-        config.file_source.downcast_ref::<CsvSource>().zip(details.csv)
-    {
-        config.file_source = Arc::new(csv.with_terminator(terminator).with_truncate_rows(truncates));
-    }
-    let json = (config.file_source.downcast_ref::<JsonSource>())
-        .map(|_| Arc::new(JsonFormat::default().with_newline_delimited(!details.is_json_array)) as _);
     let mut splits = details.splits.into_iter();
     for group in &mut config.file_groups {
         for (index, split) in (0..group.len()).zip(&mut splits) {
@@ -214,7 +200,7 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
         workers: Default::default(),
     });
     node.ledger.add(Arc::clone(&profile));
-    Ok(DataSourceExec::from_data_source(FileScan::new(config, columns, json, profile)))
+    Ok(DataSourceExec::from_data_source(FileScan::new(config, columns, details.text.map(Arc::new), profile)))
 }
 
 pub(super) fn as_file_scan(plan: &Plan) -> Option<&FileScan> {

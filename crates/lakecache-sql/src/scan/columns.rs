@@ -16,6 +16,7 @@ use datafusion::physical_expr_adapter::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::pruning::guard;
 use super::types::{exactly, narrowed};
 
 /// How files know a column of the table.
@@ -65,13 +66,13 @@ impl ColumnMap {
     /// Rewrites expressions over the table into expressions over the file.
     pub fn adapter(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let mut names: Vec<_> = (0..file.fields().len()).map(|index| format!("\0{index}")).collect();
-        let mut integers = HashMap::new();
+        let mut checked = HashMap::new();
         for field in table.fields() {
             if let Some(found) = self.find(field.name(), &file) {
                 names[found] = field.name().clone();
                 let exact = narrowed(&file.fields()[found], field.data_type());
                 if exact != file.fields()[found] {
-                    integers.insert(found, Arc::new(Field::clone(&exact).with_name(field.name())));
+                    checked.insert(found, Arc::new(Field::clone(&exact).with_name(field.name())));
                 }
             }
         }
@@ -81,7 +82,7 @@ impl ColumnMap {
         };
         let renamed = Schema::new(file.fields().iter().zip(names).map(rename).collect::<Vec<_>>());
         let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(renamed))?;
-        Ok(Arc::new(Adapter { by_name, file, narrowed: integers }))
+        Ok(Arc::new(Adapter { by_name, file, narrowed: checked }))
     }
 }
 
@@ -95,7 +96,7 @@ impl PhysicalExprAdapterFactory for ColumnMap {
 struct Adapter {
     by_name: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
-    /// By their positions in the file, the columns in which it stores the table's integers as other numbers.
+    /// By their positions in the file, the columns whose values the table's type could change.
     narrowed: HashMap<usize, FieldRef>,
 }
 
@@ -112,6 +113,6 @@ impl PhysicalExprAdapter for Adapter {
             });
             Ok(renamed.map_or(Transformed::no(expr), Transformed::yes))
         };
-        self.by_name.rewrite(expr)?.transform(restore_name).data()
+        guard(self.by_name.rewrite(expr)?.transform(restore_name).data()?, &self.file)
     }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -22,13 +23,16 @@ pub(crate) struct ScanContext {
     pub variables: Arc<Variables>,
     pub access: Access,
     pub is_select: bool,
+    /// The statement computes a column with a cast. DataFusion would answer `min` and `max` of that column by casting
+    /// the bounds of its input, although the month "9" is greater than "12".
+    pub has_casts: bool,
     /// Collects one statement's scans, also those that the optimizer then answers from statistics.
     pub scans: Option<Arc<Mutex<Vec<Arc<ScanProfile>>>>>,
 }
 
 impl ScanContext {
     pub fn new(storage: Arc<Storage>, access: Access) -> Self {
-        Self { storage, variables: Arc::default(), access, is_select: true, scans: None }
+        Self { storage, variables: Arc::default(), access, is_select: true, has_casts: false, scans: None }
     }
 
     pub fn of(state: &dyn Session) -> Result<Arc<Self>> {
@@ -48,7 +52,7 @@ impl ScanContext {
     }
 }
 
-/// Tells scans that their statement writes, however it reached DataFusion.
+/// Tells scans what their statement does, however it reached DataFusion.
 #[derive(Debug)]
 pub(crate) struct WriteAwarePlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
 
@@ -59,11 +63,11 @@ impl WriteAwarePlanner {
         state: &'a SessionState,
     ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
         Box::pin(async move {
-            if !writes(plan) {
-                return self.0.create_physical_plan(plan, state).await;
-            }
+            let mut context = ScanContext::of(state)?.as_ref().clone();
+            context.is_select &= !writes(plan);
+            context.has_casts = has_casts(plan)?;
             let mut state = state.clone();
-            ScanContext { is_select: false, ..ScanContext::of(&state)?.as_ref().clone() }.install(&mut state);
+            context.install(&mut state);
             self.0.create_physical_plan(plan, &state).await
         })
     }
@@ -86,4 +90,17 @@ fn writes(plan: &LogicalPlan) -> bool {
         LogicalPlan::Analyze(analyze) => writes(&analyze.input),
         _ => false,
     }
+}
+
+fn has_casts(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    plan.apply_with_subqueries(|node| {
+        if matches!(node, LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_)) {
+            for expr in node.expressions() {
+                found |= expr.exists(|expr| Ok(matches!(expr, Expr::Cast(_))))?;
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }

@@ -4,16 +4,26 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Statistics};
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::error::Result;
+use datafusion::parquet::arrow::parquet_column;
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use lakecache::Counter;
 use lakecache_parquet::ParquetFile;
 
 use super::ColumnMap;
+use super::pruning::trusted;
 use super::types::arrow_schema;
 use crate::storage::{File, Reads, cannot_read};
+
+/// Travels with each of DataFusion's splits.
+pub(crate) struct ScanFile {
+    pub file: File,
+    /// Of a Parquet file.
+    pub row_groups: Option<Arc<[RowGroup]>>,
+}
 
 /// Footers that planning reads at once.
 pub(crate) const CONCURRENT_FOOTERS: usize = 32;
@@ -78,7 +88,8 @@ impl<'a> Summariser<'a> {
             return Ok(Summary::clone(&summary));
         }
         let footer = read_footer(reads, file).await?;
-        let summary = self.of_footer(&footer).map_err(|error| cannot_read(&file.location, error))?;
+        let summary =
+            self.of_footer(&*trusted(footer)?).map_err(|error| cannot_read(&file.location, error))?;
         if cached {
             let column = |column: &ColumnStatistics| {
                 let bounds = [&column.min_value, &column.max_value].map(|bound| bound.get_value());
@@ -104,6 +115,10 @@ impl<'a> Summariser<'a> {
             });
             if cast {
                 *column = ColumnStatistics::new_unknown().with_byte_size(column.byte_size);
+            } else if let Some((leaf, _)) =
+                parquet_column(footer.file_metadata().schema_descr(), &file, field.name())
+            {
+                keep_proven(column, footer, leaf, field.data_type().is_floating());
             }
         }
         let row_group = |group: &RowGroupMetaData| {
@@ -115,4 +130,25 @@ impl<'a> Summariser<'a> {
         let row_groups = footer.row_groups().iter().map(row_group).collect();
         Ok(Summary { statistics: Arc::new(statistics), row_groups })
     }
+}
+
+/// DataFusion sums up the row groups that have statistics, calls the result exact, and answers queries from it.
+fn keep_proven(column: &mut ColumnStatistics, footer: &ParquetMetaData, leaf: usize, is_float: bool) {
+    // Bounds leave out NaN.
+    let mut has_bounds = !is_float;
+    for group in footer.row_groups().iter().filter(|group| group.num_rows() > 0) {
+        let statistics = group.column(leaf).statistics();
+        let nulls = statistics.and_then(|own| own.null_count_opt());
+        if nulls.is_none() {
+            column.null_count = Precision::Absent;
+        }
+        has_bounds &= nulls == Some(group.num_rows() as u64)
+            || statistics.is_some_and(|own| own.min_bytes_opt().is_some() && own.max_bytes_opt().is_some());
+    }
+    if !has_bounds {
+        column.min_value = column.min_value.clone().to_inexact();
+        column.max_value = column.max_value.clone().to_inexact();
+    }
+    // Some writers store an estimate.
+    column.distinct_count = column.distinct_count.to_inexact();
 }

@@ -7,8 +7,10 @@ mod merge;
 mod node;
 mod population;
 mod profile;
+mod pruning;
 mod reader;
 mod selection;
+mod text;
 mod types;
 mod warm;
 
@@ -18,10 +20,10 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
-use datafusion::common::{ColumnStatistics, Statistics, internal_err};
+use datafusion::common::{ColumnStatistics, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
-    FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+    CsvSource, FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, JsonSource, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
@@ -38,25 +40,19 @@ pub(crate) use columns::Stored;
 #[cfg(any(feature = "iceberg", feature = "paimon"))]
 pub(crate) use columns::field_id;
 pub(crate) use context::{ScanContext, WriteAwarePlanner};
+pub(crate) use footer::ScanFile;
+use footer::Summariser;
 #[cfg(any(feature = "iceberg", feature = "paimon"))]
 pub(crate) use footer::read_schemas;
 pub(crate) use footer::{CONCURRENT_FOOTERS, read_schema};
-use footer::{RowGroup, Summariser};
 pub(crate) use node::FileScan;
 use population::Facts;
 pub(crate) use population::{Decision, Share, TableClass};
 pub(crate) use profile::ScanProfile;
 pub(crate) use warm::{Loaded, warm};
 
-use crate::storage::{File, Reads};
+use crate::storage::Reads;
 use crate::table::{Analysis, DataFile, Layout, Snapshot, Wish};
-
-/// Travels with each of DataFusion's splits.
-pub(crate) struct ScanFile {
-    pub file: File,
-    /// Of a Parquet file.
-    pub row_groups: Option<Arc<[RowGroup]>>,
-}
 
 /// One scan of one table.
 pub(crate) struct Scan<'a> {
@@ -87,7 +83,13 @@ impl Scan<'_> {
             self.snapshot.files(Wish { state, reads: &reads, columns: &used, filters: self.filters }).await?;
         let schema = layout.table_schema();
         let (files, complete) = self.describe_files(&reads, schema.file_schema(), chosen.files).await?;
-        let statistics = self.statistics(&files, complete, &schema)?;
+        let mut statistics = self.statistics(&files, complete, &schema)?;
+        if context.has_casts {
+            for column in &mut statistics.column_statistics {
+                column.min_value = column.min_value.clone().to_inexact();
+                column.max_value = column.max_value.clone().to_inexact();
+            }
+        }
 
         let resolved = reads.options.resolve(&context.storage.cache.settings());
         let decision = Decision::of(&Facts {
@@ -118,7 +120,7 @@ impl Scan<'_> {
 
         let mut nodes = Vec::<Arc<dyn ExecutionPlan>>::new();
         if !files.is_empty() || chosen.merges.is_empty() {
-            let config = self.file_scan(state, schema, files, statistics).await?;
+            let config = self.file_scan(state, schema, files, statistics)?;
             let scan =
                 FileScan::new(config, Arc::clone(&layout.columns), layout.text.clone(), Arc::clone(&profile));
             nodes.push(DataSourceExec::from_data_source(scan));
@@ -228,7 +230,7 @@ impl Scan<'_> {
         projected.fields().iter().map(column_bytes).fold(0.0, |sum, bytes| sum + bytes)
     }
 
-    async fn file_scan(
+    fn file_scan(
         &self,
         state: &dyn Session,
         schema: TableSchema,
@@ -243,7 +245,8 @@ impl Scan<'_> {
             groups.push(FileGroup::default());
         }
         let source: Arc<dyn FileSource> = match &layout.text {
-            Some(format) => format.file_source(schema),
+            Some(format) if format.csv.is_some() => Arc::new(CsvSource::new(schema)),
+            Some(_) => Arc::new(JsonSource::new(schema)),
             None => {
                 let mut options = state.table_options().parquet.clone();
                 options.global = state.config_options().execution.parquet.clone();
@@ -252,19 +255,13 @@ impl Scan<'_> {
             }
         };
         // The node brings its own readers, so this store is never read.
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source)
+        Ok(FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source)
             .with_file_groups(groups)
             .with_statistics(statistics)
             .with_projection_indices(Some(projection))?
             .with_limit(self.limit)
             .with_expr_adapter(Some(Arc::clone(&layout.columns) as _))
-            .build();
-        let Some(format) = &layout.text else { return Ok(config) };
-        let plan = format.create_physical_plan(state, config).await?;
-        match plan.downcast_ref::<DataSourceExec>().and_then(|plan| plan.data_source().downcast_ref()) {
-            Some(config) => Ok(FileScanConfig::clone(config)),
-            None => internal_err!("the {} format did not plan a file scan", format.get_ext()),
-        }
+            .build())
     }
 }
 
@@ -274,7 +271,7 @@ fn assumed_bytes(field: &Field) -> f64 {
 
 impl Layout {
     /// In DataFusion's order: the stored columns, and then the constants.
-    fn table_schema(&self) -> TableSchema {
+    pub fn table_schema(&self) -> TableSchema {
         let stored = self.schema.fields().iter().filter(|field| !self.constants.contains(field));
         TableSchema::new(Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>())), self.constants.clone())
     }

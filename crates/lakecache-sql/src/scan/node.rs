@@ -9,13 +9,11 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::common::{Statistics, internal_err};
+use datafusion::common::Statistics;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
-use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, FileStreamBuilder, ParquetSource};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::datasource::source::{DataSource, OpenArgs};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -25,7 +23,6 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{
     EquivalenceProperties, LexOrdering, Partitioning, PhysicalExpr, PhysicalSortExpr, split_conjunction,
 };
-use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::FilterPushdownPropagation;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -34,19 +31,20 @@ use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
 use futures::{StreamExt, TryStreamExt};
 
 use super::profile::Lane;
+use super::pruning::guard_casts;
 use super::reader::{ReaderFactory, SharedSplit};
 use super::selection::Wanted;
-use super::types::exact_json;
 use super::{ColumnMap, ScanFile, ScanProfile};
 use crate::error::from_panic;
-use crate::storage::{Reads, StoreView};
+use crate::storage::Reads;
+use crate::text::TextFormat;
 
 #[derive(Debug)]
 pub(crate) struct FileScan {
     config: FileScanConfig,
     pub columns: Arc<ColumnMap>,
     /// See [`Layout::text`](crate::table::Layout::text).
-    text: Option<Arc<dyn FileFormat>>,
+    pub text: Option<Arc<TextFormat>>,
     pub profile: Arc<ScanProfile>,
     settled: OnceLock<FileScanConfig>,
 }
@@ -55,7 +53,7 @@ impl FileScan {
     pub fn new(
         config: FileScanConfig,
         columns: Arc<ColumnMap>,
-        text: Option<Arc<dyn FileFormat>>,
+        text: Option<Arc<TextFormat>>,
         profile: Arc<ScanProfile>,
     ) -> Self {
         Self { config, columns, text, profile, settled: OnceLock::new() }
@@ -72,10 +70,6 @@ impl FileScan {
 
     fn parquet(&self) -> Option<&ParquetSource> {
         self.config.file_source.downcast_ref()
-    }
-
-    pub fn json(&self) -> Option<&JsonFormat> {
-        self.text.as_ref()?.downcast_ref()
     }
 
     /// The configuration as it runs.
@@ -112,31 +106,18 @@ impl FileScan {
         };
         let mut config = self.settled().clone();
         let mut source = source.clone().with_parquet_file_reader_factory(Arc::new(factory));
-        if filter.is_none() && !self.columns.0.is_empty() {
+        if let Some(filter) = filter {
+            // Whole files are pruned by the filter as it is here, before the column map has rewritten it.
+            source = source
+                .with_predicate(guard_casts(filter, self.config.file_source.table_schema().table_schema())?);
+            // Otherwise DataFusion picks row groups for a limit, and forgets their deleted rows.
+            config.preserve_order = true;
+        } else if !self.columns.0.is_empty() {
             // With no predicate, DataFusion skips the column map of a file that has the table's names.
             source = source.with_predicate(lit(true));
         }
         config.file_source = Arc::new(source);
         config.open_with_args(args)
-    }
-
-    fn open_text(&self, reads: &Arc<Reads>, args: OpenArgs) -> Result<SendableRecordBatchStream> {
-        let Some(group) = self.config.file_groups.get(args.partition) else {
-            return internal_err!("the scan has no partition {}", args.partition);
-        };
-        let files = group.iter().filter_map(|file| Some(file.extension::<ScanFile>()?.file.clone()));
-        let store = StoreView::of_files(Arc::clone(reads), files, self.profile.decision.data_options());
-        let source = match self.json() {
-            Some(json) => exact_json(&*self.config.file_source, json.is_newline_delimited())?,
-            None => Arc::clone(&self.config.file_source),
-        };
-        let source = source.with_batch_size(args.context.session_config().batch_size());
-        let stream = FileStreamBuilder::new(&self.config)
-            .with_partition(args.partition)
-            .with_morselizer(source.create_morselizer(Arc::new(store), &self.config, args.partition)?)
-            .with_metrics(self.config.file_source.metrics())
-            .build()?;
-        Ok(Box::pin(cooperative(stream)))
     }
 }
 
@@ -177,9 +158,12 @@ impl DataSource for FileScan {
 
     fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
         let reads = self.profile.reads(Lane::Files(args.partition));
-        let stream = match self.parquet() {
-            Some(source) => self.open_parquet(source, &reads, args)?,
-            None => self.open_text(&reads, args)?,
+        let stream = match (&self.text, self.parquet()) {
+            (Some(format), _) => {
+                super::text::open(&self.config, format, &reads, self.profile.decision.data_options(), &args)?
+            }
+            (None, Some(source)) => self.open_parquet(source, &reads, args)?,
+            (None, None) => return datafusion::common::internal_err!("a scan has no file format"),
         };
         Ok(naming_files(stream, reads))
     }
@@ -203,6 +187,11 @@ impl DataSource for FileScan {
         min_bytes: usize,
         ordering: Option<LexOrdering>,
     ) -> Result<Option<Arc<dyn DataSource>>> {
+        let mut files = self.config.file_groups.iter().flat_map(|group| group.iter());
+        if self.text.as_ref().is_some_and(|format| !files.all(|file| format.can_split(file.path().as_ref())))
+        {
+            return Ok(None);
+        }
         Ok(self.config.repartitioned(partitions, min_bytes, ordering)?.map(|config| self.wrap(config)))
     }
 

@@ -23,7 +23,8 @@ use lakecache::ReadOptions;
 use lakecache_parquet::{ParquetFile, ParquetReader};
 use parking_lot::Mutex;
 
-use super::ScanFile;
+use super::footer::ScanFile;
+use super::pruning::trusted;
 use super::selection::Wanted;
 use super::types::for_decoder;
 use crate::storage::Reads;
@@ -159,7 +160,7 @@ impl AsyncFileReader for Reader {
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
         async move {
             let split = &self.split;
-            let footer = split.file.footer().await?;
+            let footer = trusted(split.file.footer().await?)?;
             let plan =
                 split.access_plan.clone().unwrap_or(ParquetAccessPlan::new_all(footer.num_row_groups()));
             let selection =
@@ -169,7 +170,7 @@ impl AsyncFileReader for Reader {
             if split.reads_ahead && !selection.has_bloom_filters {
                 *split.upcoming.lock() = Some((Arc::clone(&layout), selection.row_groups));
             }
-            for_decoder(layout)
+            for_decoder(trusted(layout)?)
         }
         .boxed()
     }

@@ -1,16 +1,13 @@
-//! Where DataFusion's own conversions would lose a value without a word: Spark's timestamps, and fractions in a
-//! column of integers.
+//! Where DataFusion's own conversions would silently change a value: Spark's timestamps, and a file's column that
+//! the table lists with a narrower type.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::kernels::numeric::add;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{ScalarValue, internal_datafusion_err};
-use datafusion::datasource::physical_plan::{FileSource, JsonSource};
-use datafusion::datasource::table_schema::TableSchema;
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_to_arrow_schema};
@@ -21,9 +18,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use crate::error::refuse;
-
-/// Holds every 64-bit integer, and a fraction.
-const ANY_NUMBER: DataType = DataType::Decimal128(38, 18);
+use crate::text::{ValueFormat, parse_column};
 
 type Leaf<'a> = dyn FnMut(&DataType) -> DataType + 'a;
 
@@ -92,7 +87,7 @@ pub(super) fn for_decoder(footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<Par
     Ok(Arc::new(builder.build()))
 }
 
-/// `stored`, with integers in each place where `wanted` has them and it could have a fraction.
+/// `stored`, with the type of `wanted` in each place where a cast to that could round.
 pub(super) fn narrowed(stored: &FieldRef, wanted: &DataType) -> FieldRef {
     use DataType::*;
     let item = match wanted {
@@ -111,15 +106,29 @@ pub(super) fn narrowed(stored: &FieldRef, wanted: &DataType) -> FieldRef {
         (LargeList(own), _) => LargeList(narrowed(own, item)),
         (FixedSizeList(own, length), _) => FixedSizeList(narrowed(own, item), *length),
         (Map(entries, is_sorted), _) => Map(narrowed(entries, item), *is_sorted),
-        (Float16 | Float32 | Float64, _)
-        | (Decimal32(_, 1..) | Decimal64(_, 1..) | Decimal128(_, 1..) | Decimal256(_, 1..), _)
-            if wanted.is_integer() =>
-        {
-            wanted.clone()
-        }
+        (own, _) if may_round(own, wanted) => wanted.clone(),
         (other, _) => other.clone(),
     };
     Arc::new(Field::clone(stored).with_data_type(data_type))
+}
+
+/// The digits after the point, for integers and decimals.
+pub(super) fn scale(data_type: &DataType) -> Option<i8> {
+    use DataType::*;
+    match *data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            Some(scale)
+        }
+        _ => data_type.is_integer().then_some(0),
+    }
+}
+
+fn may_round(stored: &DataType, wanted: &DataType) -> bool {
+    match (scale(stored), scale(wanted)) {
+        (Some(stored), Some(wanted)) => stored > wanted,
+        (None, Some(_)) => stored.is_floating() || stored.is_string(),
+        _ => *wanted == DataType::Date32 && (stored.is_string() || matches!(stored, DataType::Timestamp(..))),
+    }
 }
 
 /// Converts a column to a type of the same shape, and fails at a value that would change.
@@ -135,7 +144,15 @@ pub(super) fn exactly(column: Column, stored: &DataType, wanted: &FieldRef) -> A
 }
 
 fn convert_exactly(values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
-    let (stored, strictly) = (values.data_type(), CastOptions { safe: false, ..CastOptions::default() });
+    let stored = values.data_type();
+    let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    if stored.is_string() {
+        let texts = cast_with_options(values, &DataType::Utf8, &strictly)?;
+        return match parse_column(texts.as_string(), wanted.data_type(), &ValueFormat::default()) {
+            Ok(parsed) => Ok(parsed),
+            Err(bad) => refuse!("column {}: {}", wanted.name(), bad.cause),
+        };
+    }
     // Adding zero makes -0.0 the same bits as 0.0.
     let values = match stored.is_floating() {
         true => add(values, &ScalarValue::new_zero(stored)?.to_scalar()?)?,
@@ -144,29 +161,10 @@ fn convert_exactly(values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
     let converted = cast_with_options(&values, wanted.data_type(), &strictly)?;
     if cast_with_options(&converted, stored, &strictly)?.to_data() != values.to_data() {
         refuse!(
-            "the column {} is of integers, but has a fraction: list it as DOUBLE or DECIMAL",
-            wanted.name()
+            "the column {} is {}, which would cut a fraction or a time that this file has: list it as {stored}",
+            wanted.name(),
+            wanted.data_type()
         );
     }
     Ok(converted)
-}
-
-/// Gives the same rows as `source`, whose decoder would read 1.5 as 1.
-pub(super) fn exact_json(source: &dyn FileSource, is_lines: bool) -> Result<Arc<dyn FileSource>> {
-    let table = source.table_schema();
-    let wanted = table.file_schema();
-    let stored = map_schema(wanted, &mut |leaf| if leaf.is_integer() { ANY_NUMBER } else { leaf.clone() });
-    let convert = |expr: Arc<dyn PhysicalExpr>| {
-        let converted = expr.downcast_ref::<Column>().and_then(|column| {
-            let (stored, wanted) = (stored.fields().get(column.index())?, &wanted.fields()[column.index()]);
-            (stored != wanted).then(|| exactly(column.clone(), stored.data_type(), wanted))
-        });
-        Ok(converted.map_or(Transformed::no(expr), Transformed::yes))
-    };
-    let unprojected = || internal_datafusion_err!("a JSON scan takes no projection");
-    let projection = source.projection().ok_or_else(unprojected)?.clone();
-    let projection = projection.try_map_exprs(|expr| expr.transform(convert).data())?;
-    let table = TableSchema::new(Arc::new(stored), table.table_partition_cols().clone());
-    let source = JsonSource::new(table).with_newline_delimited(is_lines);
-    source.try_pushdown_projection(&projection)?.ok_or_else(unprojected)
 }

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use lakecache::{Counter, PopulateMode, Warmed};
 use lakecache_parquet::ParquetFile;
 
+use super::pruning::trusted;
 use super::selection::Wanted;
 use super::{Scan, ScanContext};
 use crate::cluster::Distributor;
@@ -97,7 +98,7 @@ async fn load(reads: &Reads, file: &File, wanted: Option<&Wanted>, pin: Option<D
         None => std::iter::once(0..object.size()).collect(),
         Some(wanted) => {
             let parquet = ParquetFile::new(object.clone());
-            let footer = parquet.footer().await?;
+            let footer = trusted(parquet.footer().await?)?;
             let selection = wanted.select(&footer, ParquetAccessPlan::new_all(footer.num_row_groups()))?;
             parquet.byte_ranges(&selection.row_groups, &selection.columns).await?
         }

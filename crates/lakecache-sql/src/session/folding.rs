@@ -124,7 +124,16 @@ pub(super) fn alias_repeats(body: &mut SetExpr) {
 }
 
 pub(super) fn rename(plan: LogicalPlan, names: &[String]) -> Result<LogicalPlan> {
-    let alias = |(column, name): (Column, &String)| Expr::Column(column).alias(name);
+    // DataFusion fails to push a struct's field down through `s AS s`.
+    let is_nested = |column: &Column| {
+        plan.schema()
+            .qualified_field_from_column(column)
+            .is_ok_and(|(_, field)| field.data_type().is_nested())
+    };
+    let alias = |(column, name): (Column, &String)| match column.name == *name && is_nested(&column) {
+        true => Expr::Column(column),
+        false => Expr::Column(column).alias(name),
+    };
     let columns: Vec<_> = plan.schema().columns().into_iter().zip(names).map(alias).collect();
     LogicalPlanBuilder::from(plan).project(columns)?.build()
 }

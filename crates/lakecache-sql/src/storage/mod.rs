@@ -7,6 +7,7 @@ mod listing;
 mod local;
 mod location;
 mod reads;
+#[cfg(feature = "delta")]
 mod view;
 
 use std::collections::HashMap;
@@ -17,8 +18,8 @@ use async_trait::async_trait;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use lakecache::{Cache, ObjectInfo, ObjectStoreOrigin, Store};
-use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
+use object_store::{ObjectMeta, ObjectStore};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -26,6 +27,7 @@ pub(crate) use listing::{Listing, Listings};
 pub(crate) use local::lock_folder;
 pub(crate) use location::{LOCAL, Location};
 pub(crate) use reads::{Reads, cannot_read};
+#[cfg(feature = "delta")]
 pub(crate) use view::StoreView;
 
 use crate::error::{external, refuse};
@@ -118,6 +120,17 @@ pub(crate) struct File {
     pub root: Arc<Root>,
     pub location: Location,
     pub info: ObjectInfo,
+}
+
+impl File {
+    pub fn meta(&self) -> Result<ObjectMeta> {
+        Ok(object_meta(self.location.path()?, &self.info))
+    }
+}
+
+fn object_meta(location: object_store::path::Path, info: &ObjectInfo) -> ObjectMeta {
+    let last_modified = info.last_modified.unwrap_or(std::time::UNIX_EPOCH).into();
+    ObjectMeta { location, last_modified, size: info.size, e_tag: info.etag.clone(), version: None }
 }
 
 pub(crate) struct Storage {

@@ -13,6 +13,7 @@ use super::{Access, File, LOCAL, Listing, Location, Root, Storage};
 use crate::error::{external, refuse};
 
 const MAX_LISTED_FILES: usize = 5_000_000;
+const MAX_TEXT_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Reads {
     pub storage: Arc<Storage>,
@@ -58,11 +59,21 @@ impl Reads {
     }
 
     pub async fn list(&self, folder: &Location) -> Result<Arc<Listing>> {
-        let (root, listings) = (self.root(folder).await?, &self.storage.listings);
+        self.storage.check(folder, self.access)?;
+        let listings = &self.storage.listings;
         if let Some(listing) = listings.get(folder, self.ttl()) {
             return Ok(listing);
         }
-        let (ticket, prefix) = (listings.ticket(), folder.key.clone());
+        let ticket = listings.ticket();
+        let listing = self.list_again(folder).await?;
+        listings.keep(folder.clone(), Arc::clone(&listing), ticket, self.ttl());
+        Ok(listing)
+    }
+
+    /// A listing that begins after this call, whatever is known of the folder.
+    pub async fn list_again(&self, folder: &Location) -> Result<Arc<Listing>> {
+        let root = self.root(folder).await?;
+        let prefix = folder.key.clone();
         let list = async move {
             let (mut entries, mut listing) = (root.cached.list(&prefix), Listing::new());
             while let Some((key, info)) = entries.try_next().await.map_err(external)? {
@@ -74,9 +85,7 @@ impl Reads {
             Ok(Arc::new(listing))
         };
         let listing = self.storage.on_io_threads(list).await;
-        let listing = listing.map_err(|error| error.context(format!("cannot list {folder}")))?;
-        listings.keep(folder.clone(), Arc::clone(&listing), ticket, self.ttl());
-        Ok(listing)
+        listing.map_err(|error| error.context(format!("cannot list {folder}")))
     }
 
     /// The file's current version: from a fresh listing if one shows it, and else from the cache or the origin.
@@ -143,6 +152,18 @@ impl Reads {
     /// A handle on that version, with the options for metadata. It does no I/O.
     pub fn open(&self, file: &File) -> Object {
         self.scoped(&file.location, &file.root).open_listed(&file.location.key, file.info.clone())
+    }
+
+    /// The whole of a small file of metadata.
+    pub async fn read_text(&self, file: &File) -> Result<String> {
+        if file.info.size > MAX_TEXT_BYTES {
+            refuse!("{} is larger than {MAX_TEXT_BYTES} bytes", file.location);
+        } else if file.info.size == 0 {
+            return Ok(String::new());
+        }
+        let bytes = self.open(file).read(0..file.info.size).await;
+        Ok(String::from_utf8_lossy(&bytes.map_err(|error| cannot_read(&file.location, external(error)))?)
+            .into())
     }
 
     pub fn set_current(&self, location: &Location) {

@@ -40,7 +40,11 @@ impl Log {
         reads: &Arc<Reads>,
         work: impl FnOnce(&dyn Engine) -> DeltaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let store = StoreView::of_log(Arc::clone(reads), self.folder.clone(), Arc::clone(&self.listing));
+        let store = StoreView {
+            reads: Arc::clone(reads),
+            folder: self.folder.clone(),
+            listing: Arc::clone(&self.listing),
+        };
         let (builder, runtime) = (DefaultEngineBuilder::new(Arc::new(store)), Handle::current());
         let run = move || match runtime.runtime_flavor() {
             RuntimeFlavor::MultiThread => {

@@ -10,7 +10,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
-use datafusion::datasource::file_format::FileFormat;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use futures::future::BoxFuture;
@@ -21,6 +20,7 @@ use super::FolderSink;
 use crate::error::refuse;
 use crate::scan::{ColumnMap, Share, TableClass};
 use crate::storage::{File, Reads};
+use crate::text::TextFormat;
 
 pub(crate) type Opening<'a> = BoxFuture<'a, Result<Arc<dyn Snapshot>>>;
 
@@ -61,8 +61,8 @@ pub(crate) struct Layout {
     /// The columns whose values come with each file, and not from it.
     pub constants: Vec<FieldRef>,
     pub columns: Arc<ColumnMap>,
-    /// The decoder of files that are not Parquet.
-    pub text: Option<Arc<dyn FileFormat>>,
+    /// `None` for Parquet.
+    pub text: Option<Arc<TextFormat>>,
     pub class: TableClass,
 }
 

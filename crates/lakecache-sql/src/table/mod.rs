@@ -182,11 +182,7 @@ impl TableProvider for LakeTable {
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
-        // A JSON table spells its columns as its files do.
-        let defaults = &self.source.definition.as_ref()?.defaults;
-        let in_another_case =
-            || defaults.iter().find(|(name, _)| name.to_lowercase() == column.to_lowercase());
-        defaults.get(column).or_else(|| Some(in_another_case()?.1))
+        self.source.definition.as_ref()?.defaults.get(column)
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use lakecache_sql::datafusion::arrow::array::{ArrayRef, Float64Array, ListArray, StructArray};
+use lakecache_sql::datafusion::arrow::array::{
+    ArrayRef, Float64Array, Int32Array, ListArray, StructArray, TimestampSecondArray,
+};
 use lakecache_sql::datafusion::arrow::buffer::OffsetBuffer;
 use lakecache_sql::datafusion::arrow::datatypes::Field;
 use lakecache_sql::datafusion::parquet::data_type::{Int96, Int96Type};
@@ -150,7 +152,7 @@ async fn inserted_rows_read_back_in_every_format() {
     {
         let columns = "(day DATE, id INT NOT NULL, note STRING DEFAULT 'none', city STRING)";
         lake.rows(&format!("CREATE EXTERNAL TABLE {name} {columns} STORED AS {kind} PARTITIONED BY (city, day) LOCATION 's3://lake/{name}/'")).await;
-        assert!(lake.rows(&format!("SELECT * FROM {name}")).await.is_empty());
+        lake.assert_refused(&format!("SELECT * FROM {name}"), "there is nothing at s3://lake/").await;
         lake.rows(&format!("INSERT INTO {name} VALUES ('2025-01-02', 1, 'a,\"b', 'x/y=%20'), (NULL, 2, NULL, NULL), ('2025-01-02', 3, 'c', '')")).await;
         lake.rows(&format!("INSERT INTO {name} (id, city) VALUES (4, '..')")).await;
         let expected =
@@ -226,7 +228,7 @@ async fn whole_numbers_fit_a_column_of_integers_and_a_fraction_is_refused() {
         .await;
     assert_eq!(lake.rows("SELECT id, CAST(x AS INT) FROM t WHERE id < 3 ORDER BY 1").await, ["0,0", "2,1"]);
     lake.put("t/b", parquet([("id", reals(&[2.5])), ("x", reals(&[7.0]))]));
-    lake.assert_refused("SELECT sum(id) FROM t", "the column id is of integers, but has a fraction").await;
+    lake.assert_refused("SELECT sum(id) FROM t", "the column id is Int64, which would cut a fraction").await;
     lake.assert_refused("SELECT x FROM t WHERE id = 2", "s3://lake/t/b").await;
     assert_eq!(lake.rows("SELECT sum(x) FROM t").await, ["9.0"]);
 }
@@ -246,8 +248,8 @@ async fn a_fraction_is_refused_inside_a_struct_or_a_list_too() {
     lake.put("t/b", file(real(2.0)));
     assert_eq!(lake.rows("SELECT s['n'], s['x'], l[1] FROM t ORDER BY 1").await, ["1,0.5,1", "2,0.5,2"]);
     lake.put("t/c", file(real(2.5)));
-    lake.assert_refused("SELECT s['n'] FROM t", "the column s is of integers, but has a fraction").await;
-    lake.assert_refused("SELECT l FROM t", "the column l is of integers, but has a fraction").await;
+    lake.assert_refused("SELECT s['n'] FROM t", "would cut a fraction").await;
+    lake.assert_refused("SELECT l FROM t", "would cut a fraction").await;
 }
 
 #[tokio::test]
@@ -311,4 +313,79 @@ async fn errors_name_the_statement_the_location_or_the_file() {
         lake.assert_refused(&sql, cause).await;
     }
     assert_eq!(lake.rows("SELECT count(b) FROM pages").await, [WIDE_ROWS.to_string()]);
+}
+
+#[tokio::test]
+async fn files_that_their_writer_has_not_committed_are_not_read() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    for (id, name) in [
+        (1, "day=1/a b.parquet"),
+        (2, "day=1/b.parquet"),
+        (3, "day=2/c.parquet"),
+        (9, "day=2/c.parquet._COPYING_"),
+    ] {
+        lake.put(&format!("t/{name}"), parquet([("id", numbers([id]))]));
+    }
+    lake.define("t", "PARQUET", "t/").await;
+    assert_eq!(lake.rows("SELECT id FROM t ORDER BY id").await, ["1", "2", "3"]);
+    let log = |path: &str| format!("v1\n{{\"path\":\"s3a://old/{path}\",\"action\":\"add\"}}");
+    lake.put("t/_spark_metadata/8", log("day=1/b.parquet"));
+    lake.put("t/_spark_metadata/9.compact", log("day=1/a%20b.parquet"));
+    lake.put("t/_spark_metadata/10", log("day=2/c.parquet"));
+    assert_eq!(lake.rows("SELECT id FROM t ORDER BY id").await, ["1", "3"]);
+    lake.assert_refused("INSERT INTO t VALUES (4, '1')", "_spark_metadata").await;
+}
+
+#[tokio::test]
+async fn a_folder_whose_rows_only_a_catalog_knows_is_refused() {
+    for (path, format) in [
+        ("day=1/base_0000005/000000_0", "transactional Hive"),
+        ("delta_0000001_0000001_0000/000000_0", "transactional Hive"),
+        ("main/t/ducklake-0198.parquet", "DuckLake"),
+        ("bucket-0/data-1-0.parquet", "PAIMON"),
+    ] {
+        let lake = Lake::new().await;
+        lake.put(&format!("t/{path}"), parquet([("id", numbers([1]))]));
+        lake.assert_refused("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://lake/t/'", format)
+            .await;
+    }
+    let lake = Lake::new().await;
+    lake.put("t/base_2025/delta_2025_01/a", parquet([("id", numbers([1]))]));
+    lake.define("t", "PARQUET", "t/").await;
+}
+
+#[tokio::test]
+async fn a_partition_column_never_vanishes() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    lake.put("t/a.parquet", parquet([("id", numbers([1]))]));
+    lake.define("t", "PARQUET", "t/").await;
+    lake.put("t/day=2/a.parquet", parquet([("id", numbers([2]))]));
+    lake.assert_refused("SELECT * FROM t", "it is in no day=... folder").await;
+    lake.origin.delete("lake/t/a.parquet");
+    assert_eq!(lake.rows("SELECT * FROM t").await, ["2,2"]);
+}
+
+#[tokio::test]
+async fn a_column_that_was_widened_between_files_is_read_as_the_wider() {
+    let lake = Lake::new().await;
+    let small = || Arc::new(Int32Array::from(vec![1])) as ArrayRef;
+    lake.put("t/a", parquet([("n", small()), ("x", small())]));
+    lake.put("t/b", parquet([("N", numbers([1 << 40])), ("x", Arc::new(Float64Array::from(vec![0.5])))]));
+    lake.define("t", "PARQUET", "t/").await;
+    assert_eq!(lake.rows("SELECT * FROM t ORDER BY n").await, ["1,1.0", "1099511627776,0.5"]);
+    assert_eq!(lake.rows("SELECT x FROM t WHERE n < 5").await, ["1.0"]);
+}
+
+#[tokio::test]
+async fn a_listed_type_cuts_no_time_or_fraction() {
+    let lake = Lake::new().await;
+    let noon = Arc::new(TimestampSecondArray::from(vec![43_200])) as ArrayRef;
+    let real = Arc::new(Float64Array::from(vec![1.999]));
+    lake.put("t/a", parquet([("day", noon), ("price", real), ("text", strings(&["1.999"]))]));
+    let columns = "day DATE, price DECIMAL(9,2), text DECIMAL(9,2)";
+    lake.rows(&format!("CREATE EXTERNAL TABLE t ({columns}) STORED AS PARQUET LOCATION 's3://lake/t/'"))
+        .await;
+    for column in ["day", "price", "text"] {
+        lake.assert_refused(&format!("SELECT {column} FROM t"), &format!("column {column}")).await;
+    }
 }

@@ -238,7 +238,7 @@ async fn the_location_is_a_metadata_file_or_a_folder_with_or_without_a_hint() {
     assert_eq!(lake.rows("SELECT max(id) FROM folder").await, ["10"]);
     assert_eq!(lake.rows("SELECT max(id) FROM file").await, ["2"]);
     lake.put("t/metadata/version-hint.text", "5\n");
-    assert_eq!(lake.rows("SELECT max(id) FROM folder").await, ["4"]);
+    assert_eq!(lake.rows("SELECT max(id) FROM folder").await, ["10"]);
     lake.put("t/metadata/manifest-2.avro", "damaged");
     lake.assert_refused("SELECT max(id) FROM folder", "manifest-2.avro").await;
     lake.put("t/metadata/version-hint.text", "50");
@@ -248,6 +248,23 @@ async fn the_location_is_a_metadata_file_or_a_folder_with_or_without_a_hint() {
         "no Iceberg table at s3://lake/none",
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_commit_that_the_catalog_may_have_rejected_is_not_read() {
+    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let mut writer = Writer::new(&lake, &[]);
+    for (id, name) in [(1, "00007-committed"), (2, "00007-rejected")] {
+        writer.append(1, &[id], &[]).await;
+        lake.put(&format!("u/metadata/{name}.metadata.json"), writer.metadata.to_string());
+    }
+    let create = "CREATE EXTERNAL TABLE u STORED AS ICEBERG LOCATION 's3://lake/u'";
+    lake.assert_refused(create, "through its catalog").await;
+    lake.put("u/metadata/version-hint.text", "00007-committed");
+    lake.rows(create).await;
+    assert_eq!(lake.rows("SELECT max(id) FROM u").await, ["1"]);
+    lake.put("u/metadata/00008-unknown.metadata.json", writer.metadata.to_string());
+    lake.assert_refused("SELECT max(id) FROM u", "through its catalog").await;
 }
 
 /// Serves `Sales.Orders`, with one row, to those who bring the token `sesameN`. Raising N expires it. The secret

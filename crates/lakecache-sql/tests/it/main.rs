@@ -26,6 +26,7 @@ mod population;
 #[cfg(feature = "program")]
 mod process;
 mod profiles;
+mod pruning;
 #[cfg(feature = "program")]
 mod shell;
 #[cfg(feature = "program")]

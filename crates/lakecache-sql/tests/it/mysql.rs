@@ -209,8 +209,8 @@ fn a_write_to_a_mount_stays_where_the_mount_shows_it() {
         std::fs::create_dir(site.path(folder)).unwrap();
     }
     std::os::unix::fs::symlink("../outside", site.path("mounted/link")).unwrap();
-    let define =
-        "CREATE EXTERNAL TABLE t (n INT, p STRING) STORED AS CSV PARTITIONED BY (p) LOCATION 's3://m/t/'";
+    let define = "CREATE EXTERNAL TABLE t (n INT, p STRING) STORED AS CSV PARTITIONED BY (p) LOCATION 's3://m/t/' \
+        OPTIONS ('format.allow_empty' 'true')";
     let (_server, ports) = Running::server(&mut site.program(&["--mount", "m=mounted", "-c", define]));
     fail(&mut client(&site, ports[0], "COPY (SELECT 1) TO 's3://m/link/a.csv'"), "symbolic link");
     assert_eq!(std::fs::read_dir(site.path("outside")).unwrap().count(), 0);

@@ -186,6 +186,21 @@ async fn deletion_vectors_apply_to_tables_with_and_without_keys() {
 }
 
 #[tokio::test]
+async fn a_table_with_a_fallback_branch_is_refused() {
+    let lake = Lake::new().await;
+    Writer::new(&[]).await.upload(&lake).await;
+    let mut schema: serde_json::Value =
+        serde_json::from_slice(&lake.origin.object("lake/t/schema/schema-0").unwrap()).unwrap();
+    schema["options"]["scan.fallback-branch"] = json!("streaming");
+    lake.put("t/schema/schema-0", schema.to_string());
+    lake.assert_refused(
+        "CREATE EXTERNAL TABLE t STORED AS PAIMON LOCATION 's3://lake/t'",
+        "scan.fallback-branch",
+    )
+    .await;
+}
+
+#[tokio::test]
 #[ignore = "needs LAKECACHE_TEST_TABLES"]
 async fn a_table_that_pypaimon_wrote() {
     let lake = Lake::with_outside_table("paimon-upserts", "PAIMON").await;

@@ -5,7 +5,8 @@ use lakecache_testkit::{Fault, Gate};
 
 use crate::lake::{Lake, bucket};
 
-const DEFINE: &str = "CREATE EXTERNAL TABLE t (id BIGINT, part STRING) STORED AS CSV PARTITIONED BY (part) LOCATION 's3://lake/t/'";
+const DEFINE: &str = "CREATE EXTERNAL TABLE t (id BIGINT, part STRING) STORED AS CSV PARTITIONED BY (part) LOCATION 's3://lake/t/' \
+    OPTIONS ('format.allow_empty' 'true')";
 const THREE_FILES: &str = "INSERT INTO t VALUES (1, '1'), (2, '2'), (3, '3')";
 const COUNT: &str = "SELECT count(*) FROM t";
 
@@ -96,4 +97,26 @@ async fn values_read_back_as_they_were_typed() {
         "4,-12345678901234567890.123456789012345678,NULL",
     ];
     assert_eq!(lake.rows("SELECT * FROM t ORDER BY n").await, expected);
+}
+
+#[tokio::test]
+async fn a_listing_that_overlaps_a_statement_shows_all_of_it_or_none() {
+    for has_committed in [false, true] {
+        let lake = empty_table().await;
+        lake.rows("SET GLOBAL metadata_ttl_seconds = 0").await;
+        // The first listing sees one of the statement's two files, and not its marker.
+        lake.put("t/part=1/0123456789abcdef-1.csv", "id\n1\n");
+        let listed = Gate::new();
+        lake.origin.inject(Fault::HoldReply(listed.clone()).on("GET").times(1));
+        let write = async {
+            listed.reached(1).await;
+            lake.put("t/part=2/0123456789abcdef-2.csv", "id\n2\n");
+            if !has_committed {
+                lake.put("t/_unfinished-0123456789abcdef", "running");
+            }
+            listed.open();
+        };
+        let (count, ()) = tokio::join!(lake.rows(COUNT), write);
+        assert_eq!(count, [if has_committed { "2" } else { "0" }]);
+    }
 }

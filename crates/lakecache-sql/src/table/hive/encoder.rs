@@ -1,15 +1,19 @@
 //! Encodes rows into one new file, which appears only when it is finished.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::csv::WriterBuilder;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::json::LineDelimitedWriter;
+use datafusion::catalog::Session;
 use datafusion::common::file_options::csv_writer::CsvWriterOptions;
-use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::file_format::csv::{CsvFormat, CsvFormatFactory};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::file_format::json::JsonFormatFactory;
+use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetFormatFactory};
+use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::AsyncArrowWriter;
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
@@ -17,7 +21,52 @@ use object_store::ObjectStore;
 use object_store::buffered::BufWriter;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use crate::error::refuse;
 use crate::storage::Location;
+use crate::text::compression_of;
+
+/// The options for writing files. The name of a `file` tells the compression, unless the options do.
+pub(crate) fn file_format(
+    state: &dyn Session,
+    kind: &str,
+    mut options: HashMap<String, String>,
+    file: &str,
+) -> Result<Arc<dyn FileFormat>> {
+    let factory: &dyn FileFormatFactory = match kind {
+        "PARQUET" => return ParquetFormatFactory::new().create(state, &options),
+        "CSV" => &CsvFormatFactory::new(),
+        "JSON" => &JsonFormatFactory::new(),
+        other => refuse!("cannot write files STORED AS {other}: the formats are PARQUET, CSV and JSON"),
+    };
+    if let Some(compression) = compression_of(file) {
+        options.entry("format.compression".to_owned()).or_insert_with(|| compression.to_owned());
+    }
+    factory.create(state, &options)
+}
+
+/// Begins each row that has only delimiters with an empty quoted field. That tells it from a spreadsheet's empty line.
+fn write_csv(options: &WriterBuilder, batch: &RecordBatch, text: &mut Vec<u8>) -> Result<()> {
+    let mut rows = Vec::new();
+    options.clone().build(&mut rows).write(batch)?;
+    let mut is_in_quotes = false;
+    let mut is_escaped = false;
+    let ends_line = |&byte: &u8| {
+        if !std::mem::take(&mut is_escaped) {
+            is_escaped = is_in_quotes && !options.double_quote() && byte == options.escape();
+            is_in_quotes ^= byte == options.quote();
+        }
+        byte == b'\n' && !is_in_quotes
+    };
+    for line in rows.split_inclusive(ends_line) {
+        if line[0] == options.delimiter()
+            && line.iter().all(|byte| [options.delimiter(), b'\r', b'\n'].contains(byte))
+        {
+            text.extend([options.quote(); 2]);
+        }
+        text.extend_from_slice(line);
+    }
+    Ok(())
+}
 
 /// One part of an upload. Two may be under way while a third is filled.
 pub(super) const PART_BYTES: usize = 8 << 20;
@@ -38,7 +87,7 @@ impl Output {
 
 pub(super) enum Encoder {
     Parquet(Box<AsyncArrowWriter<BufWriter>>),
-    Csv(Box<datafusion::arrow::csv::WriterBuilder>, Output),
+    Csv(Box<WriterBuilder>, Output),
     Json(Output),
 }
 
@@ -73,7 +122,7 @@ impl Encoder {
         let output = match self {
             Self::Parquet(writer) => return Ok(writer.write(batch).await?),
             Self::Csv(options, output) => {
-                options.clone().build(&mut text).write(batch)?;
+                write_csv(options, batch, &mut text)?;
                 **options = options.clone().with_header(false);
                 output
             }

@@ -2,6 +2,7 @@
 //!
 //! Its reader takes over for a file with deletes, without ids, or with values to convert or fill in.
 
+mod current;
 mod predicate;
 mod rest;
 mod storage;
@@ -47,53 +48,11 @@ fn failure(error: iceberg::Error) -> DataFusionError {
     }
 }
 
-/// The version in `v3.metadata.json` or `00003-UUID.metadata.json`, compressed or not.
-fn metadata_version(name: &str) -> Option<u64> {
-    let stem = name.strip_suffix(".gz").unwrap_or(name).strip_suffix(".metadata.json")?;
-    stem.strip_prefix('v').unwrap_or(stem).split(['-', '.']).next()?.parse().ok()
-}
-
-impl Iceberg {
-    async fn metadata_file(&self, reads: &Arc<Reads>) -> Result<Location> {
-        if self.0.key.ends_with(".json") || self.0.key.ends_with(".json.gz") {
-            return Ok(self.0.clone());
-        }
-        let folder = self.0.join("metadata/")?;
-        let (listing, hint_file) = (reads.list(&folder).await?, folder.join("version-hint.text")?);
-        let mut hint = None;
-        if listing.contains_key(&hint_file.key) {
-            let object = reads.open(&reads.find(&hint_file).await?);
-            let text = object
-                .read(0..object.size().min(1024))
-                .await
-                .map_err(|e| cannot_read(&hint_file, external(e)))?;
-            hint = Some(String::from_utf8_lossy(&text).trim().to_owned());
-        }
-        let names = listing.iter().filter_map(|(key, info)| Some((key.strip_prefix(&folder.key)?, info)));
-        let versions =
-            names.filter_map(|(name, info)| Some((metadata_version(name)?, info.last_modified, name)));
-        let hinted = versions.filter(|&(version, _, name)| {
-            hint.as_ref().is_none_or(|hint| match hint.parse::<u64>() {
-                Ok(number) => number == version,
-                Err(_) => {
-                    name.strip_prefix(hint.as_str()).is_some_and(|rest| matches!(rest, "" | ".metadata.json"))
-                }
-            })
-        });
-        match (hinted.max(), &hint) {
-            (Some((_, _, name)), _) => folder.join(name),
-            (None, Some(hint)) => refuse!("{hint_file} names {hint:?}, and there is no such metadata file"),
-            (None, None) => {
-                refuse!("there is no Iceberg table at {}: it has no metadata/*.metadata.json", self.0)
-            }
-        }
-    }
-}
-
 impl Format for Iceberg {
     fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
         Box::pin(async move {
-            let (file, io) = (self.metadata_file(reads).await?, storage::file_io(Opener::of_metadata(reads)));
+            let file = current::metadata_file(reads, &self.0).await?;
+            let io = storage::file_io(Opener::of_metadata(reads));
             let metadata = TableMetadata::read_from(&io, file.to_string()).await;
             IcebergSnapshot::of(Arc::new(metadata.map_err(|error| cannot_read(&file, failure(error)))?))
         })

@@ -65,6 +65,17 @@ impl Format for Paimon {
             let Some(schema) = schema.map_err(|error| cannot_read(&self.0, external(error)))? else {
                 refuse!("there is no Paimon table at {}: it has no schema/schema-0", self.0);
             };
+            // The paimon crate ignores these, and would read the main branch alone.
+            for option in [
+                "scan.fallback-branch",
+                "scan.primary-branch",
+                "scan.fallback-snapshot-branch",
+                "scan.fallback-delta-branch",
+            ] {
+                if schema.options().get(option).is_some_and(|branch| !branch.is_empty()) {
+                    refuse!("cannot read {}: Paimon tables with {option} are not supported", self.0);
+                }
+            }
             let layout =
                 Layout::new(&*paimon::arrow::build_target_arrow_schema(schema.fields()).map_err(external)?);
             Ok(Arc::new(PaimonSnapshot { version: Version { location: self.0.clone(), schema }, layout })
