@@ -1,4 +1,4 @@
-//! The sizing advice for a trace, beside really running the disk tier at those sizes.
+//! The hit ratio of each eviction policy on a trace, from the real disk tier, beside the sizing advice.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -10,6 +10,8 @@ use futures::TryStreamExt;
 use lakecache::{Cache, Counter, Settings};
 
 use crate::blank_origin;
+
+const POLICIES: [&str; 3] = ["lirs", "slru", "lru"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,32 +51,34 @@ pub fn run(args: Args) -> Result<()> {
         runtime.block_on(replay(&cache, &trace)).map(|()| cache)
     };
 
-    let advice = run("slru", 32 << 20)?.advice();
+    let advices =
+        POLICIES.iter().map(|policy| Ok(run(policy, 32 << 20)?.advice())).collect::<Result<Vec<_>>>()?;
     let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-    let working_set = mib(advice.working_set_bytes);
-    let enough = mib(advice.enough_bytes);
+    let first = &advices[0];
+    let working_set = mib(first.working_set_bytes);
+    println!("{} reads, sample rate {:.2}, working set {working_set:.0} MiB", trace.len(), first.sample_rate);
     println!(
-        "{} reads, sample rate {:.2}, working set {working_set:.0} MiB, enough {enough:.0} MiB",
-        trace.len(),
-        advice.sample_rate
+        "| Size, MiB | {} |\n|---|---|---|---|",
+        POLICIES.map(|policy| format!("{policy} (advice)")).join(" | ")
     );
-    println!("| Size, MiB | Advice | LRU | SLRU |\n|---|---|---|---|");
-    let step = advice.curve.len().div_ceil(args.sizes as usize).max(1);
-    let mut errors = [Vec::new(), Vec::new()];
-    for point in advice.curve.iter().rev().step_by(step).rev() {
-        print!("| {:.1} | {:.1}% |", mib(point.capacity_bytes), 100.0 * point.hit_ratio);
-        for (policy, errors) in ["lru", "slru"].into_iter().zip(&mut errors) {
-            let stats = run(policy, point.capacity_bytes)?.stats();
-            let real = stats[Counter::DataCacheReadBytes] as f64 / stats[Counter::BytesRead] as f64;
-            errors.push(100.0 * (point.hit_ratio - real).abs());
-            print!(" {:.1}% |", 100.0 * real);
+    let step = first.curve.len().div_ceil(args.sizes as usize).max(1);
+    let mut errors = POLICIES.map(|_| Vec::new());
+    for index in (0..first.curve.len()).rev().step_by(step).rev() {
+        let capacity = first.curve[index].capacity_bytes;
+        print!("| {:.1} |", mib(capacity));
+        for ((policy, advice), errors) in POLICIES.iter().zip(&advices).zip(&mut errors) {
+            let stats = run(policy, capacity)?.stats();
+            let real = 100.0 * stats[Counter::DataCacheReadBytes] as f64 / stats[Counter::BytesRead] as f64;
+            let advised = 100.0 * advice.curve[index].hit_ratio;
+            errors.push((advised - real).abs());
+            print!(" {real:.1}% ({advised:.1}%) |");
         }
         println!();
     }
-    for (policy, errors) in ["LRU", "SLRU"].into_iter().zip(errors) {
+    for (policy, errors) in POLICIES.iter().zip(errors) {
         let mean = errors.iter().sum::<f64>() / errors.len() as f64;
         let worst = errors.into_iter().fold(0.0, f64::max);
-        println!("Error against {policy}, in points: mean {mean:.1}, worst {worst:.1}");
+        println!("Error of the advice for {policy}, in points: mean {mean:.1}, worst {worst:.1}");
     }
     Ok(())
 }

@@ -32,7 +32,7 @@ enum Command {
     Adaptor(adaptor::Args),
     /// Warm Parquet scans through the page cache, beside the parquet crate on a local file.
     WarmScan(warm_scan::Args),
-    /// The sizing advice for a trace, beside really running LRU and SLRU.
+    /// The hit ratio of each eviction policy on a trace, beside the sizing advice.
     Advice(advice::Args),
 }
 

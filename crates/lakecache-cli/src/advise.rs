@@ -1,7 +1,7 @@
 //! `lakecache advise`.
 
 use anyhow::Result;
-use lakecache_server::admin::messages::{Advice, CurvePoint};
+use lakecache_server::admin::messages::{Advice, CurvePoint, Verdict};
 
 use crate::client::Client;
 use crate::output::{bytes, print, print_json, print_table};
@@ -11,7 +11,7 @@ Examples:
   lakecache advise                            the curve, and the size past which more does not help
   lakecache advise --json | jq .enough_bytes
 
-The ratio is of bytes, for an LRU cache that starts empty and does not prefetch.";
+The ratio is of bytes, for a cache with this eviction policy that starts empty and does not prefetch.";
 
 const ROWS: usize = 13;
 const BAR_WIDTH: f64 = 40.0;
@@ -36,6 +36,16 @@ impl Advise {
         let Some(best) = advice.curve.last() else {
             return print("There is no advice yet: this node has cached no reads.");
         };
+        let enough = bytes(advice.enough_bytes);
+        let verdict = match advice.verdict {
+            Verdict::NotEnoughReads => {
+                return print(
+                    "Not enough reads yet: too little has been read twice since this node started.",
+                );
+            }
+            Verdict::TooSmall => format!("This cache is too small: {enough} would do."),
+            Verdict::LargeEnough => format!("More than {enough} does not help."),
+        };
         let is_enough = |point: &CurvePoint| point.capacity_bytes == advice.enough_bytes;
         let step = advice.curve.len().div_ceil(ROWS);
         let shown = advice
@@ -52,8 +62,7 @@ impl Advise {
         }));
         print_table(&rows, &[0, 1])?;
         print(format_args!(
-            "\nMore than {} does not help. The working set is {}, and {:.1}% of the bytes read were first reads.",
-            bytes(advice.enough_bytes),
+            "\n{verdict} The working set is {}, and {:.1}% of the bytes read were first reads.",
             bytes(advice.working_set_bytes),
             100.0 * (1.0 - best.hit_ratio),
         ))?;

@@ -53,6 +53,7 @@ mod memory;
 mod budget;
 mod counters;
 mod error;
+mod expiry;
 mod host;
 mod info;
 mod options;
@@ -83,7 +84,8 @@ pub use range::{ByteRange, join_ranges};
 pub use read::{Body, Get, Object, Reply};
 pub use reports::{Evicted, Warmed};
 
-pub use advice::{Advice, CurvePoint, PrefixTraffic};
+pub use advice::{Advice, CurvePoint, PrefixTraffic, Verdict};
+pub use blocks::PrefixSpace;
 pub use budget::Reservation;
 pub use disk::{Checked, Damage, DiskStatus, Fault, Holding, Operation, check_directory};
 pub use memory::Held;

@@ -1,7 +1,7 @@
 //! What counts as an access to a block.
 //!
 //! A pass that reads a block in consecutive pieces is one access, and a block that was only fetched
-//! has had none. Only a repeated access promotes a block in SLRU.
+//! has had none.
 
 use std::ops::Range;
 
@@ -29,11 +29,20 @@ impl Pass {
 
     /// Records a read of `range`, in offsets within the block.
     pub fn advance(&mut self, range: Range<u32>) -> Access {
-        match std::mem::replace(self, Self(range.end)) {
-            Self::UNREAD => Access::First,
-            Self::PREFETCHED => Access::FirstAfterPrefetch,
-            Self(end) if end == range.start => Access::Continued,
-            _ => Access::Repeated,
+        let previous = std::mem::replace(self, Self(range.end));
+        previous.first_access().unwrap_or(if previous.0 == range.start {
+            Access::Continued
+        } else {
+            Access::Repeated
+        })
+    }
+
+    /// What the next read will be, if there has been none.
+    pub fn first_access(self) -> Option<Access> {
+        match self {
+            Self::UNREAD => Some(Access::First),
+            Self::PREFETCHED => Some(Access::FirstAfterPrefetch),
+            _ => None,
         }
     }
 

@@ -24,6 +24,11 @@ pub(crate) struct ObjectName {
     pub key: Arc<str>,
 }
 
+/// The part of a store's name that settings and reports call its bucket.
+pub(crate) fn bucket_of(store: &str) -> &str {
+    store.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+}
+
 impl ObjectName {
     pub fn is_under(&self, store: &str, prefix: &str) -> bool {
         &*self.store == store && self.key.starts_with(prefix)

@@ -185,7 +185,9 @@ fn advise_names_the_size_past_which_more_does_not_help() {
     site.origin.put("lake/a", random_bytes(1, 15 * MIB / 4));
     let node = site.start("--set block_cache_enable=false --set datacache_mem_size=1M");
     assert!(succeeds(&mut site.ask(&node, "advise")).0.contains("no advice yet"));
-    for _ in 0..4 {
+    node.read("a");
+    assert!(succeeds(&mut site.ask(&node, "advise")).0.contains("Not enough reads yet"));
+    for _ in 0..3 {
         node.read("a");
     }
     let advice: Value = serde_json::from_str(&succeeds(&mut site.ask(&node, "advise --json")).0).unwrap();
@@ -197,5 +199,7 @@ fn advise_names_the_size_past_which_more_does_not_help() {
         );
     }
     let (table, _) = succeeds(&mut site.ask(&node, "advise"));
-    assert!(table.contains("75.0%") && table.contains("More than 4.00 MiB does not help"), "{table}");
+    assert!(table.contains("75.0%") && table.contains("too small: 4.00 MiB would do"), "{table}");
+    succeeds(&mut site.ask(&node, "config datacache_mem_size 8M"));
+    assert!(succeeds(&mut site.ask(&node, "advise")).0.contains("More than 4.00 MiB does not help"));
 }

@@ -38,10 +38,19 @@ impl From<SettingInfo> for Setting {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Advice {
+    pub verdict: Verdict,
     pub curve: Vec<CurvePoint>,
     pub working_set_bytes: u64,
     pub enough_bytes: u64,
     pub sample_rate: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    NotEnoughReads,
+    TooSmall,
+    LargeEnough,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -57,6 +66,11 @@ impl From<lakecache::Advice> for Advice {
             hit_ratio: point.hit_ratio,
         };
         Self {
+            verdict: match advice.verdict {
+                lakecache::Verdict::TooSmall => Verdict::TooSmall,
+                lakecache::Verdict::LargeEnough => Verdict::LargeEnough,
+                _ => Verdict::NotEnoughReads,
+            },
             curve: advice.curve.iter().map(point).collect(),
             working_set_bytes: advice.working_set_bytes,
             enough_bytes: advice.enough_bytes,

@@ -1,13 +1,14 @@
-//! The miss-ratio curve, by fixed-size SHARDS.
+//! The hit-ratio curve of an LRU cache, by fixed-size SHARDS.
 //!
 //! Only blocks whose hash lies below a threshold are followed, and the threshold falls whenever there
 //! are too many. An access that reaches `d` bytes deep among a share `r` of the blocks would hit in
 //! any LRU cache above `d / r` bytes, and stands for `1 / r` accesses. No clock and no I/O.
 
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use super::stack::{Block, Stack};
-use super::{Advice, CurvePoint};
+use crate::usage::{Access, Pass};
 
 pub(super) const SAMPLED_BLOCKS: usize = 8192;
 pub(super) const HALF_LIFE: Duration = Duration::from_secs(24 * 3600);
@@ -16,10 +17,27 @@ const EPOCHS_KEPT: u32 = 7;
 
 /// Capacities go up in eight steps for each doubling, from 512 bytes.
 const STEPS: usize = 8;
-const CAPACITIES: usize = 52 * STEPS;
+pub(super) const CAPACITIES: usize = 52 * STEPS;
 
 /// A gain in hit ratio that is not worth a larger cache.
 const NEGLIGIBLE: f64 = 0.005;
+
+/// A read of a sampled block.
+#[derive(Clone)]
+pub(super) struct SampledRead {
+    pub hash: u64,
+    pub block_bytes: u32,
+    pub range: Range<u32>,
+}
+
+/// A hit ratio for each capacity.
+pub(super) type Ratios = [f64; CAPACITIES];
+
+/// The index of the least capacity past which a larger one gains next to nothing.
+pub(super) fn enough_index(ratios: &Ratios, mut indexes: RangeInclusive<usize>) -> usize {
+    let last = *indexes.end();
+    indexes.find(|&index| ratios[index] >= ratios[last] - NEGLIGIBLE).unwrap_or(last)
+}
 
 pub(super) struct Curve {
     stack: Stack,
@@ -32,6 +50,8 @@ pub(super) struct Curve {
     sampled: f64,
     /// The bytes really read.
     counted: f64,
+    /// The size of the blocks that were read again, for each time that they were.
+    reread: f64,
 }
 
 /// The size of a cache that holds `bytes` of blocks. A disk's quota also pays for checksums, the index and
@@ -40,12 +60,16 @@ pub(super) fn with_overhead(bytes: u64) -> u64 {
     bytes.saturating_add(bytes / 48)
 }
 
-fn capacity(index: usize) -> u64 {
+pub(super) fn without_overhead(bytes: u64) -> u64 {
+    bytes - bytes / 49
+}
+
+pub(super) fn capacity(index: usize) -> u64 {
     ((STEPS + index % STEPS) as u64 * 64) << (index / STEPS)
 }
 
 /// The least capacity that holds `bytes`.
-fn index_for(bytes: u64) -> usize {
+pub(super) fn index_for(bytes: u64) -> usize {
     let Some(below) = bytes.checked_sub(1).filter(|&below| below >= capacity(0)) else { return 0 };
     let doublings = (below / capacity(0)).ilog2() as usize;
     (doublings * STEPS + (below >> doublings) as usize / 64 - STEPS + 1).min(CAPACITIES - 1)
@@ -54,15 +78,24 @@ fn index_for(bytes: u64) -> usize {
 impl Curve {
     /// Follows at most `limit` blocks.
     pub fn new(limit: usize) -> Self {
-        let (stack, hits) = (Stack::new(limit), [0.0; CAPACITIES]);
-        Self { stack, limit, threshold: u64::MAX, epoch: 0, hits, sampled: 0.0, counted: 0.0 }
+        let stack = Stack::new(limit);
+        Self {
+            stack,
+            limit,
+            threshold: u64::MAX,
+            epoch: 0,
+            hits: [0.0; CAPACITIES],
+            sampled: 0.0,
+            counted: 0.0,
+            reread: 0.0,
+        }
     }
 
     pub fn threshold(&self) -> u64 {
         self.threshold
     }
 
-    fn rate(&self) -> f64 {
+    pub fn rate(&self) -> f64 {
         self.threshold as f64 / u64::MAX as f64
     }
 
@@ -71,13 +104,20 @@ impl Curve {
         self.counted += bytes as f64;
     }
 
-    /// Notes a read of `bytes` from a block of `size` bytes whose hash lies below the threshold.
-    pub fn access(&mut self, hash: u64, size: u32, bytes: u64) {
+    /// Notes a read of a block whose hash lies below the threshold.
+    pub fn access(&mut self, read: &SampledRead) {
         let scale = 1.0 / self.rate();
-        self.sampled += bytes as f64 * scale;
-        if let Some(above) = self.stack.access(Block { hash, size: size.max(1), epoch: self.epoch }) {
-            let depth = ((above as f64 * scale) as u64).saturating_add(u64::from(size));
-            self.hits[index_for(with_overhead(depth))] += bytes as f64 * scale;
+        let bytes = read.range.len() as f64 * scale;
+        self.sampled += bytes;
+        let mut pass = Pass::UNREAD;
+        pass.advance(read.range.clone());
+        let block = Block { hash: read.hash, size: read.block_bytes.max(1), epoch: self.epoch, pass };
+        if let Some(mut reuse) = self.stack.access(block) {
+            let depth = ((reuse.bytes_above as f64 * scale) as u64).saturating_add(read.block_bytes.into());
+            self.hits[index_for(with_overhead(depth))] += bytes;
+            if reuse.previous.advance(read.range.clone()) == Access::Repeated {
+                self.reread += f64::from(read.block_bytes) * scale;
+            }
         }
         while self.stack.len() > self.limit {
             let threshold = self.threshold - self.threshold.div_ceil(8);
@@ -88,7 +128,7 @@ impl Curve {
 
     /// Lets one half-life pass.
     pub fn age(&mut self) {
-        for bytes in self.hits.iter_mut().chain([&mut self.sampled, &mut self.counted]) {
+        for bytes in self.hits.iter_mut().chain([&mut self.sampled, &mut self.counted, &mut self.reread]) {
             *bytes /= 2.0;
         }
         self.epoch += 1;
@@ -101,29 +141,48 @@ impl Curve {
         }
     }
 
-    pub fn advice(&self, block_size: u64) -> Advice {
-        let sample_rate = self.rate();
-        if self.stack.len() == 0 || self.sampled == 0.0 {
-            return Advice { sample_rate, ..Advice::default() };
-        }
-        // A sample that caught too many or too few hot blocks is off in its hits, while its misses stay
-        // about right. So the misses are set against the bytes really read.
-        let total = if sample_rate < 1.0 && self.counted > 0.0 { self.counted } else { self.sampled };
+    /// How many blocks it follows.
+    pub fn blocks(&self) -> usize {
+        self.stack.len()
+    }
+
+    pub fn working_set_bytes(&self) -> u64 {
+        (self.stack.bytes() as f64 / self.rate()) as u64
+    }
+
+    pub fn reread_bytes(&self) -> u64 {
+        self.reread as u64
+    }
+
+    /// The bytes that the sample stands for, over those really read.
+    ///
+    /// A sample that caught too many or too few hot blocks is off in its hits, while its misses stay about right.
+    /// So misses are set against the bytes really read.
+    fn miss_weight(&self) -> f64 {
+        if self.rate() < 1.0 && self.counted > 0.0 { self.sampled / self.counted } else { 1.0 }
+    }
+
+    /// `None` before any read.
+    pub fn ratios(&self) -> Option<Ratios> {
+        let weight = self.miss_weight();
         let mut misses = self.sampled;
-        let ratios = self.hits.map(|hits| {
-            misses -= hits;
-            (1.0 - misses / total).clamp(0.0, 1.0)
-        });
-        let working_set_bytes = (self.stack.bytes() as f64 / sample_rate) as u64;
-        let last = index_for(with_overhead(working_set_bytes));
-        let enough = ratios.partition_point(|&ratio| ratio < ratios[last] - NEGLIGIBLE);
+        (self.stack.len() > 0 && self.sampled > 0.0).then(|| {
+            self.hits.map(|hits| {
+                misses -= hits;
+                (1.0 - misses / self.sampled * weight).clamp(0.0, 1.0)
+            })
+        })
+    }
+
+    /// The capacities worth showing: from a small part of the working set to all of it.
+    pub fn indexes(&self, ratios: &Ratios, block_size: u64) -> RangeInclusive<usize> {
+        let working_set = self.working_set_bytes();
+        let last = index_for(with_overhead(working_set));
         // Below a few sampled blocks the curve says nothing.
-        let finest = (block_size as f64 / sample_rate) as u64;
-        let small_part = (working_set_bytes / 64).min((capacity(enough) / 8).max(4 * finest));
-        let first = index_for(small_part.max(block_size.min(working_set_bytes / 8)));
-        let point = |index| CurvePoint { capacity_bytes: capacity(index), hit_ratio: ratios[index] };
-        let curve = (first..=last).map(point).collect();
-        Advice { curve, working_set_bytes, enough_bytes: capacity(enough.max(first)), sample_rate }
+        let finest = (block_size as f64 / self.rate()) as u64;
+        let small_part =
+            (working_set / 64).min((capacity(enough_index(ratios, 0..=last)) / 8).max(4 * finest));
+        index_for(small_part.max(block_size.min(working_set / 8)))..=last
     }
 }
 

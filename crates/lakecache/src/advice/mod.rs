@@ -1,53 +1,39 @@
 //! Statistics of the reads: the hit ratio at other cache sizes, and the busiest prefixes.
 //!
-//! Both are sampled, in under 1 MiB. A read that is not sampled writes nothing shared, and `rate_limit`
+//! Both are sampled, in under 3 MiB. A read that is not sampled writes nothing shared, and `rate_limit`
 //! bounds how many are sampled each second, so the one lock stays cold at any rate of hits.
 
 mod curve;
 mod prefixes;
 mod rate_limit;
+mod replay;
+mod report;
 mod stack;
 #[cfg(test)]
 mod tests;
 
 use std::cell::Cell;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use curve::Curve;
+use curve::{Curve, Ratios, SampledRead};
 use parking_lot::Mutex;
 pub use prefixes::PrefixTraffic;
 use prefixes::Prefixes;
+pub(crate) use prefixes::table_folder;
 use rate_limit::{BurstLimiter, Period, ReadSampler};
+use replay::History;
+use report::Estimate;
+pub use report::{Advice, CurvePoint, Verdict};
 
+use crate::settings::EvictionPolicy;
 use crate::version::{Version, mix};
 
-/// What hit ratio the traffic so far would have had at other cache sizes.
-///
-/// It models one LRU cache that started empty and does not prefetch. Traffic counts half as much
-/// after each day.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Advice {
-    /// By rising capacity, from a small part of the working set to all of it. Empty before any read.
-    pub curve: Vec<CurvePoint>,
-    /// The size of the distinct blocks read in the last week.
-    pub working_set_bytes: u64,
-    /// The size past which more does not help: the least one within half a point of the best ratio.
-    pub enough_bytes: u64,
-    /// The share of blocks that the estimate follows. At 1 it is exact.
-    pub sample_rate: f64,
-}
-
-/// One size on the curve of an [`Advice`].
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
-pub struct CurvePoint {
-    /// The size of the cache.
-    pub capacity_bytes: u64,
-    /// The share of bytes read that it would have served, from 0 to 1.
-    pub hit_ratio: f64,
-}
+/// Replaying a long history takes tens of milliseconds, so its result is used for this long.
+const REPLAY_INTERVAL: Duration = Duration::from_secs(10);
+/// A history of up to this many reads is replayed whenever it has changed.
+const SHORT_HISTORY: u64 = 16_384;
 
 pub(crate) struct Advisor {
     block_size: u64,
@@ -56,11 +42,22 @@ pub(crate) struct Advisor {
     /// A read is counted, as `mask + 1` reads, if a random number has none of these bits.
     mask: AtomicU64,
     /// Boxed, so that writing it does not evict the two words above from other cores' caches.
-    state: Box<Mutex<State>>,
+    state: Box<Mutex<Samples>>,
+    /// Locked during a replay, so that only one runs at a time.
+    last_replay: Mutex<Option<Box<Replay>>>,
 }
 
-struct State {
+struct Replay {
+    capacity_misses: Ratios,
+    indexes: RangeInclusive<usize>,
+    /// [`History::total`] at the time.
+    reads: u64,
+    at: Instant,
+}
+
+struct Samples {
     curve: Curve,
+    history: History,
     prefixes: Prefixes,
     bursts: BurstLimiter,
     sampler: ReadSampler,
@@ -75,8 +72,9 @@ thread_local! {
 impl Advisor {
     pub fn new(block_size: u64) -> Self {
         let now = Instant::now();
-        let state = State {
+        let state = Samples {
             curve: Curve::new(curve::SAMPLED_BLOCKS),
+            history: History::new(),
             prefixes: Prefixes::default(),
             bursts: BurstLimiter::new(now),
             sampler: ReadSampler::new(now),
@@ -84,32 +82,42 @@ impl Advisor {
             prefixes_age: Period::new(prefixes::HALF_LIFE, now),
         };
         let threshold = AtomicU64::new(state.curve.threshold());
-        Self { block_size, threshold, mask: AtomicU64::new(0), state: Box::new(Mutex::new(state)) }
+        Self {
+            block_size,
+            threshold,
+            mask: AtomicU64::new(0),
+            state: Box::new(Mutex::new(state)),
+            last_replay: Mutex::new(None),
+        }
     }
 
-    /// Notes that `bytes` of a block were served.
+    /// Notes that `range` of a block was served.
     #[inline]
-    pub fn record(&self, version: &Version, block: u32, bytes: u64, hit: bool) {
+    pub fn record(&self, version: &Version, block: u32, range: Range<u32>, hit: bool) {
         let hash = version.block_key(block).bits();
         let draw = DRAWS.replace(DRAWS.get().wrapping_add(1));
         let mask = self.mask.load(Relaxed);
         let counted = mix(hash, draw) & mask == 0;
         if counted || hash < self.threshold.load(Relaxed) {
-            self.sample(version, block, bytes, hit, counted.then_some(mask + 1));
+            self.sample(version, block, range, hit, counted.then_some(mask + 1));
         }
     }
 
     /// `weight` says how many reads this one is counted as.
     #[cold]
-    fn sample(&self, version: &Version, block: u32, bytes: u64, hit: bool, weight: Option<u64>) {
+    fn sample(&self, version: &Version, block: u32, range: Range<u32>, hit: bool, weight: Option<u64>) {
         let state = &mut *self.state.lock();
         let hash = version.block_key(block).bits();
-        let range = version.block_range(block);
+        let bytes = range.len() as u64;
         let mut look_at_clock = false;
         if !state.bursts.is_paused() {
-            state.curve.count(bytes * weight.unwrap_or(0));
+            let counted = bytes * weight.unwrap_or(0);
+            state.curve.count(counted);
+            state.history.count(counted);
             if hash < state.curve.threshold() {
-                state.curve.access(hash, range.end.saturating_sub(range.start) as u32, bytes);
+                let read = SampledRead { hash, block_bytes: version.block_length(block), range };
+                state.curve.access(&read);
+                state.history.push(read, &state.curve);
                 look_at_clock = state.bursts.count();
             }
         }
@@ -122,9 +130,10 @@ impl Advisor {
         }
     }
 
-    fn advance(&self, state: &mut State, now: Instant) {
+    fn advance(&self, state: &mut Samples, now: Instant) {
         for _ in 0..state.curve_ages.elapsed(now) {
             state.curve.age();
+            state.history.age(&state.curve);
         }
         for _ in 0..state.prefixes_age.elapsed(now) {
             state.prefixes.age();
@@ -139,10 +148,34 @@ impl Advisor {
         publish(&self.mask, state.sampler.advance(now) - 1);
     }
 
-    pub fn advice(&self) -> Advice {
-        let state = &mut *self.state.lock();
-        self.advance(state, Instant::now());
-        state.curve.advice(self.block_size)
+    /// The advice for a cache of `capacity_bytes` under `policy`.
+    pub fn advice(&self, policy: EvictionPolicy, capacity_bytes: u64) -> Advice {
+        let mut last_replay = self.last_replay.lock();
+        let mut state = self.state.lock();
+        self.advance(&mut state, Instant::now());
+        let Some(mut estimate) = Estimate::of(&state.curve, self.block_size) else {
+            return Advice { sample_rate: state.curve.rate(), ..Advice::default() };
+        };
+        if policy != EvictionPolicy::Lru {
+            let reads = state.history.total;
+            last_replay.take_if(|last| {
+                let is_outdated = last.reads < SHORT_HISTORY || last.at.elapsed() > REPLAY_INTERVAL;
+                last.indexes != estimate.indexes || (last.reads != reads && is_outdated)
+            });
+            let replay = last_replay.get_or_insert_with(|| {
+                let history = state.history.clone();
+                drop(state);
+                let capacity_misses = history.capacity_misses(policy, estimate.indexes.clone());
+                Box::new(Replay {
+                    capacity_misses,
+                    indexes: estimate.indexes.clone(),
+                    reads,
+                    at: Instant::now(),
+                })
+            });
+            estimate.set_capacity_misses(&replay.capacity_misses);
+        }
+        estimate.advice(capacity_bytes)
     }
 
     /// The busiest first.

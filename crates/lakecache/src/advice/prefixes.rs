@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::version::ObjectName;
+use crate::version::{ObjectName, bucket_of};
 
 pub(super) const HALF_LIFE: Duration = Duration::from_secs(600);
 const TRACKED: usize = 128;
@@ -13,13 +13,14 @@ const MAX_DEPTH: usize = 4;
 const MAX_LENGTH: usize = 256;
 
 /// Recent reads under one prefix. The figures are estimates, and halve every ten minutes.
-#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct PrefixTraffic {
     /// `bucket/folder/`.
     pub prefix: String,
+    /// How much was read.
     pub bytes: u64,
+    /// The part of that which the cache served.
     pub hit_bytes: u64,
     /// Of all recent bytes, from 0 to 1.
     pub share: f64,
@@ -41,11 +42,15 @@ pub(super) struct Prefixes {
     total: u64,
 }
 
-/// The key's folder, cut above any `column=value` partition so that a table counts as one.
-pub(super) fn folder(key: &str) -> &str {
+/// The key's folder, cut above any `column=value` partition or `_delta_log`, so that a table counts as one.
+pub(crate) fn table_folder(key: &str) -> &str {
     let mut end = 0;
     for part in key.split_inclusive('/').take(MAX_DEPTH) {
-        if !part.ends_with('/') || part.contains('=') || end + part.len() > MAX_LENGTH {
+        if !part.ends_with('/')
+            || part.contains('=')
+            || is_table_metadata(part)
+            || end + part.len() > MAX_LENGTH
+        {
             break;
         }
         end += part.len();
@@ -53,9 +58,13 @@ pub(super) fn folder(key: &str) -> &str {
     &key[..end]
 }
 
+fn is_table_metadata(folder: &str) -> bool {
+    matches!(folder, "_delta_log/" | ".hoodie/")
+}
+
 impl Prefixes {
     pub fn add(&mut self, name: &ObjectName, bytes: u64, hit: bool) {
-        let folder = folder(&name.key);
+        let folder = table_folder(&name.key);
         let found =
             self.entries.iter().position(|entry| *entry.folder == *folder && entry.store == name.store);
         let index = found.unwrap_or_else(|| {
@@ -97,7 +106,7 @@ impl Prefixes {
         let mut entries: Vec<_> = self.entries.iter().filter(|entry| entry.bytes > 0).collect();
         entries.sort_by_key(|entry| (std::cmp::Reverse(entry.bytes), &entry.folder));
         let traffic = |entry: &Entry| PrefixTraffic {
-            prefix: format!("{}/{}", entry.store.rsplit('/').next().unwrap_or_default(), entry.folder),
+            prefix: format!("{}/{}", bucket_of(&entry.store), entry.folder),
             bytes: entry.bytes,
             hit_bytes: entry.hit_bytes,
             share: entry.bytes as f64 / self.total as f64,

@@ -5,6 +5,8 @@
 
 use hashbrown::HashMap;
 
+use crate::usage::Pass;
+
 #[derive(Clone, Copy)]
 pub(super) struct Block {
     pub hash: u64,
@@ -12,6 +14,14 @@ pub(super) struct Block {
     pub size: u32,
     /// When it was last read, in the curve's half-lives.
     pub epoch: u32,
+    pub pass: Pass,
+}
+
+/// What the stack knew of a block that is read again.
+pub(super) struct Reuse {
+    /// The size of the blocks that were read in between.
+    pub bytes_above: u64,
+    pub previous: Pass,
 }
 
 pub(super) struct Stack {
@@ -36,22 +46,22 @@ impl Stack {
         self.bytes
     }
 
-    /// Moves a block to the top. Returns the bytes of the blocks that lay above it, unless it is new.
-    pub fn access(&mut self, block: Block) -> Option<u64> {
+    /// Moves a block to the top. `None` if it is new.
+    pub fn access(&mut self, block: Block) -> Option<Reuse> {
         if let Some(top) = self.slots.last_mut().filter(|top| top.hash == block.hash) {
-            top.epoch = block.epoch;
-            return Some(0);
+            return Some(Reuse { bytes_above: 0, previous: std::mem::replace(top, block).pass });
         }
         if self.slots.len() + 1 == self.tree.len() {
             self.retain(|_| true);
         }
-        let above = self.slot_of.insert(block.hash, self.slots.len() as u32).map(|slot| {
+        let reuse = self.slot_of.insert(block.hash, self.slots.len() as u32).map(|slot| {
             let size = std::mem::take(&mut self.slots[slot as usize].size);
             self.add(slot as usize, -i64::from(size));
-            self.bytes - self.bytes_before(slot as usize)
+            let bytes_above = self.bytes - self.bytes_before(slot as usize);
+            Reuse { bytes_above, previous: self.slots[slot as usize].pass }
         });
         self.push(block);
-        above
+        reuse
     }
 
     /// Keeps the blocks that pass, in their order.

@@ -53,13 +53,23 @@ fn traces(blocks: u64, reads: usize) -> [Vec<Read>; 3] {
 }
 
 fn feed(curve: &mut Curve, trace: &[Read]) -> Advice {
+    count_and_sample(curve, &mut History::new(), trace);
+    Estimate::of(curve, BLOCK).unwrap().advice(0)
+}
+
+fn sampled(read: &Read) -> SampledRead {
+    SampledRead { hash: read.hash, block_bytes: read.size as u32, range: 0..read.bytes as u32 }
+}
+
+fn count_and_sample(curve: &mut Curve, history: &mut History, trace: &[Read]) {
     for read in trace {
         curve.count(read.bytes);
+        history.count(read.bytes);
         if read.hash < curve.threshold() {
-            curve.access(read.hash, read.size as u32, read.bytes);
+            curve.access(&sampled(read));
+            history.push(sampled(read), curve);
         }
     }
-    curve.advice(BLOCK)
 }
 
 /// The byte hit ratio of the tiers' own LRU.
@@ -115,6 +125,60 @@ fn a_sampled_curve_is_within_three_points_of_lru() {
 }
 
 #[test]
+fn a_sampled_curve_is_within_five_points_of_lirs_and_slru() {
+    for trace in traces(12_000, 120_000) {
+        let mut curve = Curve::new(curve::SAMPLED_BLOCKS);
+        let mut history = History::new();
+        count_and_sample(&mut curve, &mut history, &trace);
+        let reads: Vec<_> = trace.iter().map(sampled).collect();
+        let numbers: HashMap<_, _> = reads.iter().map(|read| read.hash).zip(0..).collect();
+        let total: u64 = trace.iter().map(|read| read.bytes).sum();
+        let whole: Vec<_> = reads
+            .iter()
+            .map(|read| replay::Step {
+                number: numbers[&read.hash],
+                read,
+                miss_cost: read.range.len() as f64 / total as f64,
+            })
+            .collect();
+        let estimate = || Estimate::of(&curve, BLOCK).unwrap();
+        for policy in [EvictionPolicy::Lirs, EvictionPolicy::Slru] {
+            for index in [3, 8, 16].map(|below| estimate().indexes.end() - below) {
+                let mut estimate = estimate();
+                estimate.set_capacity_misses(&history.capacity_misses(policy, index..=index));
+                let capacity = curve::capacity(index);
+                let point = estimate
+                    .advice(0)
+                    .curve
+                    .into_iter()
+                    .find(|point| point.capacity_bytes == capacity)
+                    .unwrap();
+                let real = 1.0 - replay::run(policy, curve::without_overhead(capacity), &whole, reads.len());
+                assert!((point.hit_ratio - real).abs() < 0.05, "{policy}: {point:?} against {real}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_verdict_waits_for_repeated_reads_and_names_the_size_that_a_loop_needs() {
+    let advisor = Advisor::new(BLOCK);
+    let version = Version::new(name("t/a"), ObjectInfo::new(300 * BLOCK), BLOCK);
+    let read_in_pieces = || {
+        for (block, start) in (0..300).flat_map(|block| [(block, 0), (block, 2048)]) {
+            advisor.record(&version, block, start..start + 2048, true);
+        }
+    };
+    let advice = |blocks| advisor.advice(EvictionPolicy::Lirs, blocks * BLOCK);
+    assert_eq!(advice(200).verdict, Verdict::NotEnoughReads);
+    read_in_pieces();
+    assert_eq!(advice(200).verdict, Verdict::NotEnoughReads);
+    read_in_pieces();
+    assert_eq!((advice(200).verdict, advice(200).enough_bytes), (Verdict::TooSmall, 320 * BLOCK));
+    assert_eq!([310, 320, 5000].map(|blocks| advice(blocks).verdict), [Verdict::LargeEnough; 3]);
+}
+
+#[test]
 fn enough_is_the_hot_set_however_much_is_read_once() {
     let mut once = 1000..;
     let trace = trace(4, 16_000, |rng| match rng.random_range(0..4) {
@@ -136,7 +200,7 @@ fn old_traffic_fades_and_the_sample_recovers() {
         curve.age();
         feed(&mut curve, &today);
     }
-    assert_eq!(curve.advice(BLOCK), feed(&mut Curve::new(256), &today));
+    assert_eq!(feed(&mut curve, &[]), feed(&mut Curve::new(256), &today));
 }
 
 #[test]
@@ -179,12 +243,13 @@ fn a_table_is_one_prefix() {
     let long = format!("a/{}/b", "x".repeat(300));
     for (key, folder) in [
         ("a", ""),
+        ("t/_delta_log/0.json", "t/"),
         ("t/x=1.csv", "t/"),
         ("db/t/day=1/h/f", "db/t/"),
         ("a/b/c/d/e/f", "a/b/c/d/"),
         (&long, "a/"),
     ] {
-        assert_eq!(prefixes::folder(key), folder);
+        assert_eq!(table_folder(key), folder);
     }
 }
 
@@ -205,12 +270,12 @@ fn a_busy_prefix_stands_out_among_thousands() {
 #[test]
 fn the_advisor_follows_reads() {
     let advisor = Advisor::new(BLOCK);
-    assert_eq!(advisor.advice().curve, []);
+    assert_eq!(advisor.advice(EvictionPolicy::Lru, 0).curve, []);
     let version = Version::new(name("t/a"), ObjectInfo::new(64 * BLOCK), BLOCK);
     for read in 0..256 {
-        advisor.record(&version, read % 64, 10, read >= 64);
+        advisor.record(&version, read % 64, 0..10, read >= 64);
     }
-    let advice = advisor.advice();
+    let advice = advisor.advice(EvictionPolicy::Lru, 0);
     // A quota of just the blocks' size does not hold them all.
     assert_eq!((advice.working_set_bytes, advice.enough_bytes), (64 * BLOCK, 72 * BLOCK));
     let ratios: Vec<_> = advice.curve.iter().rev().take(2).map(|point| point.hit_ratio).collect();

@@ -12,6 +12,7 @@ use super::drain::{self, Drained};
 use super::peer_server::OriginRegistry;
 use super::{PeerServer, Store};
 use crate::advice::{Advice, PrefixTraffic};
+use crate::blocks::PrefixSpace;
 use crate::disk::{DiskStatus, Fault};
 use crate::host::Mutex;
 use crate::peers::{Member, Peers};
@@ -78,14 +79,25 @@ impl Cache {
         self.path.blocks.disk_status()
     }
 
-    /// The hit ratio that the traffic so far would have had at other sizes.
+    /// The hit ratio that the traffic so far would have had at other sizes, and whether this size is enough.
+    ///
+    /// It is for the disk tier if there is one. On a busy cache, one call in ten seconds replays sampled reads, which
+    /// takes tens of milliseconds.
     pub fn advice(&self) -> Advice {
-        self.path.advisor.advice()
+        let (policy, capacity_bytes) = self.path.blocks.last_tier(&self.settings());
+        self.path.advisor.advice(policy, capacity_bytes)
     }
 
     /// The folders from which the most bytes have lately been read.
     pub fn busiest_prefixes(&self) -> Vec<PrefixTraffic> {
         self.path.advisor.busiest_prefixes()
+    }
+
+    /// What each table, and each prefix that has a quota, takes on this node. The largest come first.
+    ///
+    /// It looks at every cached object, so its time grows with their number.
+    pub fn space_by_prefix(&self) -> Vec<PrefixSpace> {
+        self.path.blocks.space_by_prefix(&self.settings())
     }
 
     /// Whether the disk index is loaded. Until then, what is on disk reads as a miss.

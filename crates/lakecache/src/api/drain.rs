@@ -108,7 +108,7 @@ pub(super) async fn take_over(
             data: buffer.freeze(),
             usage: Usage::new(Pass::UNREAD),
         };
-        let fill = FillOptions { in_memory: !to_disk, on_disk: true, awaited: true };
+        let fill = FillOptions { in_memory: !to_disk, on_disk: true, awaited: true, warm: false };
         let (done, stored) = oneshot::channel();
         blocks.put(block, fill, object.context.tally(), move || _ = done.send(()));
         let _ = stored.await;

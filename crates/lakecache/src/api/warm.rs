@@ -190,7 +190,7 @@ impl<'a> Warming<'a> {
     ) -> Result<()> {
         let path = object.path();
         let version = &object.version;
-        let fill = FillOptions { in_memory: !self.to_disk, on_disk: true, awaited: true };
+        let fill = FillOptions { in_memory: !self.to_disk, on_disk: true, awaited: true, warm: true };
         let part = path.fetcher.part_blocks();
         let mut room = None;
         while !blocks.is_empty() {
@@ -241,6 +241,9 @@ impl<'a> Warming<'a> {
     }
 
     fn note_stored(&self, block: BlockKey, length: u64, figure: impl FnOnce(&mut Warmed) -> &mut u64) {
+        if let Some(disk) = self.context.path.blocks.disk() {
+            disk.expect_reads(block);
+        }
         let pinned = self.pin_until.is_some_and(|until| self.context.path.blocks.pin(block, until));
         self.update(|warmed| {
             *figure(warmed) += length;

@@ -3,6 +3,8 @@
 //! It decides which tiers take a new block, and when a block moves up from disk to memory.
 //! No call here waits for a device or fails a read.
 
+mod expiry;
+mod space;
 mod stored_versions;
 
 use std::collections::{HashMap, HashSet};
@@ -14,12 +16,14 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
+use self::expiry::Expiry;
+pub use self::space::PrefixSpace;
 pub(crate) use self::stored_versions::StoredVersions;
 use crate::budget::{Budget, Demand};
 use crate::counters::{Counters, Tally};
 use crate::disk::{DiskContext, DiskHit, DiskRead, DiskStatus, DiskTier, Fault, Fill, FillOutcome, ReadMode};
-use crate::memory::{Frames, MemoryTier};
-use crate::settings::machine_memory_bytes;
+use crate::memory::{Frames, Held, MemoryTier};
+use crate::settings::{EvictionPolicy, machine_memory_bytes};
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version};
 use crate::{Counter, Evicted, ResolvedOptions, Result, Settings, Tier, random};
@@ -55,12 +59,19 @@ pub(crate) struct FillOptions {
     pub on_disk: bool,
     /// Somebody waits for the fill, so it is not dropped for lack of room in the budget.
     pub awaited: bool,
+    /// A warm-up asked for the block, so it may displace blocks that are in use.
+    pub warm: bool,
 }
 
 impl FillOptions {
     pub fn for_read(options: &ResolvedOptions) -> Self {
         let populate = options.block_fill;
-        Self { in_memory: populate, on_disk: populate, awaited: populate && !options.async_populate }
+        Self {
+            in_memory: populate,
+            on_disk: populate,
+            awaited: populate && !options.async_populate,
+            warm: false,
+        }
     }
 }
 
@@ -68,6 +79,7 @@ pub(crate) struct BlockStore {
     pub block_size: u64,
     memory: Arc<MemoryTier>,
     disk: Option<Arc<DiskTier>>,
+    expiry: Arc<Expiry>,
     /// Limits the fills that wait for the disk.
     budget: Arc<Budget>,
 }
@@ -103,15 +115,18 @@ impl BlockStore {
             })
         };
         let disk = has_disk.then(open_disk).transpose()?.map(Arc::new);
-        Ok(Self { block_size, memory, disk, budget })
+        let expiry = Expiry::new(memory.clone());
+        expiry.set_rules(settings.prefix_expiry());
+        Ok(Self { block_size, memory, disk, expiry, budget })
     }
 
     /// Takes over changed settings.
     pub fn apply(&self, settings: Arc<Settings>) {
         self.memory.set_limit(memory_limit(&settings));
         if let Some(disk) = &self.disk {
-            disk.apply(settings);
+            disk.apply(settings.clone());
         }
+        self.expiry.set_rules(settings.prefix_expiry());
     }
 
     /// For what only memory does: buffers, derived values and sending without a copy.
@@ -135,6 +150,14 @@ impl BlockStore {
     /// The size of the larger tier.
     pub fn capacity(&self) -> u64 {
         self.memory.limit().max(self.disk_status().iter().map(|disk| disk.quota_bytes).sum())
+    }
+
+    /// The eviction policy and the size of the disk tier, or of the memory tier if the disks take nothing.
+    pub fn last_tier(&self, settings: &Settings) -> (EvictionPolicy, u64) {
+        match self.disk_status().iter().map(|disk| disk.quota_bytes).sum() {
+            0 => (EvictionPolicy::Lru, memory_limit(settings)),
+            quota_bytes => (settings.datacache_eviction_policy(), quota_bytes),
+        }
     }
 
     pub fn has_tier(&self) -> bool {
@@ -202,16 +225,37 @@ impl BlockStore {
             let mut pass = Pass::UNREAD;
             pass.advance(offset..offset + taken);
             if taken == length {
-                bytes = self.memory.insert(version, number, bytes.clone(), pass).unwrap_or(bytes);
+                bytes = self.promote(version, number, bytes.clone(), pass).unwrap_or(bytes);
             } else if access == Access::Repeated
                 && (self.memory.has_room(length.into()) || random::below(length.into()) < u64::from(taken))
                 && let Some(disk) = &self.disk
                 && let DiskRead::Hit(block) = disk.read(version.block_key(number), 0..length, UNCOUNTED)
             {
-                self.memory.insert(version, number, block.bytes, pass);
+                self.promote(version, number, block.bytes, pass);
             }
         }
         Piece { bytes, number, tier: Tier::Disk, access }
+    }
+
+    fn promote(&self, version: &Arc<Version>, number: u32, data: Bytes, pass: Pass) -> Option<Bytes> {
+        let insert = |allowed: bool| allowed.then(|| self.memory.insert(version, number, data, pass))?;
+        self.expiry.with_copy(version, self.disk(), insert)
+    }
+
+    /// Keeps a value of `weight` bytes that was derived from a version, if `cacheable` and there is room.
+    pub fn keep_derived<T: Send + Sync + 'static>(
+        &self,
+        of: (&Arc<Version>, u64),
+        value: T,
+        weight: u64,
+        cacheable: bool,
+    ) -> Held<T> {
+        let keep = |allowed| self.memory.keep_derived(of, value, weight, cacheable && allowed);
+        self.expiry.with_copy(of.0, self.disk(), keep)
+    }
+
+    pub fn space_by_prefix(&self, settings: &Settings) -> Vec<PrefixSpace> {
+        space::by_prefix(&self.memory, self.disk(), settings)
     }
 
     /// Reads a whole block, without counting an access.
@@ -241,8 +285,10 @@ impl BlockStore {
         let count = fill_counter(tally.clone(), length);
 
         let for_memory = options.in_memory && self.memory.is_enabled();
-        let in_memory =
-            for_memory && self.memory.insert(&version, number, data.clone(), usage.pass).is_some();
+        let insert = |allowed| {
+            allowed && for_memory && self.memory.insert(&version, number, data.clone(), usage.pass).is_some()
+        };
+        let (in_memory, cached_at_ms) = self.expiry.with_new_block(&version, self.disk(), insert);
         if in_memory {
             count(FillOutcome::Stored);
         }
@@ -265,7 +311,7 @@ impl BlockStore {
             drop(room);
             done();
         });
-        disk.fill(Fill { version, number, data, usage, done });
+        disk.fill(Fill { version, number, data, usage, warm: options.warm, cached_at_ms, done });
     }
 
     /// Protects a block on disk from eviction. False if it is not there, or too much is pinned already.

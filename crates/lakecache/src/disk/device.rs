@@ -84,8 +84,12 @@ impl Device {
         bytes: usize,
         call: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
+        self.timed(|| self.before(operation, bytes).and_then(|()| call()))
+    }
+
+    fn timed<T>(&self, call: impl FnOnce() -> T) -> T {
         self.writer_ticks.store(1, Relaxed);
-        let result = self.before(operation, bytes).and_then(|()| call());
+        let result = call();
         self.writer_ticks.store(0, Relaxed);
         result
     }
@@ -126,6 +130,15 @@ impl Device {
             }
             Ok(lengths)
         })
+    }
+
+    /// Whether someone has deleted an open segment. Writes to it would succeed, and take space that no quota counts.
+    pub fn has_deleted_segment(&self) -> bool {
+        self.segments.iter().filter_map(ArcSwapOption::load_full).any(|file| self.is_deleted(&file))
+    }
+
+    pub fn is_deleted(&self, file: &File) -> bool {
+        self.timed(|| file.status()).is_ok_and(|status| !status.has_name)
     }
 
     /// Finds out what the file system offers. It needs no free space.

@@ -13,7 +13,7 @@ use futures::channel::oneshot;
 use tokio::sync::watch;
 
 use super::device::{Device, is_full};
-use super::index::Index;
+use super::index::{Index, expire};
 use super::limits::Limits;
 use super::placement::Load;
 use super::polling::Backoff;
@@ -21,6 +21,7 @@ use super::pool::ReadPool;
 use super::state::{Barrier, DriveState, Waiter};
 use super::{DiskStatus, Fill, FillOutcome};
 use crate::counters::Counters;
+use crate::expiry::now_ms;
 use crate::host::{Condvar, Instant, Mutex, MutexGuard};
 
 /// Hangs are counted in ticks and not on the clock, so that suspending the process causes no timeout.
@@ -156,6 +157,23 @@ impl Drive {
         if TICK * self.device.tick() > patience.unwrap_or(WRITE_TIMEOUT) {
             self.take_out(&"a write hangs");
         }
+    }
+
+    /// Removes what has expired. It does no I/O, so a slow device cannot delay it. Called every [`TICK`].
+    pub fn expire(&self) {
+        let mut state = self.state.lock();
+        if !state.index.expiry.is_active() {
+            return;
+        }
+        let now_ms = now_ms();
+        let fills = state.take_expired_fills(now_ms);
+        let mut next = state.index.expiry.begin_sweep(now_ms).then_some(0);
+        while let Some(from) = next {
+            next = expire::sweep(&mut state.index, now_ms, from);
+            MutexGuard::bump(&mut state);
+        }
+        drop(state);
+        fills.into_iter().for_each(|fill| (fill.done)(FillOutcome::Dropped));
     }
 
     /// Stops using the drive, and releases everyone who waits for it.

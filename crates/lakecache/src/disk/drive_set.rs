@@ -4,20 +4,25 @@ use std::sync::Arc;
 
 use super::Touches;
 use super::drive::{Drive, TICK};
+use super::index::Index;
 use crate::host;
 use crate::memory::Ledger;
+use crate::settings::EvictionPolicy;
 
 pub(super) struct DriveSet {
     pub drives: Vec<Arc<Drive>>,
     pub ledger: Arc<Ledger>,
     pub block_size: u32,
-    /// SLRU, and not LRU.
-    pub segmented: bool,
+    pub policy: EvictionPolicy,
     pub persistent: bool,
     pub touches: Touches,
 }
 
 impl DriveSet {
+    pub fn empty_index(&self) -> Index {
+        Index::new(self.block_size.into(), self.policy, &self.ledger)
+    }
+
     /// Applies the hits of the memory tier to the eviction order on disk.
     pub fn apply_touches(&self) {
         for touches in (self.touches)().chunks(1024) {
@@ -29,17 +34,22 @@ impl DriveSet {
                     } else if let Some(pending) = state.pending.get_mut(&key) {
                         pending.fill.usage.pass = usage.pass;
                         pending.fill.usage.repeated |= usage.repeated;
+                    } else {
+                        state.index.record_evicted(key);
                     }
                 }
             }
         }
     }
 
-    /// Looks for hung calls until every writer has ended.
+    /// Looks for hung calls and expired objects until every writer has ended.
     pub fn run_watchdog(&self) {
         while self.drives.iter().any(|drive| !drive.state.lock().closed) {
             host::sleep(TICK);
-            self.drives.iter().for_each(|drive| drive.check_timeouts());
+            for drive in &self.drives {
+                drive.check_timeouts();
+                drive.expire();
+            }
         }
     }
 }

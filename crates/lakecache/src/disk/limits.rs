@@ -2,14 +2,14 @@
 
 use super::slot::PAGE_BYTES;
 
-const PROTECTED_PERCENT: u64 = 65;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Limits {
     pub quota_bytes: u64,
     pub inline_count: u64,
     /// For names and inline blocks.
     pub memory_bytes: u64,
+    /// How many drives share each prefix quota.
+    pub drives: u64,
 }
 
 impl Limits {
@@ -34,9 +34,9 @@ impl Limits {
         self.quota_bytes / 2
     }
 
-    /// The size of SLRU's protected segment: its share of what is left for blocks that can be evicted.
-    pub fn protected_bytes(self, snapshot_bytes: u64, inline_weight: u64, pinned_bytes: u64) -> u64 {
+    /// What is left for blocks that can be evicted.
+    pub fn evictable_bytes(self, snapshot_bytes: u64, inline_weight: u64, pinned_bytes: u64) -> u64 {
         let blocks = self.quota_bytes.saturating_sub(self.reserve_bytes(snapshot_bytes)) + inline_weight;
-        blocks.saturating_sub(pinned_bytes) / 100 * PROTECTED_PERCENT
+        blocks.saturating_sub(pinned_bytes)
     }
 }

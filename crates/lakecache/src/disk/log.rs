@@ -189,6 +189,10 @@ impl Log {
         device.run(Operation::Sync, 0, || self.file.sync_data())
     }
 
+    pub fn is_deleted(&self, device: &Device) -> bool {
+        device.is_deleted(&self.file)
+    }
+
     /// Whether the file is still as we left it, and not deleted or cut short by someone else.
     pub fn is_intact(&self, device: &Device) -> bool {
         let found = device.run(Operation::Write, 0, || self.file.status());

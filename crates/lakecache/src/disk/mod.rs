@@ -90,6 +90,10 @@ pub(crate) struct Fill {
     pub number: u32,
     pub data: Bytes,
     pub usage: Usage,
+    /// Whether a warm-up asked for it.
+    pub warm: bool,
+    /// When its version was first cached, if it expires. Otherwise 0.
+    pub cached_at_ms: u64,
     /// Called once, outside the tier's locks, also if the disk hangs.
     pub done: Box<dyn FnOnce(FillOutcome) + Send>,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::record::{Description, Name, OBJECT_RECORD_BYTES, Record};
+use super::record::{BLOCK_RECORD_BYTES, Description, Name, OBJECT_RECORD_BYTES, Record};
 use crate::memory::{Charge, Ledger};
 use crate::version::VersionKey;
 
@@ -20,6 +20,10 @@ pub(super) type ObjectId = u32;
 pub(super) struct Object {
     pub key: VersionKey,
     pub blocks: u32,
+    /// What its blocks take on disk.
+    pub bytes: u64,
+    /// When its first block was cached, if an expiry rule applied then. Otherwise 0.
+    cached_at_ms: u64,
     pub current: bool,
     name_hash: u64,
     /// Empty in a vacant place.
@@ -37,6 +41,14 @@ impl Object {
         &self.inline
     }
 
+    pub fn cached_at_ms(&self) -> u64 {
+        self.cached_at_ms
+    }
+
+    pub fn cached_at_record(&self) -> Option<Record<'static>> {
+        (self.cached_at_ms > 0).then_some(Record::CachedAt { key: self.key, at_ms: self.cached_at_ms })
+    }
+
     pub fn record(&self) -> Record<'_> {
         Record::Object { key: self.key, current: self.current, description: self.description() }
     }
@@ -50,6 +62,8 @@ pub(super) struct ObjectTable {
     hasher: RandomState,
     /// Of descriptions and inline blocks.
     payload_bytes: u64,
+    /// How many have a time of caching.
+    timed: u64,
     charge: Charge,
 }
 
@@ -62,6 +76,7 @@ impl ObjectTable {
             by_name: HashTable::new(),
             hasher: RandomState::new(),
             payload_bytes: 0,
+            timed: 0,
             charge: ledger.charge(0),
         }
     }
@@ -72,7 +87,7 @@ impl ObjectTable {
 
     /// What they add to a snapshot, inline blocks included.
     pub fn record_bytes(&self) -> u64 {
-        self.payload_bytes + self.by_key.len() as u64 * OBJECT_RECORD_BYTES
+        self.payload_bytes + self.by_key.len() as u64 * OBJECT_RECORD_BYTES + self.timed * BLOCK_RECORD_BYTES
     }
 
     /// Every id is below this.
@@ -115,6 +130,8 @@ impl ObjectTable {
         let object = Object {
             key,
             blocks: 0,
+            bytes: 0,
+            cached_at_ms: 0,
             current: false,
             name_hash,
             description: Box::default(),
@@ -134,7 +151,13 @@ impl ObjectTable {
         self.account(block.len(), old.len());
     }
 
+    pub fn set_cached_at(&mut self, id: ObjectId, at_ms: u64) {
+        let old = std::mem::replace(&mut self[id].cached_at_ms, at_ms);
+        self.timed = self.timed + u64::from(at_ms > 0) - u64::from(old > 0);
+    }
+
     pub fn remove(&mut self, id: ObjectId) {
+        self.set_cached_at(id, 0);
         let object = &mut self.entries[id as usize];
         for (table, hash) in [(&mut self.by_key, object.key.bits()), (&mut self.by_name, object.name_hash)] {
             if let Ok(entry) = table.find_entry(hash, |&other| other == id) {

@@ -5,6 +5,7 @@
 //! block   2 | version key 16 | number 4 | length 4 | flags 1 | pinned until 8 | slot 4 | the block, if inline
 //! remove  3 | version key 16 | number 4
 //! forget  4 | version key 16
+//! cached  2 | version key 16 | 0xffffffff 4 | 0 4 | 0 1 | cached at 8 | 0 4
 //!
 //! description: store: text | key: text | size 8 | present 1 | ETag: text | version id: text
 //!              | modified: seconds 8, nanoseconds 4 | (header name: text | value: text)...
@@ -20,7 +21,7 @@ use bytes::BufMut;
 use super::slot::INLINE_BYTES;
 use crate::info::ObjectInfo;
 use crate::policy::Standing;
-use crate::version::{BlockKey, ObjectName, VersionKey};
+use crate::version::{BlockKey, ObjectName, VersionKey, bucket_of};
 
 /// The slot number of an inline block.
 pub(super) const NO_SLOT: u32 = u32::MAX;
@@ -36,10 +37,20 @@ const READ: u8 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Record<'a> {
-    Object { key: VersionKey, current: bool, description: Description<'a> },
+    Object {
+        key: VersionKey,
+        current: bool,
+        description: Description<'a>,
+    },
     Block(BlockRecord<'a>),
     Remove(BlockKey),
     Forget(VersionKey),
+    /// When the first block of a version that expires was cached. It is encoded as a block of no length, which
+    /// readers of format 1 from before this record skip.
+    CachedAt {
+        key: VersionKey,
+        at_ms: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,6 +101,19 @@ impl<'a> Record<'a> {
                 out.put_u32_le(key.number);
             }
             Self::Forget(key) => begin(4, key),
+            Self::CachedAt { key, at_ms } => {
+                let key = BlockKey { version: key, number: u32::MAX };
+                let block = BlockRecord {
+                    key,
+                    length: 0,
+                    protected: false,
+                    read: false,
+                    pinned_until_ms: at_ms,
+                    slot: 0,
+                    inline: &[],
+                };
+                Self::Block(block).encode(out);
+            }
         }
     }
 
@@ -108,6 +132,9 @@ impl<'a> Record<'a> {
                 let flags = input.u8()?;
                 let pinned_until_ms = input.u64()?;
                 let slot = input.u32()?;
+                if length == 0 && key.number == u32::MAX {
+                    return Some(Self::CachedAt { key: version, at_ms: pinned_until_ms });
+                }
                 let inline = match slot {
                     NO_SLOT if length > INLINE_BYTES => return None,
                     NO_SLOT => input.take(length as usize)?,
@@ -203,7 +230,11 @@ impl<'a> From<&'a ObjectName> for Name<'a> {
     }
 }
 
-impl Name<'_> {
+impl<'a> Name<'a> {
+    pub fn bucket(self) -> &'a str {
+        bucket_of(str::from_utf8(self.store).unwrap_or_default())
+    }
+
     pub fn to_object_name(self) -> Option<ObjectName> {
         Some(ObjectName {
             store: str::from_utf8(self.store).ok()?.into(),

@@ -86,7 +86,8 @@ pub(super) struct Slot {
 impl Slot {
     /// Its segment, and its offset there.
     pub fn position(self) -> (Segment, u64) {
-        let (class, slots) = (self.class, self.class.slots_per_segment());
+        let class = self.class;
+        let slots = class.slots_per_segment();
         (Segment { class, number: self.number / slots }, u64::from(self.number % slots) * class.slot_bytes())
     }
 }

@@ -2,17 +2,20 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::channel::oneshot;
 use hashbrown::{HashMap, HashSet};
 
 use super::Fill;
-use super::index::Index;
+use super::index::{Index, expire};
 use super::limits::Limits;
 use super::record::{Description, Name};
 use super::slot::{Slot, footprint};
-use crate::host::{self, Hasher, Instant};
+use crate::expiry::{now_ms, unix_ms};
+use crate::host::{Hasher, Instant};
+use crate::settings::Settings;
 use crate::usage::Access;
 use crate::version::{BlockKey, ObjectName, Version, VersionKey};
 
@@ -22,6 +25,8 @@ const MAX_EARLY_FORGETS: usize = 1 << 14;
 pub(super) struct DriveState {
     pub index: Index,
     pub limits: Limits,
+    /// For the prefix rules of an index that is loaded later.
+    settings: Arc<Settings>,
     /// What the files took when the file system was found full, and when that was.
     pub full: Option<(u64, Instant)>,
     /// The names forgotten while the index loads. `None` once it is loaded.
@@ -74,6 +79,7 @@ impl DriveState {
         Self {
             index,
             limits: Limits::default(),
+            settings: Arc::default(),
             full: None,
             early_forgets: Some(HashSet::default()),
             missed_eviction: false,
@@ -96,6 +102,22 @@ impl DriveState {
     pub fn effective_limits(&self) -> Limits {
         let available = self.full.map_or(u64::MAX, |(allocated, _)| allocated);
         Limits { quota_bytes: self.limits.quota_bytes.min(available), ..self.limits }
+    }
+
+    pub fn set_prefix_rules(&mut self, settings: Arc<Settings>) {
+        self.index.set_prefix_rules(&settings);
+        self.settings = settings;
+    }
+
+    /// Takes the pending fills whose time is over.
+    pub fn take_expired_fills(&mut self, now_ms: u64) -> Vec<Fill> {
+        let is_over = |fill: &Fill| {
+            let deadline = self.index.expiry.deadline((&fill.version.name).into(), fill.cached_at_ms);
+            deadline.is_some_and(|deadline| deadline.due_ms <= now_ms)
+        };
+        let keys: Vec<_> =
+            self.pending.iter().filter(|(_, pending)| is_over(&pending.fill)).map(|(&key, _)| key).collect();
+        keys.into_iter().filter_map(|key| Some(self.take_pending(key)?.fill)).collect()
     }
 
     pub fn pending_bytes(&self) -> u64 {
@@ -181,6 +203,13 @@ impl DriveState {
     /// Replaces the placeholder with the loaded index, and applies what was forgotten or evicted meanwhile.
     pub fn install(&mut self, index: Index) {
         self.index = index;
+        self.index.set_prefix_rules(&self.settings);
+        // What expired while the cache was stopped must not be served.
+        let now_ms = now_ms();
+        let mut next = self.index.expiry.begin_sweep(now_ms).then_some(0);
+        while let Some(from) = next {
+            next = expire::sweep(&mut self.index, now_ms, from);
+        }
         if self.missed_eviction {
             self.index.clear();
         }
@@ -192,7 +221,7 @@ impl DriveState {
     }
 
     pub fn expire_pins(&mut self) {
-        self.index.expire_pins(unix_ms(host::time_of_day()), self.limits.pinned_bytes());
+        self.index.expire_pins(now_ms(), self.limits.pinned_bytes());
     }
 
     /// False if the block is not here, or pinning it would pass the limit.
@@ -215,8 +244,4 @@ impl DriveState {
         }
         bytes <= room
     }
-}
-
-fn unix_ms(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
 }

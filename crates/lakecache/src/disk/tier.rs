@@ -19,11 +19,11 @@ use super::volume::Volume;
 use super::writer::Supervisor;
 use super::{DiskContext, DiskRead, DiskStatus, Fill, FillOutcome, ReadMode, placement, read};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{self, Mutex};
+use crate::host::{self, Mutex, MutexGuard};
 use crate::info::ObjectInfo;
-use crate::settings::{EvictionPolicy, Settings};
+use crate::settings::Settings;
 use crate::usage::Access;
-use crate::version::{BlockKey, ObjectName, Version};
+use crate::version::{BlockKey, ObjectName, Version, VersionKey};
 
 /// Names and inline blocks may take half of the memory budget, or this if that is less.
 const MIN_NAME_BYTES: u64 = 8 << 20;
@@ -40,12 +40,13 @@ impl DiskTier {
     pub fn open(context: DiskContext) -> Result<Self> {
         let DiskContext { settings, counters, ledger, touches, fault } = context;
         let block_size = settings.datacache_block_size();
+        let policy = settings.datacache_eviction_policy();
         let mut drives = Vec::new();
         let mut file_systems = BTreeMap::<u64, Vec<_>>::new();
         for path in settings.datacache_disk_path() {
             let Some((directory, file_system)) = open_directory(path)? else { continue };
             let device = Device::new(directory, fault.clone());
-            let index = Index::new(block_size, &ledger);
+            let index = Index::new(block_size, policy, &ledger);
             let drive = Arc::new(Drive::new(device, index, counters.clone()));
             file_systems.entry(file_system).or_default().push(drive.clone());
             drives.push(drive);
@@ -61,7 +62,7 @@ impl DiskTier {
             drives,
             ledger,
             block_size: block_size as u32,
-            segmented: settings.datacache_eviction_policy() == EvictionPolicy::Slru,
+            policy,
             persistent: settings.datacache_persistence_enable(),
             touches,
         });
@@ -133,6 +134,15 @@ impl DiskTier {
         self.drives().find_map(|drive| drive.lock_if_online()?.access(key, range.clone()))
     }
 
+    /// Makes a stored block count as one that is in use, for a warm-up.
+    pub fn expect_reads(&self, key: BlockKey) {
+        for mut state in self.drives().filter_map(|drive| drive.lock_if_online()) {
+            if let Some(id) = state.index.find(key) {
+                state.index.expect_reads(id);
+            }
+        }
+    }
+
     pub fn fill(&self, fill: Fill) {
         let span = fill.version.block_range(fill.number);
         let whole = span.end.checked_sub(span.start) == Some(fill.data.len() as u64) && !fill.data.is_empty();
@@ -170,7 +180,9 @@ impl DiskTier {
         let drives = self.drive_set.drives.len() as u64;
         let inline = settings.datacache_inline_item_count_limit();
         for (place, drive) in (0..).zip(self.drives()) {
+            drive.state.lock().set_prefix_rules(settings.clone());
             drive.change_limits(|limits| {
+                limits.drives = drives;
                 limits.inline_count = inline / drives + u64::from(place < inline % drives);
                 limits.memory_bytes = (settings.datacache_mem_size() / 2).max(MIN_NAME_BYTES) / drives;
             });
@@ -260,7 +272,9 @@ impl DiskTier {
             }
             let mut next = Some(0);
             while let Some(from) = next {
-                next = drive.state.lock().index.evict(prefix, from, &mut removed);
+                next = drive.state.lock().index.remove_objects(from, &mut removed, |object| {
+                    object.description().name().is_under(prefix)
+                });
             }
         }
         removed.sort_unstable_by_key(|(key, _)| (key.version, key.number));
@@ -271,6 +285,31 @@ impl DiskTier {
     /// False if the block is absent, or half of its drive's quota is pinned already.
     pub fn pin(&self, key: BlockKey, until: SystemTime) -> bool {
         self.drives().any(|drive| drive.lock_if_online().is_some_and(|mut state| state.pin(key, until)))
+    }
+
+    /// When the first block of a version was cached, if it expires and has blocks here.
+    pub fn cached_at_ms(&self, version: VersionKey) -> Option<u64> {
+        let times = self.drives().filter_map(|drive| {
+            let state = drive.state.lock();
+            let objects = state.index.objects();
+            Some(objects[objects.find(version)?].cached_at_ms())
+        });
+        times.min()
+    }
+
+    /// Calls `visit` with the key, the bucket, the name and the bytes on disk of each version on each drive.
+    pub fn for_each_version(&self, mut visit: impl FnMut(VersionKey, &str, &str, u64)) {
+        for mut state in self.drives().filter_map(|drive| drive.lock_if_online()) {
+            for id in 0..state.index.objects().id_limit() {
+                if let Some(object) = state.index.objects().get(id) {
+                    let name = object.description().name();
+                    visit(object.key, name.bucket(), &String::from_utf8_lossy(name.key), object.bytes);
+                }
+                if id % 1024 == 1023 {
+                    MutexGuard::bump(&mut state);
+                }
+            }
+        }
     }
 
     /// The stored blocks, from the last that would be evicted. Drives are interleaved by rank.

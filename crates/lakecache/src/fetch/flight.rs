@@ -109,6 +109,7 @@ impl Flight {
         ours.in_memory |= fill.in_memory;
         ours.on_disk |= fill.on_disk;
         ours.awaited |= fill.awaited;
+        ours.warm |= fill.warm;
     }
 
     pub(super) fn cancel_fill(&self) {

@@ -12,6 +12,7 @@ mod splice;
 mod system;
 
 use std::any::TypeId;
+use std::collections::HashMap;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -177,6 +178,19 @@ impl MemoryTier {
         let mut blocks: Vec<_> = self.shards.iter().flat_map(|shard| shard.0.lock().blocks()).collect();
         blocks.sort_unstable_by_key(|&(stamp, ..)| std::cmp::Reverse(stamp));
         blocks.into_iter().map(|(_, version, number)| (version, number)).collect()
+    }
+
+    /// Each version that has blocks here, with their size.
+    pub fn bytes_by_version(&self) -> impl Iterator<Item = (Arc<Version>, u64)> {
+        let mut versions = HashMap::new();
+        for shard in &self.shards {
+            let blocks = shard.0.lock().blocks();
+            for (_, version, number) in blocks {
+                let length = u64::from(version.block_length(number));
+                versions.entry(version.key).or_insert((version, 0)).1 += length;
+            }
+        }
+        versions.into_values()
     }
 
     /// The blocks that were hit since the last call, oldest first, for the disk tier's order.

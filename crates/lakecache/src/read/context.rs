@@ -57,7 +57,7 @@ impl Context {
 
     /// `bucket/key`, which the path settings match. The bucket is the last segment of the store's name.
     fn path_of(&self, key: &str) -> String {
-        let bucket = self.store_name().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let bucket = crate::version::bucket_of(self.store_name());
         format!("{bucket}/{key}")
     }
 

@@ -30,12 +30,12 @@ pub(super) fn from_memory(object: &Object, range: &Range<u64>) -> Option<Bytes> 
     }
     let within = (range.start - block.start) as u32..(range.end - block.start) as u32;
     let stopwatch = Stopwatch::start(object);
-    let (bytes, access) = memory.read(version.block_key(number), within, options.populate)?;
+    let (bytes, access) = memory.read(version.block_key(number), within.clone(), options.populate)?;
     stopwatch.stop(object, Tier::Memory);
     if options.prefetches() {
         path.prefetcher.on_read(object, range, access == Access::FirstAfterPrefetch);
     }
-    path.advisor.record(version, number, bytes.len() as u64, true);
+    path.advisor.record(version, number, within, true);
     Some(serve(object, Piece { bytes, number, tier: Tier::Memory, access }))
 }
 

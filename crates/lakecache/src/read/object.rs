@@ -179,8 +179,7 @@ impl Object {
 
     /// Stores a value of `weight` bytes in the memory tier, if this read populates and there is room.
     pub fn keep_derived<T: Send + Sync + 'static>(&self, index: u64, value: T, weight: u64) -> Held<T> {
-        let memory = self.path().blocks.memory();
-        memory.keep_derived((&self.version, index), value, weight, self.options().populate)
+        self.path().blocks.keep_derived((&self.version, index), value, weight, self.options().populate)
     }
 
     /// Drops the memory copies of the blocks that lie wholly inside `range`.

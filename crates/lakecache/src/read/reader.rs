@@ -200,12 +200,8 @@ impl Reader {
             let block = version.block_range(number);
             let wanted = block.start.max(self.range.start)..block.end.min(self.range.end);
             if wanted.start >= served.start {
-                self.object.path().advisor.record(
-                    version,
-                    number,
-                    wanted.end - wanted.start,
-                    tier != Tier::Origin,
-                );
+                let within = (wanted.start - block.start) as u32..(wanted.end - block.start) as u32;
+                self.object.path().advisor.record(version, number, within, tier != Tier::Origin);
             }
         }
     }

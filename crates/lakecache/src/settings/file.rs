@@ -1,5 +1,6 @@
 //! The settings file: `name = value` lines with `#` comments, as in a `be.conf`.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -11,7 +12,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 impl Settings {
     /// Applies a file of `name = value` lines. An error gives the line. Of two lines for one setting,
-    /// the later counts.
+    /// the later counts, except that lines of prefix rules add up.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.display();
@@ -28,14 +29,17 @@ impl Settings {
     pub(super) fn with_file_contents(mut self, file: &str, bytes: &[u8]) -> Result<Self> {
         // This follows a byte order mark to UTF-16, and replaces bytes that are not text.
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let mut assigned = BTreeSet::new();
         for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
             let place = format!("{file}, line {}", index + 1);
-            self.apply_line(line, &place).map_err(|error| invalid(format!("{place}: {error}")))?;
+            self.apply_line(line, &place, &mut assigned)
+                .map_err(|error| invalid(format!("{place}: {error}")))?;
         }
         Ok(self)
     }
 
-    fn apply_line(&mut self, line: &str, place: &str) -> Result<()> {
+    /// `assigned` has the settings of the lines before.
+    fn apply_line(&mut self, line: &str, place: &str, assigned: &mut BTreeSet<&str>) -> Result<()> {
         // Files that were joined carry a byte order mark in the middle.
         let line = line.trim_start_matches('\u{feff}').trim();
         if line.is_empty() || line.starts_with('#') {
@@ -53,6 +57,11 @@ impl Settings {
         if value.contains(char::REPLACEMENT_CHARACTER) {
             return Err(invalid(format!("{name} is not UTF-8 text")));
         }
+        let is_rules = self.describe(setting).is_ok_and(|setting| setting.type_name == "rules");
+        let value = &match is_rules && !assigned.insert(setting) {
+            true => format!("{}; {}", self.get(setting)?, unquote(value.trim())),
+            false => value.to_owned(),
+        };
         // A `#` that touches the value is part of a path, and a comment after anything else.
         self.assign(setting, value, name).or_else(|error| match value.split_once('#') {
             Some((value, _)) => self.assign(setting, value, name).map_err(|_| error),

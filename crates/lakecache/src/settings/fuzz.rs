@@ -33,7 +33,7 @@ fn any_value_is_refused_by_name_or_shown_as_text_that_means_the_same() {
     let mut kinds: Vec<_> = declare::declarations().filter(|setting| setting.type_name != "globs").collect();
     kinds.sort_by_key(|setting| setting.type_name);
     kinds.dedup_by_key(|setting| (setting.type_name, setting.default));
-    let samples = ["512", "1.5 gb", "2TiB", "256K", "20%", "0.25", "true", "slru"];
+    let samples = ["512", "1.5 gb", "2TiB", "256K", "20%", "0.25", "true", "slru", "a/b = 7; c = 9"];
     let fuzzer = Fuzzer::new(samples).words(WORDS).rounds(1000);
     fuzz!(fuzzer, |value| {
         let mut settings = Settings::default();

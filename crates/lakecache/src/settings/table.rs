@@ -2,7 +2,7 @@
 
 use super::types::{
     AutoAdjust, BlockSize, ByteCount, Count, Directories, DiskSize, EvictionPolicy, Globs, Interval, Level,
-    MemorySize, PopulateMode, Seconds,
+    Lifetime, MemorySize, PopulateMode, PrefixRules, Seconds, Size,
 };
 
 crate::declare_settings! {
@@ -26,12 +26,18 @@ crate::declare_settings! {
         /// The quota of each directory, all files counted. Unset means up to the safe level. With
         /// auto-scaling it is the ceiling.
         datacache_disk_size: DiskSize = "", Live;
-        /// `lru` or `slru` (65% protected), for the disk tier. Memory is LRU.
-        datacache_eviction_policy: EvictionPolicy = "slru", Fixed;
+        /// `lirs`, `slru` or `lru`, for the disk tier. Memory is LRU.
+        datacache_eviction_policy: EvictionPolicy = "lirs", Fixed;
         /// Whether the disk tier's contents outlive a restart.
         datacache_persistence_enable: bool = "true", Fixed;
         /// How many entries of up to 512 bytes live in the index, without a slot.
         datacache_inline_item_count_limit: Count<0, { u32::MAX as u64 }> = "130172", Live;
+        /// The most that the objects under a prefix may take of all disks together, as in `lake/logs/ = 100G` or
+        /// `lake/tmp/ = 5%`.
+        prefix_quotas: PrefixRules<Size> = "", Live;
+        /// For how long the objects under a prefix may stay in memory and on disk, read or not, as in
+        /// `lake/people/ = 7d`.
+        prefix_expiry: PrefixRules<Lifetime> = "", Live;
     }
     "Auto-scaling" {
         /// Whether the disk quota follows the file system's free space. `auto` is true unless

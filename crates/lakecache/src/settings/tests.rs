@@ -155,6 +155,33 @@ fn globs_match_across_folders() {
 }
 
 #[test]
+fn prefix_rules_add_up_over_lines_and_may_not_overlap() {
+    let lines = "prefix_quotas = lake/t/day=1/ = 1 gb, 'S3://raw' = 5%\nPREFIX_QUOTAS = \"lake/u=2G\" # c\n";
+    let settings = file(lines).unwrap();
+    assert_eq!(settings.get("prefix_quotas").unwrap(), "lake/t/day=1/ = 1G; lake/u = 2G; raw/ = 5%");
+    let position =
+        |bucket: &str, key: &str| settings.prefix_quotas().position(bucket.as_bytes(), key.as_bytes());
+    assert_eq!(
+        [position("lake", "t/day=1/f"), position("lake", "up"), position("raw", "")],
+        [0, 1, 2].map(Some)
+    );
+    assert_eq!([position("lake", "t/day=2/f"), position("lake", "a"), position("raw2", "u")], [None; 3]);
+
+    assert_refused(
+        file(format!("{lines}prefix_quotas = lake/t/ = 1G")),
+        &["line 3", "lake/t/day=1/", "overlaps"],
+    );
+    for rules in
+        ["lake/t/", "lake/*.csv = 1G", "/t = 1G", "gs://b/t = 1G", "lake/t/day=1/", "a = 1G; a/ = 2G"]
+    {
+        assert_refused(settings.changed_live("prefix_quotas", rules), &["prefix_quotas"]);
+    }
+    let expiry = with("prefix_expiry", "a = 7 Days; b = 90; c = 1h 30M");
+    assert_eq!(expiry.get("prefix_expiry").unwrap(), "a/ = 7d; b/ = 90s; c/ = 90min");
+    assert_refused(Settings::default().with("prefix_expiry", "a = 0"), &["at least a second"]);
+}
+
+#[test]
 fn the_file_reads_the_same_in_every_form() {
     let plain = "datacache_mem_size = 2G\nread_only = true\ndatacache_disk_path = /d#1;/it's\n";
     let expected = file(plain).unwrap();

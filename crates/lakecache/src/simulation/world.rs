@@ -68,7 +68,7 @@ pub fn run() {
     world.choose_sizes(block_size);
     world.set("immutable_paths", "lake/frozen/**");
     world.set("trust_modification_time", one_in(2));
-    world.set("datacache_eviction_policy", pick(&["lru", "slru"]));
+    world.set("datacache_eviction_policy", pick(&["lirs", "lru", "slru"]));
     world.set("datacache_persistence_enable", !one_in(15));
     world.set("datacache_auto_adjust_enable", one_in(6));
     world.set("datacache_min_disk_quota_for_adjustment", 0);

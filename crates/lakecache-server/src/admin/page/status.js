@@ -69,7 +69,12 @@ function showAdvice({ advice, stats }) {
   const capacity = Math.max(stats.DiskQuotaBytes, stats.MemQuotaBytes);
   drawCurve(find("#curve"), advice, capacity);
   const sizes = ` The working set is ${bytes(advice.working_set_bytes)}, and this cache holds ${bytes(capacity)}.`;
-  const verdict = html("b", "", `More than ${bytes(advice.enough_bytes)} does not help.`);
+  const verdicts = {
+    not_enough_reads: "Not enough reads yet.",
+    too_small: `This cache is too small: ${bytes(advice.enough_bytes)} would do.`,
+    large_enough: `More than ${bytes(advice.enough_bytes)} does not help.`,
+  };
+  const verdict = html("b", "", verdicts[advice.verdict]);
   show(find("#curve .body"), ...(advice.curve.length ? [verdict, sizes] : []));
 }
 

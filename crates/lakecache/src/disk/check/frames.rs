@@ -11,6 +11,7 @@ use crate::disk::log::{
     FORMAT, FRAME_HEADER_BYTES, HEADER_BYTES, MAX_FRAME_BYTES, frame_checksum, parse_format, parse_header,
 };
 use crate::disk::record::{Input, Record};
+use crate::settings::EvictionPolicy;
 
 /// The index and its block size, unless the header is lost.
 pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Option<(Index, u32)>> {
@@ -30,7 +31,7 @@ pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Optio
     checked.format = Some(FORMAT);
     checked.block_size = Some(block_size);
 
-    let mut index = Index::new(block_size.into(), &Arc::default());
+    let mut index = Index::new(block_size.into(), EvictionPolicy::Lru, &Arc::default());
     let mut offset = HEADER_BYTES as u64;
     let mut records = Vec::new();
     let mut invalid = 0;
@@ -65,7 +66,8 @@ pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Optio
 /// Reads the next frame of the `left` bytes into `records`, and gives the checksum that it states.
 fn read_frame(reader: &mut impl Read, left: u64, records: &mut Vec<u8>) -> io::Result<u32> {
     let cut_short = || io::Error::other("the file ends inside a frame");
-    let (left, mut head) = (left.checked_sub(FRAME_HEADER_BYTES).ok_or_else(cut_short)?, [[0; 4]; 2]);
+    let left = left.checked_sub(FRAME_HEADER_BYTES).ok_or_else(cut_short)?;
+    let mut head = [[0; 4]; 2];
     reader.read_exact(head.as_flattened_mut())?;
     let [length, checksum] = head.map(u32::from_le_bytes);
     if !(1..=MAX_FRAME_BYTES).contains(&length.into()) {

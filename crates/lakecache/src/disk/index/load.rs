@@ -22,6 +22,11 @@ pub(in crate::disk) fn replay(index: &mut Index, record: Record<'_>) {
         }
         Record::Block(block) => drop(replay_block(index, block)),
         Record::Remove(key) => drop(index.find(key).map(|id| index.unlink(id))),
+        Record::CachedAt { key, at_ms } => {
+            if let Some(id) = index.objects.find(key) {
+                index.objects.set_cached_at(id, at_ms);
+            }
+        }
         Record::Forget(key) => {
             if let Some(id) = index.objects.find(key) {
                 index.objects[id].current = false;
@@ -40,10 +45,10 @@ fn replay_block(index: &mut Index, block: BlockRecord<'_>) -> Option<()> {
         NonZeroU32::new(block.length).filter(|_| u64::from(block.length) == rest.min(index.block_size))?;
     let pinned_until_ms = block.pinned_until_ms.to_le_bytes();
     let id = match index.find(block.key) {
-        Some(id) if (index.order[id].slot == NO_SLOT) != (slot == NO_SLOT) => return None,
+        Some(id) if (index.policy[id].slot == NO_SLOT) != (slot == NO_SLOT) => return None,
         Some(id) => {
-            index.order[id].slot = slot;
-            index.order[id].pinned_until_ms = pinned_until_ms;
+            index.policy[id].slot = slot;
+            index.policy[id].pinned_until_ms = pinned_until_ms;
             id
         }
         None => {
@@ -51,8 +56,8 @@ fn replay_block(index: &mut Index, block: BlockRecord<'_>) -> Option<()> {
             index.link(Entry { object, number, length, slot, pass, pinned_until_ms }, block.inline)
         }
     };
-    if index.order.standing(id) != block.standing() {
-        index.order.place(id, block.standing());
+    if index.policy.order().standing(id) != block.standing() {
+        index.policy.place(id, block.standing());
     }
     Some(())
 }
@@ -63,12 +68,12 @@ pub(in crate::disk) fn reconcile(index: &mut Index, geometry: Geometry, exists: 
     index.allocator = Allocator::new(geometry);
     let mut lost = Vec::new();
     for id in index.table.iter().copied() {
-        let entry = &index.order[id];
+        let entry = &index.policy[id];
         match entry.slot() {
             Some(slot) if !exists(slot, entry.length()) => lost.push(id),
             Some(slot) => {
                 if let Some(other) = index.allocator.claim(slot, entry.length(), id) {
-                    index.allocator.unclaim(index.order[other].length());
+                    index.allocator.unclaim(index.policy[other].length());
                     lost.push(other);
                 }
             }

@@ -3,8 +3,10 @@
 //! Every change that must outlast the process is also put in the journal, which the writer appends to
 //! the index file. An access is not: the order is saved by snapshots.
 
+pub(super) mod expire;
 mod journal;
 pub(super) mod load;
+mod quotas;
 mod snapshot;
 
 use std::num::NonZeroU32;
@@ -13,16 +15,19 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
+use self::expire::Expiry;
 use self::journal::Journal;
+use self::quotas::Quotas;
 pub(super) use self::snapshot::Snapshot;
 use self::snapshot::Walk;
 use super::allocator::{Allocator, Reclaim};
-use super::objects::{ObjectId, ObjectTable};
+use super::objects::{Object, ObjectId, ObjectTable};
 use super::record::{BLOCK_RECORD_BYTES, BlockRecord, Description, NO_SLOT, Name, Record};
 use super::slot::{Class, Slot, footprint};
 use crate::info::ObjectInfo;
 use crate::memory::Ledger;
-use crate::policy::{EntryId, Order, Standing, Weighted};
+use crate::policy::{EntryId, Policy, Standing, Weighted};
+use crate::settings::{EvictionPolicy, Settings};
 use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version, VersionKey};
 
@@ -72,38 +77,43 @@ pub(super) struct WrittenBlock<'a> {
     pub data: &'a [u8],
     pub slot: Option<Slot>,
     pub usage: Usage,
+    pub cached_at_ms: u64,
 }
 
 pub(super) struct Index {
     pub allocator: Allocator,
     pub journal: Journal,
-    order: Order<Entry>,
+    pub expiry: Expiry,
+    quotas: Quotas,
+    policy: Policy<Entry>,
     table: HashTable<EntryId>,
     objects: ObjectTable,
     block_size: u64,
     inline_count: u64,
     /// No pin ends before this.
-    next_expiry_ms: u64,
+    next_unpin_ms: u64,
     walk: Option<Walk>,
 }
 
 impl Index {
-    pub fn new(block_size: u64, ledger: &Arc<Ledger>) -> Self {
+    pub fn new(block_size: u64, policy: EvictionPolicy, ledger: &Arc<Ledger>) -> Self {
         Self {
             allocator: Allocator::default(),
             journal: Journal::default(),
-            order: Order::new(),
+            expiry: Expiry::default(),
+            quotas: Quotas::default(),
+            policy: Policy::new(policy),
             table: HashTable::new(),
             objects: ObjectTable::new(ledger),
             block_size,
             inline_count: 0,
-            next_expiry_ms: 0,
+            next_unpin_ms: 0,
             walk: None,
         }
     }
 
     pub fn len(&self) -> u64 {
-        self.order.len() as u64
+        self.policy.order().len() as u64
     }
 
     pub fn inline_count(&self) -> u64 {
@@ -111,7 +121,7 @@ impl Index {
     }
 
     pub fn pinned_bytes(&self) -> u64 {
-        self.order.weight(Standing::Pinned)
+        self.policy.order().weight(Standing::Pinned)
     }
 
     /// What the blocks count for in the order, less what their slots take.
@@ -131,11 +141,49 @@ impl Index {
 
     /// All its other memory.
     pub fn heap_bytes(&self) -> u64 {
-        (self.order.heap_bytes() + self.table.allocation_size() + self.allocator.heap_bytes()) as u64
+        (self.policy.heap_bytes()
+            + self.quotas.heap_bytes()
+            + self.table.allocation_size()
+            + self.allocator.heap_bytes()) as u64
     }
 
-    pub fn set_protected_limit(&mut self, bytes: u64) {
-        self.order.set_protected_limit(bytes);
+    /// Tells the policy how much room there is for blocks that are not pinned.
+    pub fn set_capacity(&mut self, bytes: u64) {
+        self.policy.set_capacity(bytes);
+    }
+
+    /// Takes over the prefix rules. Changed quotas take a pass over all blocks.
+    pub fn set_prefix_rules(&mut self, settings: &Settings) {
+        self.expiry.set_rules(settings.prefix_expiry());
+        if self.quotas.rules() == settings.prefix_quotas() {
+            return;
+        }
+        let mut quotas = Quotas::new(settings.prefix_quotas().clone(), self.policy.kind());
+        for id in self.entries() {
+            quotas.add(id, self.description(id).name(), self.policy[id].weight(), self.key(id).bits());
+            if let Some((policy, member)) = quotas.member(id) {
+                policy.place(member, self.policy.order().standing(id));
+            }
+        }
+        self.quotas = quotas;
+    }
+
+    pub fn set_quota_limits(&mut self, drive_quota_bytes: u64, drives: u64) {
+        self.quotas.set_limits(drive_quota_bytes, drives);
+    }
+
+    /// Whether the quota of its prefix, if it has one, can take a block of `length`.
+    pub fn quota_admits(&self, name: Name<'_>, length: u32) -> bool {
+        self.quotas.admits(name, footprint(length))
+    }
+
+    /// Evicts one block from a prefix that is over its quota. False if there is none.
+    pub fn evict_over_quota(&mut self) -> bool {
+        self.quotas.excess_block().map(|id| self.evict_block(id)).is_some()
+    }
+
+    pub fn objects(&self) -> &ObjectTable {
+        &self.objects
     }
 
     pub fn find(&self, key: BlockKey) -> Option<EntryId> {
@@ -143,50 +191,80 @@ impl Index {
     }
 
     pub fn key(&self, id: EntryId) -> BlockKey {
-        self.order[id].key(&self.objects)
+        self.policy[id].key(&self.objects)
     }
 
     pub fn entry(&self, id: EntryId) -> &Entry {
-        &self.order[id]
+        &self.policy[id]
     }
 
     pub fn inline(&self, id: EntryId) -> &[u8] {
-        self.objects[self.order[id].object].inline()
+        self.objects[self.policy[id].object].inline()
     }
 
     pub fn description(&self, id: EntryId) -> Description<'_> {
-        self.objects[self.order[id].object].description()
+        self.objects[self.policy[id].object].description()
     }
 
     /// Every entry, in the order of eviction.
     pub fn entries(&self) -> impl Iterator<Item = EntryId> + '_ {
-        snapshot::STANDINGS.into_iter().flat_map(|standing| self.order.coldest_first(standing))
+        snapshot::STANDINGS.into_iter().flat_map(|standing| self.policy.order().coldest_first(standing))
     }
 
     pub fn victim(&self) -> Option<EntryId> {
-        self.order.victim()
+        self.policy.order().victim()
     }
 
     /// Records a read of `range`.
     pub fn access(&mut self, id: EntryId, range: Range<u32>) -> Access {
-        let access = self.order[id].pass.advance(range);
-        self.reorder(id, access == Access::Repeated);
+        let access = self.policy[id].pass.advance(range);
+        self.record(id, access);
         access
     }
 
-    /// Records the reads of a block that the memory tier served.
+    /// Records the reads of a block that were served from memory.
     pub fn merge_usage(&mut self, id: EntryId, usage: Usage) {
-        if !usage.pass.is_unread() {
-            self.order[id].pass = usage.pass;
+        if usage.pass.is_unread() {
+            return;
         }
-        self.reorder(id, usage.repeated);
+        let first = std::mem::replace(&mut self.policy[id].pass, usage.pass).first_access();
+        if first.is_some() || !usage.repeated {
+            self.record(id, first.unwrap_or(Access::Continued));
+        }
+        if usage.repeated {
+            self.record(id, Access::Repeated);
+        }
     }
 
-    fn reorder(&mut self, id: EntryId, repeated: bool) {
+    /// Records that memory served a block which is no longer here.
+    pub fn record_evicted(&mut self, key: BlockKey) {
+        self.policy.record_evicted(key.bits());
+    }
+
+    /// Makes a block count as one that is in use, for a warm-up.
+    pub fn expect_reads(&mut self, id: EntryId) {
         self.journal.reordered = true;
         match &mut self.walk {
-            Some(walk) => walk.defer(self.order[id].key(&self.objects), repeated),
-            None => self.order.touch(id, repeated),
+            Some(walk) => walk.defer(self.policy[id].key(&self.objects), None),
+            None => {
+                self.policy.expect_reads(id);
+                if let Some((policy, member)) = self.quotas.member(id) {
+                    policy.expect_reads(member);
+                }
+            }
+        }
+    }
+
+    fn record(&mut self, id: EntryId, access: Access) {
+        self.journal.reordered = true;
+        match &mut self.walk {
+            Some(walk) => walk.defer(self.policy[id].key(&self.objects), Some(access)),
+            None => {
+                self.policy.record(id, access);
+                if let Some((policy, member)) = self.quotas.member(id) {
+                    policy.record(member, access);
+                }
+            }
         }
     }
 
@@ -196,14 +274,22 @@ impl Index {
             Some(object) if !block.version.is_current() => object,
             _ => self.describe(block.version, block.description),
         };
+        if self.objects[object].blocks == 0 {
+            self.objects.set_cached_at(object, block.cached_at_ms);
+            self.objects[object].cached_at_record().inspect(|&record| self.journal.push(record));
+            self.expiry.schedule(block.description.name(), block.cached_at_ms);
+        }
         let slot = block.slot.map_or(NO_SLOT, |slot| slot.number);
         let number = block.number;
-        let pass = block.usage.pass;
+        let pass = Pass::UNREAD;
         let id = self.link(Entry { object, number, length, slot, pass, pinned_until_ms: [0; 8] }, block.data);
         if let Some(slot) = block.slot {
             self.allocator.assign(slot, id);
         }
-        self.order.touch(id, block.usage.repeated);
+        if block.usage.pass.is_unread() {
+            self.policy[id].pass = block.usage.pass;
+        }
+        self.merge_usage(id, block.usage);
         self.log_block(id);
         Some(id)
     }
@@ -218,6 +304,16 @@ impl Index {
         (key, entry.length())
     }
 
+    /// Removes a block for lack of room. Unlike after [`remove`](Self::remove), the policy remembers it.
+    pub fn evict_block(&mut self, id: EntryId) {
+        let hash = self.key(id).bits();
+        self.policy.remember(id, hash);
+        if let Some((policy, member)) = self.quotas.member(id) {
+            policy.remember(member, hash);
+        }
+        self.remove(id);
+    }
+
     pub fn clear(&mut self) {
         for id in self.entries().collect::<Vec<_>>() {
             self.remove(id);
@@ -229,20 +325,25 @@ impl Index {
         if self.allocator.reclaimed(step)
             && let Reclaim::Move { entry, to, .. } = *step
         {
-            self.order[entry].slot = to.number;
+            self.policy[entry].slot = to.number;
             self.log_block(entry);
         }
     }
 
     fn link(&mut self, entry: Entry, data: &[u8]) -> EntryId {
-        self.objects[entry.object].blocks += 1;
+        let object = entry.object;
+        let bytes = entry.weight();
+        self.objects[object].blocks += 1;
+        self.objects[object].bytes += bytes;
         if entry.slot == NO_SLOT {
             self.inline_count += 1;
             self.objects.set_inline(entry.object, data);
         }
-        let id = self.order.insert(entry);
-        let hash = |id: &EntryId| self.order[*id].key(&self.objects).bits();
-        self.table.insert_unique(hash(&id), id, hash);
+        let key = entry.key(&self.objects);
+        let id = self.policy.insert(entry, key.bits());
+        self.quotas.add(id, self.objects[object].description().name(), bytes, key.bits());
+        let hash = |id: &EntryId| self.policy[*id].key(&self.objects).bits();
+        self.table.insert_unique(key.bits(), id, hash);
         id
     }
 
@@ -251,7 +352,9 @@ impl Index {
         if let Ok(found) = self.table.find_entry(self.key(id).bits(), |&other| other == id) {
             found.remove();
         }
-        let entry = self.order.remove(id);
+        self.quotas.remove(id);
+        let entry = self.policy.remove(id);
+        self.objects[entry.object].bytes -= entry.weight();
         if entry.slot == NO_SLOT {
             self.inline_count -= 1;
             self.objects.set_inline(entry.object, &[]);
@@ -266,12 +369,12 @@ impl Index {
     /// Keeps a running snapshot valid when `id` leaves its place in the order.
     fn skip_in_snapshot(&mut self, id: EntryId) {
         if let Some(walk) = self.walk.as_mut().filter(|walk| walk.next == Some(id)) {
-            walk.next = self.order.hotter(id);
+            walk.next = self.policy.order().hotter(id);
         }
     }
 
     fn log_block(&mut self, id: EntryId) {
-        self.journal.push(block_record(&self.order, &self.objects, id));
+        self.journal.push(block_record(&self.policy, &self.objects, id));
     }
 
     /// The version that a name leads to, and whether it is marked current.
@@ -324,13 +427,13 @@ impl Index {
         }
     }
 
-    /// Removes the objects under `prefix`, a few at a call so that readers get the lock in between.
+    /// Removes the objects that `selected` picks, a few at a call so that readers get the lock in between.
     /// Start from 0. Gives where to go on, or `None` at the end.
-    pub fn evict(
+    pub fn remove_objects(
         &mut self,
-        prefix: Name<'_>,
         from: ObjectId,
         out: &mut Vec<(BlockKey, u32)>,
+        mut selected: impl FnMut(&Object) -> bool,
     ) -> Option<ObjectId> {
         const BATCH: u32 = 4096;
         let enough = out.len() + BATCH as usize;
@@ -338,7 +441,7 @@ impl Index {
             if id - from == BATCH || out.len() >= enough {
                 return Some(id);
             }
-            if self.objects.get(id).is_some_and(|object| object.description().name().is_under(prefix)) {
+            if self.objects.get(id).is_some_and(&mut selected) {
                 out.extend(self.blocks_of(id).into_iter().map(|entry| self.remove(entry)));
             }
         }
@@ -352,57 +455,61 @@ impl Index {
         let numbers = object.description().size().div_ceil(self.block_size);
         let count = object.blocks as usize;
         if numbers > self.len() {
-            return self.entries().filter(|&entry| self.order[entry].object == id).take(count).collect();
+            return self.entries().filter(|&entry| self.policy[entry].object == id).take(count).collect();
         }
         let find = |number| self.find(BlockKey { version: object.key, number });
         (0..numbers as u32).filter_map(find).take(count).collect()
     }
 
     pub fn is_pinned(&self, id: EntryId) -> bool {
-        self.order.standing(id) == Standing::Pinned
+        self.policy.order().standing(id) == Standing::Pinned
     }
 
     /// A pin is never shortened.
     pub fn pin(&mut self, id: EntryId, until_ms: u64) {
-        if until_ms > self.order[id].pinned_until_ms() {
-            self.next_expiry_ms = self.next_expiry_ms.min(until_ms);
+        if until_ms > self.policy[id].pinned_until_ms() {
+            self.next_unpin_ms = self.next_unpin_ms.min(until_ms);
             self.set_pin(id, until_ms);
         }
     }
 
     /// Ends the pins whose time is over, and the oldest of those that pass `limit_bytes`.
     pub fn expire_pins(&mut self, now_ms: u64, limit_bytes: u64) {
-        if now_ms >= self.next_expiry_ms {
-            let until = |id: &EntryId| self.order[*id].pinned_until_ms();
-            let pinned = || self.order.coldest_first(Standing::Pinned);
+        if now_ms >= self.next_unpin_ms {
+            let until = |id: &EntryId| self.policy[*id].pinned_until_ms();
+            let pinned = || self.policy.order().coldest_first(Standing::Pinned);
             let ended: Vec<_> = pinned().filter(|id| until(id) <= now_ms).collect();
 
             let next = pinned().map(|id| until(&id)).filter(|&until| until > now_ms).min();
-            self.next_expiry_ms = next.map_or(u64::MAX, |next| next.max(now_ms + EXPIRY_STEP_MS));
+            self.next_unpin_ms = next.map_or(u64::MAX, |next| next.max(now_ms + EXPIRY_STEP_MS));
             ended.into_iter().for_each(|id| self.set_pin(id, 0));
         }
         while self.pinned_bytes() > limit_bytes {
-            let Some(oldest) = self.order.coldest_first(Standing::Pinned).next() else { break };
+            let Some(oldest) = self.policy.order().coldest_first(Standing::Pinned).next() else { break };
             self.set_pin(oldest, 0);
         }
     }
 
     fn set_pin(&mut self, id: EntryId, until_ms: u64) {
-        self.order[id].pinned_until_ms = until_ms.to_le_bytes();
+        self.policy[id].pinned_until_ms = until_ms.to_le_bytes();
         if self.is_pinned(id) != (until_ms > 0) {
             self.skip_in_snapshot(id);
-            self.order.place(id, if until_ms > 0 { Standing::Pinned } else { Standing::Probation });
+            let standing = if until_ms > 0 { Standing::Pinned } else { Standing::Probation };
+            self.policy.place(id, standing);
+            if let Some((policy, member)) = self.quotas.member(id) {
+                policy.place(member, standing);
+            }
         }
-        self.journal.push_durable(block_record(&self.order, &self.objects, id));
+        self.journal.push_durable(block_record(&self.policy, &self.objects, id));
     }
 }
 
-fn block_record<'a>(order: &Order<Entry>, objects: &'a ObjectTable, id: EntryId) -> Record<'a> {
-    let entry = &order[id];
+fn block_record<'a>(policy: &Policy<Entry>, objects: &'a ObjectTable, id: EntryId) -> Record<'a> {
+    let entry = &policy[id];
     Record::Block(BlockRecord {
         key: entry.key(objects),
         length: entry.length(),
-        protected: order.standing(id) == Standing::Protected,
+        protected: policy.order().standing(id) == Standing::Protected,
         read: !entry.pass.is_unread(),
         pinned_until_ms: entry.pinned_until_ms(),
         slot: entry.slot,

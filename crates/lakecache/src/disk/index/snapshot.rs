@@ -6,6 +6,7 @@
 use super::{Index, block_record};
 use crate::disk::objects::ObjectId;
 use crate::policy::{EntryId, Standing};
+use crate::usage::Access;
 use crate::version::BlockKey;
 
 pub(super) const STANDINGS: [Standing; 3] = [Standing::Probation, Standing::Protected, Standing::Pinned];
@@ -16,13 +17,14 @@ const MAX_DEFERRED: usize = 1 << 16;
 #[derive(Default)]
 pub(super) struct Walk {
     pub next: Option<EntryId>,
-    deferred: Vec<(BlockKey, bool)>,
+    /// `None` stands for a warm-up.
+    deferred: Vec<(BlockKey, Option<Access>)>,
 }
 
 impl Walk {
-    pub fn defer(&mut self, key: BlockKey, repeated: bool) {
+    pub fn defer(&mut self, key: BlockKey, access: Option<Access>) {
         if self.deferred.len() < MAX_DEFERRED {
-            self.deferred.push((key, repeated));
+            self.deferred.push((key, access));
         }
     }
 }
@@ -48,13 +50,14 @@ impl Snapshot {
             if self.object < index.objects.id_limit() {
                 if let Some(object) = index.objects.get(self.object) {
                     object.record().encode(&mut out);
+                    object.cached_at_record().inspect(|record| record.encode(&mut out));
                 }
                 self.object += 1;
             } else if let Some(id) = walk.next {
-                block_record(&index.order, &index.objects, id).encode(&mut out);
-                walk.next = index.order.hotter(id);
+                block_record(&index.policy, &index.objects, id).encode(&mut out);
+                walk.next = index.policy.order().hotter(id);
             } else if let Some(standing) = self.standings.next() {
-                walk.next = index.order.coldest_first(standing).next();
+                walk.next = index.policy.order().coldest_first(standing).next();
             } else {
                 break;
             }
@@ -63,9 +66,11 @@ impl Snapshot {
     }
 
     pub fn finish(self, index: &mut Index) {
-        for (key, repeated) in index.walk.take().unwrap_or_default().deferred {
-            if let Some(id) = index.find(key) {
-                index.order.touch(id, repeated);
+        for (key, access) in index.walk.take().unwrap_or_default().deferred {
+            match (index.find(key), access) {
+                (Some(id), Some(access)) => index.record(id, access),
+                (Some(id), None) => index.expect_reads(id),
+                (None, _) => {}
             }
         }
     }

@@ -106,6 +106,25 @@ fn a_damaged_frame_loses_only_itself_and_no_version_stays_current() {
 }
 
 #[test]
+fn deleted_files_are_noticed_without_traffic_and_the_others_are_kept() {
+    let mut rig = Rig::started("disk_size=8M");
+    let lost = rig.store("large", MIB);
+    let kept = rig.store("small", 3000);
+    rig.settle();
+    let index = rig.path().join("lakecache.index");
+    std::fs::remove_file(&index).unwrap();
+    eventually("the index is written again", || index.exists());
+
+    let segment = rig.path().join("lakecache-262144-0.segment");
+    std::fs::remove_file(&segment).unwrap();
+    eventually("the lost blocks are dropped", || rig.status()[0].blocks == 1 && rig.status()[0].healthy);
+    assert!(rig.has(&kept) && rig.hits(&lost, PEEK) == 0);
+    rig.store("large", MIB);
+    rig.start();
+    assert!(rig.has(&kept) && rig.has(&lost));
+}
+
+#[test]
 fn a_deleted_directory_comes_back() {
     let mut rig = Rig::started("disk_size=4M");
     rig.store("a", MIB);

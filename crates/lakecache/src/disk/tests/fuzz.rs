@@ -14,6 +14,7 @@ use crate::disk::index::{self, Index, Snapshot};
 use crate::disk::log::{HEADER_BYTES, frame_checksum};
 use crate::disk::record::{Input, Record};
 use crate::memory::Ledger;
+use crate::settings::EvictionPolicy;
 
 /// A stopped directory whose index has every kind of record, in several frames.
 fn sample() -> (Rig, Vec<Blob>) {
@@ -29,7 +30,8 @@ fn sample() -> (Rig, Vec<Blob>) {
 
 /// Gives the header, and each frame that its length leads to, the checksum that fits. Returns their records.
 fn seal(file: &mut [u8]) -> Vec<u8> {
-    let (mut offset, mut all) = (HEADER_BYTES, Vec::new());
+    let mut offset = HEADER_BYTES;
+    let mut all = Vec::new();
     if file.len() < HEADER_BYTES {
         return all;
     }
@@ -55,7 +57,7 @@ fn any_records_leave_an_index_that_adds_up_and_survives_a_snapshot() {
     let (rig, blobs) = sample();
     let ledger = Arc::<Ledger>::default();
     let load = |bytes: &[u8]| {
-        let mut index = Index::new(4096, &ledger);
+        let mut index = Index::new(4096, EvictionPolicy::Lirs, &ledger);
         let mut input = Input(bytes);
         let mut is_valid = true;
         while !input.0.is_empty() {

@@ -1,4 +1,4 @@
-//! LRU and SLRU across size classes, tiers and restarts.
+//! The eviction policies across size classes, tiers and restarts.
 
 use rand::prelude::*;
 
@@ -34,7 +34,7 @@ fn slru_keeps_what_was_read_twice_through_a_scan_and_lru_does_not() {
 
 #[test]
 fn the_protected_segment_holds_its_share_and_returns_the_rest_to_probation() {
-    let rig = Rig::started("disk_size=8M block_size=32K");
+    let rig = Rig::started("disk_size=8M block_size=32K eviction_policy=slru");
     let blob = rig.store("a", 7 * MIB);
     (0..2).for_each(|_| assert_eq!(rig.hits(&blob, TOUCH), 224));
     assert!(rig.has(&blob), "leaving the protected segment is no eviction");
@@ -55,6 +55,45 @@ fn hits_in_memory_count_before_evicting_and_before_a_stop() {
         }
         rig.store("scan", 5 * MIB);
         assert!(rig.contains(blob.key(0)) && !rig.contains(blob.key(1)));
+    }
+}
+
+/// Reads every block, stores those that miss, and returns the hit ratio.
+fn read_through(rig: &Rig, blob: &Blob) -> f64 {
+    let hits = blob.numbers().filter(|&number| {
+        let read = || rig.read_range(blob, number, 0..1, TOUCH).is_some();
+        let hit = read();
+        assert!(hit || (rig.store_block(blob, number) == FillOutcome::Stored && read()));
+        hit
+    });
+    hits.count() as f64 / blob.numbers().len() as f64
+}
+
+#[test]
+fn a_new_working_set_replaces_the_old_one_also_in_a_directory_that_slru_wrote() {
+    for earlier_policy in [None, Some("lirs"), Some("slru")] {
+        let policy = earlier_policy.unwrap_or("lirs");
+        let mut rig = Rig::started(&format!("disk_size=4M block_size=16K eviction_policy={policy}"));
+        let old = rig.blob("old", 3200 * KIB);
+        assert_eq!([(); 2].map(|()| read_through(&rig, &old)), [0.0, 1.0]);
+        if earlier_policy.is_some() {
+            rig.set("eviction_policy=lirs");
+            rig.start();
+            assert!(rig.has(&old));
+        }
+        let new = rig.blob("new", 1536 * KIB);
+        assert_eq!([(); 3].map(|()| read_through(&rig, &new))[2], 1.0, "{earlier_policy:?}");
+    }
+}
+
+#[test]
+fn a_loop_that_does_not_fit_keeps_its_hits_across_a_restart() {
+    let mut rig = Rig::started("disk_size=4M block_size=16K");
+    let blob = rig.blob("loop", 6 * MIB);
+    read_through(&rig, &blob);
+    for _ in 0..2 {
+        assert!((0..2).all(|_| read_through(&rig, &blob) > 0.55));
+        rig.start();
     }
 }
 

@@ -249,7 +249,15 @@ impl Rig {
         let done = Box::new(move |outcome| sender.send(outcome).unwrap_or(()));
         let version = blob.version.clone();
         let data = blob.block(number);
-        self.fill(Fill { version, number, data, usage: Usage::new(Pass::UNREAD), done });
+        self.fill(Fill {
+            version,
+            number,
+            data,
+            usage: Usage::new(Pass::UNREAD),
+            warm: false,
+            cached_at_ms: 0,
+            done,
+        });
         outcome
     }
 

@@ -29,7 +29,8 @@ fn first(rules: Rules, sample: Sample) -> (u64, Reason) {
 
 /// Starts beside `others`, then takes a sample each hour. Gives the quota after each.
 fn quotas(rules: Rules, others: u64, samples: &[(u64, u64)]) -> Vec<u64> {
-    let (mut scaler, start) = (Scaler::default(), Instant::now());
+    let mut scaler = Scaler::default();
+    let start = Instant::now();
     scaler.start(&rules, &disk(others, 0));
     let step = |(hour, &(others, own))| {
         let before = scaler.quota_bytes();

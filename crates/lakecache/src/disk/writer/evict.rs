@@ -29,16 +29,23 @@ pub(super) struct Room {
     pub evicted_any: bool,
 }
 
-/// Evicts until `need` fits.
-pub(super) fn evict_for(drive: &Drive, segmented: bool, need: SpaceNeeded) -> Room {
+/// Evicts until each prefix is within its quota and `need` fits.
+pub(super) fn evict_for(drive: &Drive, need: SpaceNeeded) -> Room {
     let mut state = drive.state.lock();
     let limits = state.effective_limits();
     state.expire_pins();
     let index = &mut state.index;
-    let protected =
-        limits.protected_bytes(index.snapshot_bytes(), index.inline_weight(), index.pinned_bytes());
-    index.set_protected_limit(if segmented { protected } else { 0 });
+    let capacity =
+        limits.evictable_bytes(index.snapshot_bytes(), index.inline_weight(), index.pinned_bytes());
+    index.set_capacity(capacity);
+    index.set_quota_limits(limits.quota_bytes, limits.drives);
     let mut evicted = 0;
+    while state.index.evict_over_quota() {
+        evicted += 1;
+        if evicted % EVICTION_BATCH == 0 {
+            MutexGuard::bump(&mut state);
+        }
+    }
     while !need.fits(&state.index, limits) {
         // Pins keep to half of the quota, but their records and their segments' overhead can pass the rest.
         let oldest_pin = || {
@@ -47,7 +54,7 @@ pub(super) fn evict_for(drive: &Drive, segmented: bool, need: SpaceNeeded) -> Ro
         let Some(victim) = state.index.victim().or_else(oldest_pin) else {
             return Room { fits: false, evicted_any: evicted > 0 };
         };
-        state.index.remove(victim);
+        state.index.evict_block(victim);
         evicted += 1;
         if evicted % EVICTION_BATCH == 0 {
             MutexGuard::bump(&mut state);

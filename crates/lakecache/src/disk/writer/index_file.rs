@@ -41,6 +41,11 @@ impl IndexFile {
         self.is_removed = false;
     }
 
+    /// Has the next commit write a new file, if someone has deleted this one.
+    pub fn replace_if_deleted(&mut self) {
+        self.log.take_if(|log| log.is_deleted(&self.drive.device));
+    }
+
     /// Brings the index file up to date, by appending the journal or with a snapshot.
     pub fn commit(&mut self, durable: bool) -> io::Result<()> {
         let drive = self.drive.clone();

@@ -12,7 +12,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::evict::{Room, SpaceNeeded};
+use self::evict::SpaceNeeded;
 use self::index_file::IndexFile;
 use self::segments::SegmentWriter;
 pub(super) use self::supervisor::Supervisor;
@@ -29,6 +29,8 @@ use crate::version::BlockKey;
 
 /// How long a change stays out of the index file. It bounds what a kill loses.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(250);
+/// How often the writer looks whether its files have been deleted.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a full file system holds the quota down before more space is tried.
 const FULL_PAUSE: Duration = Duration::from_secs(2);
 
@@ -38,19 +40,27 @@ struct Writer {
     index_file: IndexFile,
     segments: SegmentWriter,
     last_commit: Instant,
+    last_file_check: Instant,
 }
 
 impl Writer {
     fn new(drive: Arc<Drive>, drive_set: Arc<DriveSet>) -> Self {
         let index_file = IndexFile::new(drive.clone(), drive_set.clone());
         let segments = SegmentWriter::new(drive.clone());
-        Self { drive, drive_set, index_file, segments, last_commit: Instant::now() }
+        Self {
+            drive,
+            drive_set,
+            index_file,
+            segments,
+            last_commit: Instant::now(),
+            last_file_check: Instant::now(),
+        }
     }
 
     /// Works until the drive closes or is taken out.
     fn serve(&mut self) {
         let drive = self.drive.clone();
-        while drive.is_healthy() {
+        while drive.is_healthy() && self.check_files() {
             let mut state = drive.state.lock();
             if state.queue.is_empty() && state.waiters.is_empty() && !state.closing {
                 drive.work.wait_for(&mut state, COMMIT_INTERVAL.saturating_sub(self.last_commit.elapsed()));
@@ -79,6 +89,21 @@ impl Writer {
         }
     }
 
+    /// False if a segment was deleted. The drive is then taken out, and the probe that brings it back drops the
+    /// blocks that were lost.
+    fn check_files(&mut self) -> bool {
+        if self.last_file_check.elapsed() < FILE_CHECK_INTERVAL {
+            return true;
+        }
+        self.last_file_check = Instant::now();
+        self.index_file.replace_if_deleted();
+        let has_deleted_segment = self.drive.device.has_deleted_segment();
+        if has_deleted_segment {
+            self.drive.take_out(&"one of its files was deleted");
+        }
+        !has_deleted_segment
+    }
+
     fn reply_to_waiters(&mut self, kept: io::Result<()>) {
         let served: Vec<_> = self.drive.state.lock().waiters.extract_if(.., |waiter| waiter.served).collect();
         match kept {
@@ -93,14 +118,14 @@ impl Writer {
         self.drive.state.lock().full.take_if(|(_, since)| since.elapsed() > FULL_PAUSE);
         self.drive_set.apply_touches();
         evict::trim_inline(&self.drive);
-        let freed = self.evict_for(SpaceNeeded::default()).evicted_any;
+        let freed = evict::evict_for(&self.drive, SpaceNeeded::default()).evicted_any;
         // Removals go to the file first, so that after a kill it names no slot that was given back.
         let mut committed = self.index_file.commit(durable);
         if let Err(error) = &committed
             && is_full(error)
         {
             self.drive.write_failed(error);
-            self.evict_for(SpaceNeeded::default());
+            evict::evict_for(&self.drive, SpaceNeeded::default());
             self.reclaim(None)?;
             // An index that cannot be written must not stay behind to bring removed blocks back.
             committed = self
@@ -110,10 +135,6 @@ impl Writer {
         }
         self.reclaim((!tidy && !freed).then(SpaceNeeded::default))?;
         committed
-    }
-
-    fn evict_for(&self, need: SpaceNeeded) -> Room {
-        evict::evict_for(&self.drive, self.drive_set.segmented, need)
     }
 
     fn reclaim(&mut self, need: Option<SpaceNeeded>) -> io::Result<()> {
@@ -128,7 +149,7 @@ impl Writer {
             return;
         };
         let description = Description::encode(&version.name, &version.info);
-        let written = self.write(key, &data, description.len());
+        let written = self.write(key, &data, Description(&description));
         let mut state = drive.state.lock();
         state.planned_bytes = 0;
         let pending = state.take_pending(key);
@@ -143,6 +164,7 @@ impl Writer {
                     data: &data,
                     slot,
                     usage,
+                    cached_at_ms: pending.fill.cached_at_ms,
                 };
                 state.index.insert(block);
                 FillOutcome::Stored
@@ -156,8 +178,12 @@ impl Writer {
             (Err(_), _) => FillOutcome::Failed,
         };
         if let (Some(id), Some(pending)) = (state.index.find(key), &pending) {
+            if pending.fill.warm {
+                state.index.expect_reads(id);
+            }
             state.index.pin(id, pending.pinned_until_ms);
         }
+        while state.index.evict_over_quota() {}
         drop((state, data));
         if let Err(error) = written {
             self.drive.write_failed(&error);
@@ -173,19 +199,24 @@ impl Writer {
         &mut self,
         key: BlockKey,
         data: &[u8],
-        described: usize,
+        description: Description<'_>,
     ) -> io::Result<Result<Option<Slot>, FillOutcome>> {
         let drive = self.drive.clone();
         let length = data.len() as u32;
+        let described = description.0.len();
         let mut state = drive.state.lock();
         state.expire_pins();
-        let index = &state.index;
         let limits = state.effective_limits();
+        state.index.set_quota_limits(limits.quota_bytes, limits.drives);
+        let index = &state.index;
         if index.find(key).is_some() {
             return Ok(Err(FillOutcome::AlreadyStored));
         }
         let inline = length <= INLINE_BYTES && index.inline_count() < limits.inline_count;
-        let record_bytes = OBJECT_RECORD_BYTES + BLOCK_RECORD_BYTES + described as u64;
+        // An object that expires has one more record, for its time.
+        let block_records =
+            1 + u64::from(state.pending.get(&key).is_some_and(|pending| pending.fill.cached_at_ms > 0));
+        let record_bytes = OBJECT_RECORD_BYTES + block_records * BLOCK_RECORD_BYTES + described as u64;
         let need = match inline {
             true => SpaceNeeded { slot_bytes: 0, record_bytes: record_bytes + u64::from(length) },
             false => SpaceNeeded {
@@ -195,14 +226,16 @@ impl Writer {
         };
         // Nothing is evicted for a block that could never fit.
         let least = need.slot_bytes + limits.reserve_bytes(need.record_bytes) + index.pinned_bytes();
-        let possible = described <= MAX_DESCRIPTION_BYTES && least <= limits.quota_bytes;
+        let possible = described <= MAX_DESCRIPTION_BYTES
+            && least <= limits.quota_bytes
+            && index.quota_admits(description.name(), length);
         let fits = need.fits(index, limits);
         state.planned_bytes = need.slot_bytes + 3 * need.record_bytes;
         drop(state);
         if possible && !fits {
             self.drive_set.apply_touches();
         }
-        if !possible || !self.evict_for(need).fits {
+        if !possible || !evict::evict_for(&self.drive, need).fits {
             return Ok(Err(FillOutcome::Dropped));
         }
         if index_file::is_too_long(&drive.state.lock()) {

@@ -11,7 +11,7 @@ use crate::disk::device::Operation;
 use crate::disk::directory::FileName;
 use crate::disk::drive::Drive;
 use crate::disk::drive_set::DriveSet;
-use crate::disk::index::{Index, load};
+use crate::disk::index::load;
 use crate::disk::log::{FORMAT, Log, Replayed, stored_format};
 use crate::disk::slot::{Class, PAGE_BYTES, Slot, footprint, stored_bytes};
 use crate::host::Instant;
@@ -71,8 +71,7 @@ impl Supervisor {
         let drive_set = self.drive_set.clone();
         let device = &drive.device;
         let directory = drive.device.path().display();
-        let mut index = Index::new(drive_set.block_size.into(), &drive_set.ledger);
-        index.set_protected_limit(if drive_set.segmented { u64::MAX } else { 0 });
+        let mut index = drive_set.empty_index();
         let mut records = 0;
         let started = Instant::now();
         let replayed = match drive_set.persistent {
@@ -210,7 +209,7 @@ impl Supervisor {
         if !self.drive_set.persistent {
             drive.pool.close();
             // The drive stays open, with nothing in it, so that a call which hangs here is still seen.
-            let empty = Index::new(self.drive_set.block_size.into(), &self.drive_set.ledger);
+            let empty = self.drive_set.empty_index();
             let _index = std::mem::replace(&mut drive.state.lock().index, empty);
             return Class::all().try_for_each(|class| drive.device.truncate(class, 0));
         }

@@ -2,6 +2,7 @@
 
 mod globs;
 mod names;
+mod prefixes;
 mod size;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use globs::Globs;
 pub use names::Names;
+pub use prefixes::{Lifetime, PrefixRule, PrefixRules, RuleValue};
 pub use size::{BlockSize, ByteCount, DiskSize, MemorySize, Size};
 
 use super::{Settings, unquote};
@@ -217,6 +219,8 @@ impl Value for Directories {
 /// The disk tier's eviction order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EvictionPolicy {
+    /// Protects the blocks that are read again soonest, and remembers those that it evicted.
+    Lirs,
     /// Evicts the least recently used block.
     Lru,
     /// Segmented LRU: evicts blocks that were read once before those that were read again.
@@ -268,5 +272,5 @@ macro_rules! choice {
     };
 }
 
-choice!(EvictionPolicy, "expected lru or slru": Lru = "lru", Slru = "slru");
+choice!(EvictionPolicy, "expected lirs, lru or slru": Lirs = "lirs", Lru = "lru", Slru = "slru");
 choice!(PopulateMode, "expected auto, always or never": Auto = "auto", Always = "always", Never = "never");

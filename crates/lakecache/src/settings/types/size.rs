@@ -28,7 +28,7 @@ impl Size {
         }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         let size = match text.strip_suffix('%') {
             Some(number) => decimal(number.trim_end()).filter(|&percent| percent <= 100.0).map(Self::Percent),
             None => bytes(text).map(Self::Bytes),

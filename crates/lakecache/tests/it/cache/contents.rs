@@ -43,8 +43,10 @@ async fn warming_says_what_does_not_fit_and_pins_need_a_disk() {
 
 #[tokio::test]
 async fn pins_hold_half_the_quota_across_a_restart() {
-    let (directory, settings) =
-        (tempfile::tempdir().unwrap(), [DISK_ONLY, SYNC_FILL, ("datacache_disk_size", "16M")]);
+    let directory = tempfile::tempdir().unwrap();
+    // Under LRU only a pin keeps a block through a scan.
+    let settings =
+        [DISK_ONLY, SYNC_FILL, ("datacache_disk_size", "16M"), ("datacache_eviction_policy", "lru")];
     let rig = Rig::on_disk(Arc::default(), directory.path(), &settings).await;
     rig.origin.put("pinned", 12 * MIB);
     rig.origin.put("scan", 32 * MIB);

@@ -5,8 +5,8 @@ use super::*;
 /// Whether 4 MiB, read by `access`, is still on a 16 MiB disk after a scan of 32 MiB.
 async fn survives_a_scan(settings: &[(&str, &str)], restart: bool, access: impl AsyncFn(&Rig)) -> bool {
     let directory = tempfile::tempdir().unwrap();
-    let settings =
-        [&[SYNC_FILL, ("datacache_disk_size", "16M"), ("datacache_mem_size", "8M")], settings].concat();
+    let sizes = [("datacache_disk_size", "16M"), ("datacache_mem_size", "8M")];
+    let settings = [&[SYNC_FILL, ("datacache_eviction_policy", "slru")], &sizes, settings].concat();
     let mut rig = Rig::on_disk(Arc::default(), directory.path(), &settings).await;
     rig.origin.put("hot", 4 * MIB);
     rig.origin.put("scan", 32 * MIB);
@@ -63,6 +63,27 @@ async fn a_read_that_does_not_populate_promotes_nothing() {
         rig.cache.set("populate_datacache_mode", "auto").unwrap();
     };
     assert!(!survives_a_scan(&[], false, then_without_populating).await);
+}
+
+#[tokio::test]
+async fn by_default_a_full_disk_keeps_what_is_read_from_prefetches_and_makes_room_for_a_warm_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let settings = [SYNC_FILL, DISK_ONLY, ("datacache_disk_size", "16M")];
+    let rig = Rig::on_disk(Arc::default(), directory.path(), &settings).await;
+    for key in ["hot", "prefetched", "warmed"] {
+        rig.origin.put(key, 13 * MIB);
+    }
+    twice(&rig).await;
+    assert!(rig.store.head("prefetched", Get::default()).await.unwrap().prefetch(0..13 * MIB));
+    rig.cache.flush().await;
+    rig.origin.take_sent();
+    rig.whole("hot").await;
+    assert_eq!(rig.origin.take_sent(), 0);
+
+    let warmed = rig.store.warm("warmed", lakecache::WarmOptions::default()).await.unwrap();
+    rig.origin.take_sent();
+    rig.whole("warmed").await;
+    assert_eq!((warmed.unstored_bytes, rig.origin.take_sent()), (0, 0));
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod flow;
 mod model;
 mod origin;
 mod peers;
+mod prefixes;
 mod reads;
 mod versions;
 

@@ -1,9 +1,8 @@
-//! The eviction order of the disk tier and the table of versions: LRU, or SLRU where part of it is protected.
+//! Entries in three lists, each in order of use: probation, protected and pinned.
 //!
-//! A new entry joins probation, a repeated access promotes it, an entry pushed out of the protected
-//! segment returns to probation, and only probation evicts. Pinned entries stand outside both. With a
-//! protected limit of zero this is plain LRU. It does no I/O and keeps no index: callers find entries
-//! by the [`EntryId`] that `insert` returned.
+//! A new entry joins probation, and probation is evicted first. An entry that is pushed out of the protected list
+//! returns to probation. With a protected limit of zero this is plain LRU. There is no index: callers find an
+//! entry by the [`EntryId`] that `insert` returned.
 
 /// What an entry counts for against the limits.
 pub(crate) trait Weighted {
@@ -65,6 +64,11 @@ impl<T: Weighted> Order<T> {
         self.demote_excess();
     }
 
+    /// Whether `weight` more would push nothing out of the protected list.
+    pub fn can_protect(&self, weight: u64) -> bool {
+        self.weight(Standing::Protected) + weight <= self.protected_limit
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -99,13 +103,11 @@ impl<T: Weighted> Order<T> {
         node.entry.take().expect("an id is valid until its entry is removed")
     }
 
-    /// Records an access. Only a `repeated` one promotes.
-    pub fn touch(&mut self, id: EntryId, repeated: bool) {
+    /// Moves an entry to the hot end of its list, or with `promote` to that of the protected list.
+    pub fn touch(&mut self, id: EntryId, promote: bool) {
         match self.standing(id) {
             Standing::Pinned => {}
-            Standing::Probation if repeated && self.protected_limit > 0 => {
-                self.place(id, Standing::Protected)
-            }
+            Standing::Probation if promote && self.protected_limit > 0 => self.place(id, Standing::Protected),
             standing if self.lists[standing as usize].hottest == id.0 => {}
             standing => self.place(id, standing),
         }

@@ -1,0 +1,143 @@
+//! Starts the clock of each version under `prefix_expiry`, and removes it from memory when its time is over.
+//!
+//! Everything that memory has of a version shares one clock: fetched blocks, blocks that moved up from the disk, and
+//! derived values. The disk tier stores the same time, and sweeps by itself.
+
+use std::sync::{Arc, Weak};
+
+use arc_swap::ArcSwap;
+use hashbrown::HashMap;
+
+use crate::disk::DiskTier;
+use crate::expiry::{CHECK_INTERVAL, Deadline, now_ms};
+use crate::host::{self, Hasher, Mutex};
+use crate::memory::MemoryTier;
+use crate::settings::types::{Lifetime, PrefixRules};
+use crate::version::{ObjectName, Version, VersionKey, bucket_of};
+
+/// Further versions that expire are cached on disk only.
+const MAX_VERSIONS: usize = 1 << 17;
+
+pub(super) struct Expiry {
+    rules: ArcSwap<PrefixRules<Lifetime>>,
+    memory: Arc<MemoryTier>,
+    /// Held while memory takes or loses a version that expires, so that none is there without its clock.
+    clocks: Mutex<Clocks>,
+}
+
+#[derive(Default)]
+struct Clocks {
+    started: HashMap<VersionKey, Clock, Hasher>,
+    /// No sweep is needed before this.
+    due_ms: u64,
+    has_thread: bool,
+}
+
+struct Clock {
+    name: ObjectName,
+    cached_at_ms: u64,
+}
+
+fn lifetime(rules: &PrefixRules<Lifetime>, name: &ObjectName) -> Option<Lifetime> {
+    if rules.is_empty() {
+        return None;
+    }
+    rules.find(bucket_of(&name.store).as_bytes(), name.key.as_bytes()).map(|rule| rule.value)
+}
+
+impl Expiry {
+    pub fn new(memory: Arc<MemoryTier>) -> Arc<Self> {
+        Arc::new(Self { rules: ArcSwap::default(), memory, clocks: Mutex::new(Clocks::default()) })
+    }
+
+    pub fn set_rules(self: &Arc<Self>, rules: &PrefixRules<Lifetime>) {
+        if **self.rules.load() == *rules {
+            return;
+        }
+        self.rules.store(Arc::new(rules.clone()));
+        let mut clocks = self.clocks.lock();
+        self.sweep(&mut clocks);
+        // The thread sweeps once more, for blocks that were on their way in under the old rules.
+        clocks.due_ms = 0;
+        if !clocks.has_thread {
+            let this = Arc::downgrade(self);
+            let started = host::spawn_thread("lakecache-expire", move || Self::run(&this));
+            clocks.has_thread = started
+                .inspect_err(|error| tracing::warn!(%error, "prefixes that expire are not cached in memory"))
+                .is_ok();
+        }
+    }
+
+    /// For a block that was just fetched. `keep` may put it in memory if its argument is true.
+    ///
+    /// Returns the result of `keep`, and the time at which the version was first cached, or 0 if it does not expire.
+    pub fn with_new_block<T>(
+        &self,
+        version: &Version,
+        disk: Option<&DiskTier>,
+        keep: impl FnOnce(bool) -> T,
+    ) -> (T, u64) {
+        self.with_clock(version, || Some(Self::time_on_disk(version, disk).unwrap_or_else(now_ms)), keep)
+    }
+
+    /// For a copy of what is cached already, or a value derived from it. That starts no clock.
+    pub fn with_copy<T>(
+        &self,
+        version: &Version,
+        disk: Option<&DiskTier>,
+        keep: impl FnOnce(bool) -> T,
+    ) -> T {
+        self.with_clock(version, || Self::time_on_disk(version, disk), keep).0
+    }
+
+    fn time_on_disk(version: &Version, disk: Option<&DiskTier>) -> Option<u64> {
+        disk?.cached_at_ms(version.key).filter(|&at_ms| at_ms > 0)
+    }
+
+    fn with_clock<T>(
+        &self,
+        version: &Version,
+        start: impl FnOnce() -> Option<u64>,
+        keep: impl FnOnce(bool) -> T,
+    ) -> (T, u64) {
+        let Some(lifetime) = lifetime(&self.rules.load(), &version.name) else { return (keep(true), 0) };
+        let mut clocks = self.clocks.lock();
+        let running = clocks.started.get(&version.key).map(|clock| clock.cached_at_ms);
+        let Some(cached_at_ms) = running.or_else(start) else { return (keep(false), 0) };
+        let is_tracked = running.is_some() || (clocks.has_thread && clocks.started.len() < MAX_VERSIONS);
+        if is_tracked && running.is_none() {
+            clocks.started.insert(version.key, Clock { name: version.name.clone(), cached_at_ms });
+            clocks.due_ms = clocks.due_ms.min(Deadline::new(cached_at_ms, lifetime).due_ms);
+        }
+        (keep(is_tracked), cached_at_ms)
+    }
+
+    fn run(this: &Weak<Self>) {
+        loop {
+            host::sleep(CHECK_INTERVAL);
+            let Some(this) = this.upgrade() else { return };
+            let mut clocks = this.clocks.lock();
+            if clocks.due_ms <= now_ms() {
+                this.sweep(&mut clocks);
+            }
+        }
+    }
+
+    fn sweep(&self, clocks: &mut Clocks) {
+        let rules = self.rules.load();
+        let now_ms = now_ms();
+        clocks.due_ms = u64::MAX;
+        clocks.started.retain(|_, clock| {
+            let deadline =
+                lifetime(&rules, &clock.name).map(|lifetime| Deadline::new(clock.cached_at_ms, lifetime));
+            let Some(deadline) = deadline.filter(|deadline| now_ms < deadline.earliest_ms) else {
+                return false;
+            };
+            clocks.due_ms = clocks.due_ms.min(deadline.due_ms);
+            true
+        });
+        self.memory.remove_where(|version| {
+            !clocks.started.contains_key(&version.key) && lifetime(&rules, &version.name).is_some()
+        });
+    }
+}
