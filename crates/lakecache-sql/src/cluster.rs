@@ -1,7 +1,5 @@
 //! What a session asks of the nodes that run queries with it. Only the program has any: see `distributed`.
 
-#![cfg_attr(not(feature = "program"), allow(dead_code))]
-
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
@@ -42,7 +40,7 @@ pub(crate) trait Distributor: Send + Sync {
     fn gather<'a>(&'a self, scans: &'a [Arc<ScanProfile>]) -> BoxFuture<'a, ()>;
 
     /// Has the workers open the stores of these files, so that they can fetch the stripes that they own.
-    fn introduce<'a>(&'a self, files: Vec<&'a File>, access: Access) -> BoxFuture<'a, ()>;
+    fn open_stores(&self, files: Vec<File>, access: Access) -> BoxFuture<'_, ()>;
 }
 
 /// A query lost a node before it gave any rows. That node is left out for a while, so it can be run again.

@@ -29,13 +29,23 @@
 
 // typetag, which the iceberg crate requires of its storage, tests for a target that rustc does not know.
 #![cfg_attr(feature = "iceberg", allow(unexpected_cfgs))]
+// Each table format uses only a part of what scans and storage offer.
+#![cfg_attr(
+    not(all(
+        feature = "delta",
+        feature = "hudi",
+        feature = "iceberg",
+        feature = "paimon",
+        feature = "program"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
 mod cluster;
 #[cfg(feature = "program")]
 mod distributed;
 mod error;
 #[cfg(feature = "program")]
-#[doc(hidden)]
 pub mod program;
 mod scan;
 mod session;

@@ -102,7 +102,8 @@ impl Warehouse {
 
     /// False if the file is no longer the one that `mode` names.
     async fn write(&self, root: &Root, text: PutPayload, mode: PutMode) -> Result<bool> {
-        let (store, path) = (root.direct.writer().await?, self.file.path()?);
+        let store = root.direct.writer().await?;
+        let path = self.file.path()?;
         if root.direct.directory().is_some() {
             // A power cut must find the old file or the new one, whole.
             let draft = self.folder.join(&format!("{DEFINITIONS}.new"))?;
@@ -125,7 +126,8 @@ impl Warehouse {
     /// Returns whether the file had such a definition.
     pub async fn apply(&self, change: Change<'_>) -> Result<bool> {
         let root = self.storage.writable_root(&self.file, Access::Local).await?;
-        let (store, cannot_write) = (root.direct.writer().await?, format!("cannot write {}", self.file));
+        let store = root.direct.writer().await?;
+        let cannot_write = format!("cannot write {}", self.file);
         let _locked = match root.direct.directory() {
             Some(directory) => {
                 let locked = lock_folder(directory.join(&self.folder.key)).await;

@@ -1,8 +1,8 @@
-//! Our leaves on the wire.
+//! Serialises our plan nodes for the workers.
 //!
 //! ```text
 //! scan       1 | length 8 | what datafusion-proto leaves out, as JSON | DataFusion's file scan, as protobuf
-//! resident   2 | ticket 8
+//! local leaf 2 | ticket 8
 //! ```
 //!
 //! datafusion-proto drops a file's version and its access plan, so that deleted rows would come back.
@@ -33,15 +33,15 @@ use super::worker::Scans;
 use super::wrapper::Wrapper;
 use crate::cluster::Plan;
 use crate::error::external;
-use crate::scan::{ColumnMap, Decision, FileScan, ScanFile, ScanProfile, Share};
+use crate::scan::{ColumnMap, Decision, FileScan, ScanFile, ScanProfile};
 use crate::storage::{File, Location};
 use crate::text::TextFormat;
 
 const SCAN: u8 = 1;
-const RESIDENT: u8 = 2;
+const LOCAL_LEAF: u8 = 2;
 
 /// The parts of plans that this node has sent to itself, for as long as their queries last.
-pub(super) type Residents = Mutex<HashMap<u64, Weak<dyn ExecutionPlan>>>;
+pub(super) type LocalLeaves = Mutex<HashMap<u64, Weak<dyn ExecutionPlan>>>;
 
 #[derive(Serialize, Deserialize)]
 struct Details {
@@ -136,7 +136,7 @@ impl Split {
 }
 
 fn encode_scan(scan: &FileScan, out: &mut Vec<u8>) -> Result<()> {
-    let config = scan.settled();
+    let config = scan.final_config();
     let details = Details {
         id: scan.profile.id,
         table: scan.profile.table.clone(),
@@ -168,7 +168,7 @@ fn decode_config(encoded: &[u8], context: &TaskContext) -> Result<FileScanConfig
 
 /// Whether the scan's expressions and options can be sent.
 pub(super) fn can_send(scan: &FileScan, context: &TaskContext) -> bool {
-    let mut config = scan.settled().clone();
+    let mut config = scan.final_config().clone();
     config.file_groups.clear();
     physical_plan_to_bytes(DataSourceExec::from_data_source(config))
         .is_ok_and(|encoded| decode_config(&encoded, context).is_ok())
@@ -179,7 +179,8 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
         return internal_err!("a scan arrived outside a worker");
     };
     let details: Details = serde_json::from_slice(details).map_err(external)?;
-    let (mut config, columns) = (decode_config(config, context)?, Arc::new(details.columns));
+    let mut config = decode_config(config, context)?;
+    let columns = Arc::new(details.columns);
     config.expr_adapter_factory = Some(Arc::clone(&columns) as _);
     let mut splits = details.splits.into_iter();
     for group in &mut config.file_groups {
@@ -187,19 +188,9 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
             split.restore(&mut group[index], node, &scans)?;
         }
     }
-    let profile = Arc::new(ScanProfile {
-        id: details.id,
-        table: details.table,
-        partitions: Share { read: 0, total: 0 },
-        cardinality: 0,
-        average_row_bytes: 0.0,
-        decision: details.decision,
-        planning: scans.context.reads(),
-        lanes: Default::default(),
-        coordinator: Default::default(),
-        workers: Default::default(),
-    });
-    node.ledger.add(Arc::clone(&profile));
+    let profile =
+        Arc::new(ScanProfile::new(details.id, details.table, details.decision, scans.context.reads()));
+    node.recent_scans.add(Arc::clone(&profile));
     Ok(DataSourceExec::from_data_source(FileScan::new(config, columns, details.text.map(Arc::new), profile)))
 }
 
@@ -213,15 +204,16 @@ impl PhysicalExtensionCodec for Codec {
     fn try_encode(&self, plan: Plan, out: &mut Vec<u8>) -> Result<()> {
         if let Some(scan) = as_file_scan(&plan) {
             return encode_scan(scan, out);
-        } else if !Wrapper::is_resident(&plan) {
+        } else if !Wrapper::is_local_leaf(&plan) {
             return internal_err!("{} cannot be sent to a worker", plan.name());
         }
-        let (ticket, mut residents) = (rand::random(), self.0.residents.lock());
-        if residents.len() == residents.capacity() {
-            residents.retain(|_, resident| resident.strong_count() > 0);
+        let ticket = rand::random();
+        let mut local_leaves = self.0.local_leaves.lock();
+        if local_leaves.len() == local_leaves.capacity() {
+            local_leaves.retain(|_, leaf| leaf.strong_count() > 0);
         }
-        residents.insert(ticket, Arc::downgrade(&plan));
-        out.put_u8(RESIDENT);
+        local_leaves.insert(ticket, Arc::downgrade(&plan));
+        out.put_u8(LOCAL_LEAF);
         out.put_u64_le(ticket);
         Ok(())
     }
@@ -232,13 +224,13 @@ impl PhysicalExtensionCodec for Codec {
                 let (details, config) = input.split_at(length as usize);
                 decode_scan(details, config, &self.0, context)
             }
-            (Ok(RESIDENT), Ok(ticket)) => {
-                match self.0.residents.lock().remove(&ticket).and_then(|plan| plan.upgrade()) {
+            (Ok(LOCAL_LEAF), Ok(ticket)) => {
+                match self.0.local_leaves.lock().remove(&ticket).and_then(|plan| plan.upgrade()) {
                     Some(plan) => Ok(plan),
                     None => internal_err!("a stage arrived after its query had ended"),
                 }
             }
-            _ => internal_err!("a stage has a leaf that makes no sense"),
+            _ => internal_err!("a stage has a leaf that cannot be decoded"),
         }
     }
 }

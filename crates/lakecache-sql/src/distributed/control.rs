@@ -22,28 +22,28 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_REMEMBERED_SCANS: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
-enum Question {
-    Figures(Vec<u64>),
+enum Request {
+    Counts(Vec<u64>),
     Open(Stores),
 }
 
-/// The figures of each scan that was asked for and is remembered.
-type Answer = HashMap<u64, Vec<u64>>;
+/// The counts of each scan that was asked for and is remembered.
+type Response = HashMap<u64, Vec<u64>>;
 
-/// A worker keeps its counters until they are asked for, since fills go on after a query and most are never.
+/// The scans that a worker ran last. Fills go on after a query, so their counters are read only on request.
 #[derive(Default)]
-pub(super) struct Ledger(Mutex<VecDeque<Arc<ScanProfile>>>);
+pub(super) struct RecentScans(Mutex<VecDeque<Arc<ScanProfile>>>);
 
-impl Ledger {
+impl RecentScans {
     pub fn add(&self, scan: Arc<ScanProfile>) {
         let mut scans = self.0.lock();
         scans.truncate(MAX_REMEMBERED_SCANS - 1);
         scans.push_front(scan);
     }
 
-    fn figures(&self, ids: &[u64]) -> Answer {
+    fn counts(&self, ids: &[u64]) -> Response {
         let scans: Vec<_> = self.0.lock().iter().filter(|scan| ids.contains(&scan.id)).cloned().collect();
-        scans.iter().map(|scan| (scan.id, scan.own_figures())).collect()
+        scans.iter().map(|scan| (scan.id, scan.own_counts())).collect()
     }
 }
 
@@ -60,7 +60,8 @@ async fn receive<T: DeserializeOwned>(stream: &mut BufReader<DuplexStream>) -> i
 }
 
 pub(super) fn serve(node: &Arc<Node>, io: &Handle) {
-    let (node, mut streams) = (Arc::clone(node), node.services.listen(&service(SERVICE)));
+    let mut streams = node.services.listen(&service(SERVICE));
+    let node = Arc::clone(node);
     io.spawn(async move {
         while let Some(stream) = streams.recv().await {
             tokio::spawn(answer(Arc::clone(&node), BufReader::new(stream)));
@@ -70,49 +71,49 @@ pub(super) fn serve(node: &Arc<Node>, io: &Handle) {
 
 async fn answer(node: Arc<Node>, mut stream: BufReader<DuplexStream>) -> io::Result<()> {
     let answer = match receive(&mut stream).await? {
-        Question::Figures(ids) => {
+        Request::Counts(ids) => {
             node.storage.cache.flush().await;
-            node.ledger.figures(&ids)
+            node.recent_scans.counts(&ids)
         }
-        Question::Open(stores) => {
+        Request::Open(stores) => {
             // Then the coordinator loads this node's stripes itself.
             if let Err(error) = stores.open(&node).await {
                 tracing::debug!(%error, "cannot open a coordinator's stores");
             }
-            Answer::new()
+            Response::new()
         }
     };
     send(&mut stream, &answer).await?;
-    // The asker closes, so that the answer is not lost with the connection.
+    // The coordinator closes the stream, so that the answer is not lost with the connection.
     stream.fill_buf().await.map(drop)
 }
 
-async fn ask(node: &Node, whom: Provider, question: &Question) -> io::Result<Answer> {
-    let mut stream = BufReader::new(node.services.connect(whom, &service(SERVICE)).await?);
-    send(&mut stream, question).await?;
+async fn ask(node: &Node, worker: Provider, request: &Request) -> io::Result<Response> {
+    let mut stream = BufReader::new(node.services.connect(worker, &service(SERVICE)).await?);
+    send(&mut stream, request).await?;
     receive(&mut stream).await
 }
 
 pub(super) async fn gather(node: &Node, scans: &[Arc<ScanProfile>]) {
     let wanted: BTreeSet<_> = scans.iter().flat_map(|scan| scan.workers()).collect();
-    let question = &Question::Figures(scans.iter().map(|scan| scan.id).collect());
+    let request = &Request::Counts(scans.iter().map(|scan| scan.id).collect());
     let members = node.storage.cache.members().into_iter().filter(|member| wanted.contains(&member.id));
     let asks = members.map(|member| async move {
-        let whom = Provider { id: member.id, address: member.address };
-        let mut answer = ask(node, whom, question).await.unwrap_or_default();
+        let worker = Provider { id: member.id, address: member.address };
+        let mut answer = ask(node, worker, request).await.unwrap_or_default();
         for scan in scans {
-            if let Some(figures) = answer.remove(&scan.id) {
-                scan.workers.lock().insert(whom.id, Some(figures));
+            if let Some(counts) = answer.remove(&scan.id) {
+                scan.workers.lock().insert(worker.id, Some(counts));
             }
         }
     });
     join_all(asks.collect::<Vec<_>>()).await;
 }
 
-pub(super) async fn introduce(node: &Node, stores: Stores) {
+pub(super) async fn open_stores(node: &Node, stores: Stores) {
     if !stores.is_empty() {
-        let question = Question::Open(stores);
-        let asks: Vec<_> = node.workers().iter().map(|worker| ask(node, worker, &question)).collect();
+        let request = Request::Open(stores);
+        let asks: Vec<_> = node.workers().iter().map(|worker| ask(node, worker, &request)).collect();
         join_all(asks).await;
     }
 }

@@ -19,7 +19,8 @@ const SUMMARY: [&str; 5] =
     ["output_rows", "elapsed_compute", "output_bytes", "bytes_scanned", "bytes_transferred"];
 
 pub(super) async fn describe(plan: &Plan, metrics: Metrics) -> String {
-    let (mut text, mut top) = (String::new(), plan);
+    let mut text = String::new();
+    let mut top = plan;
     // What is above the supervisor is a sink.
     let (depth, engine) = match (top.downcast_ref::<Wrapper>(), &top.children()[..]) {
         (None, &[input]) => {
@@ -44,7 +45,7 @@ pub(super) async fn describe(plan: &Plan, metrics: Metrics) -> String {
 
 fn write_tree(plan: &Plan, depth: usize, metrics: Metrics, text: &mut String) {
     let (plan, place) = match plan.downcast_ref() {
-        Some(Wrapper { inner, role: Role::Resident }) => (inner, "[Coordinator] => "),
+        Some(Wrapper { inner, role: Role::LocalLeaf }) => (inner, "[Coordinator] => "),
         _ => (plan, ""),
     };
     *text += &line(plan, depth, metrics, place);
@@ -58,7 +59,9 @@ fn line(plan: &Plan, depth: usize, metrics: Metrics, place: &str) -> String {
         return line + "\n";
     }
     // The engine gives a leaf that ran on the coordinator its metrics twice.
-    let (all, mut seen, mut shown) = (plan.metrics().unwrap_or_default(), HashSet::new(), MetricsSet::new());
+    let all = plan.metrics().unwrap_or_default();
+    let mut seen = HashSet::new();
+    let mut shown = MetricsSet::new();
     for metric in all.iter().filter(|metric| seen.insert(Arc::as_ptr(metric))) {
         if metrics == Metrics::All || SUMMARY.contains(&metric.value().name()) {
             shown.push(Arc::clone(metric));

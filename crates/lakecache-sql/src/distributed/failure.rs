@@ -2,16 +2,13 @@
 //! so the kind travels as one.
 
 use std::error::Error;
-use std::time::Instant;
 
 use datafusion::error::DataFusionError;
 use lakecache::ErrorKind;
 use lakecache::peers::NodeId;
 use serde::{Deserialize, Serialize};
 
-use super::Node;
-use crate::cluster::WorkerLost;
-use crate::error::{cache_error_kind, describe, external};
+use crate::error::{cache_error_kind, describe};
 
 /// No other context starts like this.
 const MARK: &str = "\0failure ";
@@ -24,7 +21,7 @@ pub(super) enum Failure {
         by: NodeId,
     },
     /// The node cannot or may not read the query's stores.
-    Unfit(NodeId),
+    Unavailable(NodeId),
     Changed,
     Deleted,
 }
@@ -58,31 +55,5 @@ pub(super) fn outgoing(error: DataFusionError) -> DataFusionError {
         Some(ErrorKind::VersionChanged) => Failure::Changed.because(describe(&error)),
         Some(ErrorKind::NotFound) => Failure::Deleted.because(describe(&error)),
         _ => DataFusionError::Execution(describe(&error)),
-    }
-}
-
-impl Node {
-    /// A query's error, as its session gets it.
-    pub(super) fn conclude(&self, error: DataFusionError, gave_rows: bool) -> DataFusionError {
-        let late = || is_late(&error).then(|| (Failure::Unfit(self.id()), "it is too slow".to_owned()));
-        let Some((failure, cause)) = Failure::of(&error).or_else(late) else { return error };
-        let (absent, text) = match failure {
-            Failure::Changed => return external(lakecache::Error::new(ErrorKind::VersionChanged, cause)),
-            Failure::Deleted => return external(lakecache::Error::new(ErrorKind::NotFound, cause)),
-            Failure::Unfit(node) => (node, format!("node {node} cannot take part: {cause}")),
-            Failure::Lost { node, by } if node == self.id() => {
-                (by, format!("node {by} lost this one: {cause}"))
-            }
-            Failure::Lost { node, .. } => (node, format!("lost node {node}: {cause}")),
-        };
-        if self.shunned.lock().insert(absent, Instant::now()).is_none() {
-            tracing::warn!(node = absent, error = text, "leaving a node out of queries for a while");
-        }
-        match gave_rows {
-            false => external(WorkerLost(text)),
-            true => DataFusionError::Execution(format!(
-                "{text}. The statement was not run again, since it had returned or written rows"
-            )),
-        }
     }
 }

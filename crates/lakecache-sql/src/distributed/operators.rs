@@ -68,9 +68,10 @@ pub(super) fn is_portable(plan: &Plan) -> bool {
 }
 
 /// Moves out of a join what it would lose on the wire: a limit, and a projection to no columns.
-pub(super) fn unfold(mut plan: Plan) -> Result<Plan> {
+pub(super) fn split_join(mut plan: Plan) -> Result<Plan> {
     let no_columns = |join: Plan| ProjectionExec::try_new(Vec::<ProjectionExpr>::new(), join);
-    let (fetch, is_bare) = (plan.fetch(), plan.schema().fields().is_empty());
+    let fetch = plan.fetch();
+    let is_bare = plan.schema().fields().is_empty();
     if let Some(join) = plan.downcast_ref::<HashJoinExec>().filter(|_| fetch.is_some() || is_bare) {
         let join = join.builder().with_fetch(None);
         plan = match is_bare {
@@ -109,10 +110,10 @@ pub(super) fn needs_all_rows(plan: &Plan) -> bool {
     })
 }
 
-/// Sends a stage and those under it nowhere, without their leaves, and fails unless they arrive the same.
-pub(super) fn rehearse(stage: &Plan, context: &TaskContext) -> Result<()> {
+/// Encodes and decodes a stage and those under it, without their leaves, and fails if that changes them.
+pub(super) fn check_round_trip(stage: &Plan, context: &TaskContext) -> Result<()> {
     let without_leaves = |plan: Plan| match plan.children().is_empty() {
-        true => Ok(Transformed::yes(Wrapper::around(plan, Role::Resident))),
+        true => Ok(Transformed::yes(Wrapper::around(plan, Role::LocalLeaf))),
         false => Ok(Transformed::no(plan)),
     };
     let sent = Arc::clone(stage).transform_up(without_leaves).data()?;
@@ -138,7 +139,8 @@ fn compare(sent: &Plan, arrived: &Plan) -> Result<()> {
         let keys = keys.map(|keys| keys.map(|keys| keys.len()).ok());
         (text, types, plan.fetch(), plan.output_partitioning().partition_count(), is_sorted_aggregate, keys)
     };
-    let (before, after) = (describe(sent), describe(arrived));
+    let before = describe(sent);
+    let after = describe(arrived);
     if before != after {
         refuse!("{before:?} would arrive as {after:?}");
     }

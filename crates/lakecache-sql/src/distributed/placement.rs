@@ -14,7 +14,7 @@ use lakecache::peers::stripe_bytes;
 use lakecache_cluster::services::{Provider, Providers};
 
 use super::codec::{as_file_scan, can_send};
-use super::splits::{Portion, deal};
+use super::splits::{Assignment, assign};
 use super::wrapper::{Role, Wrapper};
 use super::{Node, operators};
 use crate::cluster::Plan;
@@ -24,9 +24,9 @@ use crate::storage::File;
 pub(super) struct Placement {
     this: Provider,
     /// The node of each task, in the stages that have several.
-    team: BTreeSet<Provider>,
+    nodes: BTreeSet<Provider>,
     /// By the id of the scan's profile.
-    scans: HashMap<u64, BTreeMap<Provider, Portion>>,
+    scans: HashMap<u64, BTreeMap<Provider, Assignment>>,
     /// Whether no scan has splits on two nodes.
     is_narrow: bool,
 }
@@ -35,7 +35,7 @@ struct Placer<'a> {
     node: &'a Node,
     workers: Providers,
     context: &'a TaskContext,
-    scans: HashMap<u64, BTreeMap<Provider, Portion>>,
+    scans: HashMap<u64, BTreeMap<Provider, Assignment>>,
 }
 
 fn files_of(partitions: &[FileGroup]) -> impl Iterator<Item = &File> {
@@ -52,14 +52,17 @@ impl Placer<'_> {
                 Arc::clone(plan)
             });
         } else if !operators::is_portable(plan) {
-            return Ok(Wrapper::around(Arc::clone(plan), Role::Resident));
+            return Ok(Wrapper::around(Arc::clone(plan), Role::LocalLeaf));
         }
         let inputs = plan.children().into_iter().map(|input| self.visit(input, operators::gathers(plan)));
-        operators::unfold(with_new_children_if_necessary(Arc::clone(plan), inputs.collect::<Result<_>>()?)?)
+        operators::split_join(with_new_children_if_necessary(
+            Arc::clone(plan),
+            inputs.collect::<Result<_>>()?,
+        )?)
     }
 
     fn place(&mut self, scan: &FileScan) -> bool {
-        let config = scan.settled();
+        let config = scan.final_config();
         // A scan with a limit is soon done, and on every node would read that much on each.
         let stays = config.limit.is_some()
             || config.preserve_order
@@ -69,8 +72,8 @@ impl Placer<'_> {
             return false;
         }
         let stripe_bytes = stripe_bytes(self.node.storage.cache.settings().datacache_block_size());
-        let portions = deal(config, &self.workers, stripe_bytes);
-        !portions.is_empty() && self.scans.insert(scan.profile.id, portions).is_none()
+        let assignments = assign(config, &self.workers, stripe_bytes);
+        !assignments.is_empty() && self.scans.insert(scan.profile.id, assignments).is_none()
     }
 }
 
@@ -84,70 +87,78 @@ fn leaves<'a>(stage: &'a Plan, visit: &mut impl FnMut(&'a Plan)) {
 }
 
 impl Placement {
-    /// Also readies the plan for the engine. `None` if this node would get all the work.
+    /// Also prepares the plan for the engine. `None` if this node would get all the work.
     pub fn of(plan: &Plan, node: &Node, context: &TaskContext) -> Result<Option<(Self, Plan)>> {
         let mut placer = Placer { node, workers: node.workers(), context, scans: HashMap::new() };
-        let (plan, scans, this) = (placer.visit(plan, true)?, placer.scans, node.services.this());
-        let mut team: BTreeSet<_> = scans.values().flat_map(BTreeMap::keys).copied().collect();
+        let plan = placer.visit(plan, true)?;
+        let scans = placer.scans;
+        let this = node.services.this();
+        let mut nodes: BTreeSet<_> = scans.values().flat_map(BTreeMap::keys).copied().collect();
         // The engine leaves a plan whose stages all have one task to the coordinator.
-        if team.len() == 1 {
-            team.insert(this);
+        if nodes.len() == 1 {
+            nodes.insert(this);
         }
-        let is_narrow = scans.values().all(|portions| portions.len() == 1);
-        Ok((team.len() > 1).then_some((Self { this, team, scans, is_narrow }, plan)))
+        let is_narrow = scans.values().all(|assignments| assignments.len() == 1);
+        Ok((nodes.len() > 1).then_some((Self { this, nodes, scans, is_narrow }, plan)))
     }
 
-    pub fn team_size(&self) -> usize {
-        self.team.len()
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn files(&self) -> impl Iterator<Item = &File> {
-        self.scans.values().flat_map(BTreeMap::values).flat_map(|portion| files_of(&portion.partitions))
+        self.scans.values().flat_map(BTreeMap::values).flat_map(|assignment| files_of(&assignment.partitions))
     }
 
-    fn portions<'a>(&'a self, leaf: &'a Plan) -> Option<(&'a FileScan, &'a BTreeMap<Provider, Portion>)> {
+    fn assignments<'a>(
+        &'a self,
+        leaf: &'a Plan,
+    ) -> Option<(&'a FileScan, &'a BTreeMap<Provider, Assignment>)> {
         let scan = as_file_scan(leaf.downcast_ref().map_or(leaf, DistributedLeafExec::original))?;
         Some((scan, self.scans.get(&scan.profile.id)?))
     }
 
     pub fn tasks(&self, plan: &Plan) -> Option<DesiredTaskCountEventResponse> {
-        match self.portions(plan) {
-            Some((_, portions)) if portions.len() > 1 || self.is_narrow => {
-                Some(DesiredTaskCountEventResponse::desired(self.team.len()))
+        match self.assignments(plan) {
+            Some((_, assignments)) if assignments.len() > 1 || self.is_narrow => {
+                Some(DesiredTaskCountEventResponse::desired(self.nodes.len()))
             }
             Some(_) => Some(DesiredTaskCountEventResponse::desired(1)),
             None => operators::needs_all_rows(plan).then(|| DesiredTaskCountEventResponse::maximum(1)),
         }
     }
 
-    /// A leaf with a variant for each node of the team.
+    /// A leaf with a variant for each of the nodes.
     pub fn spread(&self, leaf: &Plan) -> Option<Result<Plan>> {
-        let (scan, portions) = self.portions(leaf)?;
-        let mut template = scan.settled().clone();
+        let (scan, assignments) = self.assignments(leaf)?;
+        let mut template = scan.final_config().clone();
         template.file_groups.fill_with(FileGroup::default);
         let variant = |node: &Provider| {
             let mut config = template.clone();
-            if let Some(portion) = portions.get(node) {
-                config.file_groups.clone_from(&portion.partitions);
+            if let Some(assignment) = assignments.get(node) {
+                config.file_groups.clone_from(&assignment.partitions);
             }
             DataSourceExec::from_data_source(scan.with_config(config)) as Plan
         };
         Some(
-            DistributedLeafExec::try_new(Arc::clone(leaf), self.team.iter().map(variant))
+            DistributedLeafExec::try_new(Arc::clone(leaf), self.nodes.iter().map(variant))
                 .map(|leaf| Arc::new(leaf) as _),
         )
     }
 
-    /// A lone task goes to the node that owns most of what it reads, unless part of it must stay here.
+    /// A single task goes to the node that owns most of what it reads, unless part of it must stay here.
     pub fn route(&self, stage: &Plan, tasks: usize) -> Vec<Provider> {
         if tasks > 1 {
-            return self.team.iter().copied().collect();
+            return self.nodes.iter().copied().collect();
         }
-        let (mut owned, mut stays) = (BTreeMap::<Provider, u64>::new(), false);
+        let mut owned = BTreeMap::<Provider, u64>::new();
+        let mut stays = false;
         leaves(stage, &mut |leaf| {
-            stays |= Wrapper::is_resident(leaf);
-            for (node, portion) in self.portions(leaf).into_iter().flat_map(|(_, portions)| portions) {
-                *owned.entry(*node).or_default() += portion.bytes;
+            stays |= Wrapper::is_local_leaf(leaf);
+            for (node, assignment) in
+                self.assignments(leaf).into_iter().flat_map(|(_, assignments)| assignments)
+            {
+                *owned.entry(*node).or_default() += assignment.bytes;
             }
         });
         let owner = owned.into_iter().max_by_key(|&(_, bytes)| bytes).filter(|_| !stays);
@@ -158,8 +169,8 @@ impl Placement {
     pub fn record(&self, stage: &Plan, tasks: usize) {
         let route = self.route(stage, tasks);
         leaves(stage, &mut |leaf| {
-            let Some((scan, portions)) = self.portions(leaf) else { return };
-            let readers = route.iter().filter(|node| tasks == 1 || portions.contains_key(node));
+            let Some((scan, assignments)) = self.assignments(leaf) else { return };
+            let readers = route.iter().filter(|node| tasks == 1 || assignments.contains_key(node));
             scan.profile.coordinator.get_or_init(|| self.this.id);
             scan.profile.workers.lock().extend(readers.map(|node| (node.id, None)));
         });

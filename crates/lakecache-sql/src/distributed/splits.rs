@@ -24,17 +24,18 @@ struct Piece<'a> {
 }
 
 /// One node's part of a scan.
-pub(super) struct Portion {
+pub(super) struct Assignment {
     pub bytes: u64,
     /// As many as the whole scan has.
     pub partitions: Vec<FileGroup>,
 }
 
 fn cut<'a>(split: &'a PartitionedFile, scanned: &'a ScanFile, stripe_bytes: u64) -> Vec<Piece<'a>> {
-    let (size, piece) = (split.object_meta.size, |part: Range<u64>, place: Range<u64>| {
+    let size = split.object_meta.size;
+    let piece = |part: Range<u64>, place: Range<u64>| {
         let bytes = place.end.saturating_sub(place.start).max(1);
         Piece { split, scanned, part, stripe: (place.start + bytes / 2) / stripe_bytes, bytes }
-    });
+    };
     match (&scanned.row_groups, split.range.is_some()) {
         (Some(groups), _) => {
             let start =
@@ -63,7 +64,8 @@ impl Piece<'_> {
 
 /// Their file, narrowed to these pieces of it.
 fn join(pieces: &[(usize, Piece<'_>)]) -> PartitionedFile {
-    let (first, last) = (&pieces[0].1, &pieces[pieces.len() - 1].1);
+    let first = &pieces[0].1;
+    let last = &pieces[pieces.len() - 1].1;
     let split = first.split.clone();
     let Some(groups) = &first.scanned.row_groups else {
         return match split.range {
@@ -81,8 +83,9 @@ fn join(pieces: &[(usize, Piece<'_>)]) -> PartitionedFile {
     split.with_extension(plan)
 }
 
-fn pack(pieces: Vec<Piece<'_>>, partitions: usize) -> Portion {
-    let (bytes, mut before) = (pieces.iter().map(|piece| piece.bytes).sum::<u64>(), 0);
+fn pack(pieces: Vec<Piece<'_>>, partitions: usize) -> Assignment {
+    let bytes = pieces.iter().map(|piece| piece.bytes).sum::<u64>();
+    let mut before = 0;
     let mut numbered = Vec::new();
     for piece in pieces {
         let middle = u128::from(before + piece.bytes / 2);
@@ -93,19 +96,21 @@ fn pack(pieces: Vec<Piece<'_>>, partitions: usize) -> Portion {
     for run in numbered.chunk_by(|(own, piece), (other, next)| own == other && piece.joins(next)) {
         partitions[run[0].0].push(join(run));
     }
-    Portion { bytes, partitions }
+    Assignment { bytes, partitions }
 }
 
 /// Empty if the scan reads nothing. Its Parquet splits must name their row groups, and have no byte ranges.
-pub(super) fn deal(
+pub(super) fn assign(
     config: &FileScanConfig,
     workers: &Providers,
     stripe_bytes: u64,
-) -> BTreeMap<Provider, Portion> {
+) -> BTreeMap<Provider, Assignment> {
     let splits = config.file_groups.iter().flat_map(FileGroup::iter);
     let pieces: Vec<_> =
         splits.filter_map(|split| Some(cut(split, split.extension()?, stripe_bytes))).flatten().collect();
-    let (mut stripes, mut numbers, mut stripe_of) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut stripes = Vec::new();
+    let mut numbers = HashMap::new();
+    let mut stripe_of = Vec::new();
     for &Piece { scanned: ScanFile { file, .. }, stripe, bytes, .. } in &pieces {
         let number = *numbers.entry((&file.location, stripe)).or_insert_with(|| {
             stripes.push(Split { store: file.root.cached.name(), key: &file.location.key, stripe, bytes: 0 });
@@ -114,16 +119,16 @@ pub(super) fn deal(
         stripes[number].bytes += bytes;
         stripe_of.push(number);
     }
-    let mut takers = workers.assign(&stripes);
+    let mut owners = workers.assign(&stripes);
     // The optimizer counts on the rows of a single partition being in one place.
     if config.file_groups.len() == 1
-        && let Some(&first) = takers.first()
+        && let Some(&first) = owners.first()
     {
-        takers.fill(first);
+        owners.fill(first);
     }
-    let mut dealt = BTreeMap::<_, Vec<_>>::new();
-    for (piece, stripe) in pieces.into_iter().zip(stripe_of).filter(|_| !takers.is_empty()) {
-        dealt.entry(takers[stripe]).or_default().push(piece);
+    let mut assigned = BTreeMap::<_, Vec<_>>::new();
+    for (piece, stripe) in pieces.into_iter().zip(stripe_of).filter(|_| !owners.is_empty()) {
+        assigned.entry(owners[stripe]).or_default().push(piece);
     }
-    dealt.into_iter().map(|(node, pieces)| (node, pack(pieces, config.file_groups.len()))).collect()
+    assigned.into_iter().map(|(node, pieces)| (node, pack(pieces, config.file_groups.len()))).collect()
 }

@@ -47,7 +47,7 @@ fn configure(
 ) -> Result<SessionConfig> {
     let mut config = state.config().clone().with_target_partitions(state.config().target_partitions().max(2));
     let mut engine = DistributedConfig::default();
-    engine.max_tasks_per_stage = placement.team_size();
+    engine.max_tasks_per_stage = placement.node_count();
     engine.worker_connection_buffer_budget_bytes = PARTITION_BUFFER_BYTES;
     engine.collect_metrics = metrics != Metrics::None;
     // It would give each branch of a union only some of the tasks, whatever they own.
@@ -110,14 +110,14 @@ pub(super) async fn distribute(
     *state.config_mut() = engine.config().clone();
 
     let planned = engine.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await;
-    let rehearsed = planned.and_then(|plan| {
+    let checked = planned.and_then(|plan| {
         let context = TaskContext::from(&state);
         for (stage, _) in stages(&plan, TreeNodeRecursion::Jump)? {
-            operators::rehearse(&stage, &context)?;
+            operators::check_round_trip(&stage, &context)?;
         }
         Ok(plan)
     });
-    let plan = match rehearsed {
+    let plan = match checked {
         Ok(plan) if plan.is::<DistributedExec>() => plan,
         Ok(_) => return Ok(None),
         Err(error) => {
@@ -127,7 +127,8 @@ pub(super) async fn distribute(
     };
     let stages = stages(&plan, TreeNodeRecursion::Continue)?;
     stages.iter().for_each(|(stage, tasks)| placement.record(stage, *tasks));
-    let (node, tasks) = (Arc::clone(&coordinator.node), stages.iter().map(|(_, tasks)| tasks).sum());
+    let node = Arc::clone(&coordinator.node);
+    let tasks = stages.iter().map(|(_, tasks)| tasks).sum();
     let plan = Wrapper::around(plan, Role::Supervisor(Arc::new(Supervisor { node, state, tasks })));
     match sink {
         Some(_) => Arc::clone(whole).with_new_children(vec![plan]).map(Some),

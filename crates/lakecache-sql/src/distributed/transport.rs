@@ -74,9 +74,11 @@ pub(super) fn serve(node: &Arc<Node>, worker: Worker) {
 impl Node {
     fn channel(&self, to: Provider) -> Channel {
         let connect = || {
-            let (services, service) = (self.services.clone(), self.service.clone());
+            let services = self.services.clone();
+            let service = self.service.clone();
             let connector = tower::service_fn(move |_: Uri| {
-                let (services, service) = (services.clone(), service.clone());
+                let services = services.clone();
+                let service = service.clone();
                 async move { services.connect(to, &service).await.map(TokioIo::new) }
             });
             let endpoint = Endpoint::from_static("http://lakecache")
@@ -141,7 +143,8 @@ impl WorkerChannel for Watched {
         headers: HeaderMap,
         messages: BoxStream<'static, CoordinatorToWorkerMsg>,
     ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
-        let (starts, loss) = (self.starts.clone(), self.loss);
+        let starts = self.starts.clone();
+        let loss = self.loss;
         let report = move |outcome: Result<()>| {
             if let Some(starts) = &starts {
                 let _ = starts.send(outcome.map_err(|error| classify(error, loss)));
@@ -170,7 +173,8 @@ impl WorkerChannel for Watched {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
-        let (loss, mut partitions) = (self.loss, Vec::new());
+        let loss = self.loss;
+        let mut partitions = Vec::new();
         for partition in request.target_partition_start..request.target_partition_end {
             let request = ExecuteTaskRequest {
                 task_key: request.task_key,

@@ -56,26 +56,21 @@ impl Stores {
 
     /// Opens them by this node's own flags and credentials, and under its own limits.
     pub async fn open(&self, node: &Node) -> Result<HashMap<String, Arc<Root>>> {
-        let (mut opened, unfit) = (HashMap::new(), Failure::Unfit(node.id()));
+        let mut opened = HashMap::new();
+        let unavailable = Failure::Unavailable(node.id());
         for (url, (name, key)) in &self.roots {
             let location = Location::new(url.clone(), key.clone())?;
 
             let root = node.storage.root(&location, self.access()).await;
-            let root = root.map_err(|error| unfit.because(describe(&error)))?;
+            let root = root.map_err(|error| unavailable.because(describe(&error)))?;
             if root.cached.name() != name {
-                return Err(unfit.because(format!("{url} is another store there, by --origin or --mount")));
+                return Err(
+                    unavailable.because(format!("{url} is another store there, by --origin or --mount"))
+                );
             }
             opened.insert(url.clone(), root);
         }
         Ok(opened)
-    }
-}
-
-impl Node {
-    pub(super) fn check(&self, location: &Location, access: Access) -> Result<()> {
-        self.storage
-            .check(location, access)
-            .map_err(|error| Failure::Unfit(self.id()).because(describe(&error)))
     }
 }
 

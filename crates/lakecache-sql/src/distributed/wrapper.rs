@@ -23,10 +23,10 @@ use crate::error::from_panic;
 #[derive(Clone)]
 pub(super) enum Role {
     /// It runs on the coordinator as it is. The engine sees a leaf.
-    Resident,
+    LocalLeaf,
     /// On a worker. The engine would take a panic for the end of the rows.
     Guard,
-    /// Around the whole of it.
+    /// Around the whole plan.
     Supervisor(Arc<Supervisor>),
 }
 
@@ -48,29 +48,30 @@ impl Wrapper {
         Arc::new(Self { inner, role })
     }
 
-    pub fn is_resident(plan: &Plan) -> bool {
-        matches!(plan.downcast_ref(), Some(Self { role: Role::Resident, .. }))
+    pub fn is_local_leaf(plan: &Plan) -> bool {
+        matches!(plan.downcast_ref(), Some(Self { role: Role::LocalLeaf, .. }))
     }
 }
 
 impl Supervisor {
-    /// Holds the first rows back until every worker has taken its tasks. So a node that was dead or unfit from
+    /// Holds the first rows back until every worker has taken its tasks. So a node that was dead or unavailable from
     /// the start never fails a query for good.
     fn run(&self, plan: &Plan, partition: usize) -> Result<SendableRecordBatchStream> {
-        let (node, tasks, (starts, mut reports)) =
-            (Arc::clone(&self.node), self.tasks, mpsc::unbounded_channel());
+        let node = Arc::clone(&self.node);
+        let tasks = self.tasks;
+        let (starts, mut reports) = mpsc::unbounded_channel();
         let mut config = self.state.config().clone();
         config.set_distributed_channel_resolver(Resolver { node: Arc::clone(&node), starts: Some(starts) });
         let context = TaskContext::from(&self.state).with_session_config(config);
         let batches = plan.execute(partition, Arc::new(context))?;
         let mut batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed().fuse();
         let rows = async move {
-            // Every node that failed is heard, so that one more attempt is enough however many there are.
+            // It waits for every failure, so that one more attempt is enough however many there are.
             let all_started = async {
                 let mut outcome = Ok(());
                 for _ in 0..tasks {
                     if let Some(Err(error)) = reports.recv().await {
-                        outcome = Err(node.conclude(error, false));
+                        outcome = Err(node.session_error(error, false));
                     }
                 }
                 outcome
@@ -82,20 +83,23 @@ impl Supervisor {
                 }
             };
             let first = try_join(first, all_started).await.and_then(|(first, ())| first);
-            let mut conclude = move |error: DataFusionError, gave_rows| {
+            let mut session_error = move |error: DataFusionError, gave_rows| {
                 // A worker that lost its coordinator drops its tasks, and others then fail to find them.
                 let reported = std::iter::from_fn(|| reports.try_recv().ok()).find_map(Result::err);
-                node.conclude(reported.filter(|_| Failure::of(&error).is_none()).unwrap_or(error), gave_rows)
+                node.session_error(
+                    reported.filter(|_| Failure::of(&error).is_none()).unwrap_or(error),
+                    gave_rows,
+                )
             };
-            let first = first.map_err(|error| conclude(error, false))?;
-            let rest = batches.map_err(move |error| conclude(error, true));
+            let first = first.map_err(|error| session_error(error, false))?;
+            let rest = batches.map_err(move |error| session_error(error, true));
             Result::<_>::Ok(stream::iter(first.map(Ok)).chain(rest))
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), stream::once(rows).try_flatten())))
     }
 }
 
-/// But for a resident, it stands in the inner node's place: the engine matches metrics by position.
+/// Unless it is a local leaf, it takes the inner node's place, since the engine matches metrics by position.
 impl ExecutionPlan for Wrapper {
     fn name(&self) -> &str {
         self.inner.name()
@@ -106,7 +110,7 @@ impl ExecutionPlan for Wrapper {
     }
 
     fn children(&self) -> Vec<&Plan> {
-        if matches!(self.role, Role::Resident) { Vec::new() } else { self.inner.children() }
+        if matches!(self.role, Role::LocalLeaf) { Vec::new() } else { self.inner.children() }
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
@@ -118,7 +122,7 @@ impl ExecutionPlan for Wrapper {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         match &self.role {
-            Role::Resident => self.inner.execute(partition, context),
+            Role::LocalLeaf => self.inner.execute(partition, context),
             Role::Guard => {
                 let batches = AssertUnwindSafe(self.inner.execute(partition, context).map_err(outgoing)?);
                 let batches =
@@ -130,7 +134,7 @@ impl ExecutionPlan for Wrapper {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        if matches!(self.role, Role::Resident) { None } else { self.inner.metrics() }
+        if matches!(self.role, Role::LocalLeaf) { None } else { self.inner.metrics() }
     }
 }
 

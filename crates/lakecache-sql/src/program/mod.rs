@@ -1,4 +1,4 @@
-//! The `lakecache-sql` program.
+//! The `lakecache-sql` program. This module is public for its binary, and is not a stable API.
 //!
 //! It has two runtimes. Fetches, listings and the admin API run on one, and statements on the other, so a
 //! query that keeps every core busy delays no I/O beyond the kernel's time slice.
@@ -133,7 +133,7 @@ impl Arguments {
         let ending = queries.block_on(self.serve(&cache, io.handle()));
         io.block_on(cache.close());
         // A cancelled INSERT may still be removing its files, and a terminal's reader never ends.
-        queries.block_on(crate::table::undone());
+        queries.block_on(crate::table::wait_for_rollbacks());
         queries.shutdown_background();
         io.shutdown_background();
         ending

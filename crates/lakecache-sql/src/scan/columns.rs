@@ -23,9 +23,7 @@ use super::types::{exactly, narrowed};
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Stored {
     /// Under this name, or failing that under this name in another case.
-    #[cfg_attr(not(feature = "delta"), allow(dead_code))]
     Name(String),
-    #[cfg_attr(not(any(feature = "delta", feature = "iceberg")), allow(dead_code))]
     FieldId(i64),
 }
 

@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::ScanProfile;
+use super::profile::ScanProfile;
 use crate::error::refuse;
 use crate::storage::{Access, Reads, Storage};
 use crate::variables::Variables;

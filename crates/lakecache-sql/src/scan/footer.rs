@@ -13,12 +13,12 @@ use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use lakecache::Counter;
 use lakecache_parquet::ParquetFile;
 
-use super::ColumnMap;
+use super::columns::ColumnMap;
 use super::pruning::trusted;
 use super::types::arrow_schema;
 use crate::storage::{File, Reads, cannot_read};
 
-/// Travels with each of DataFusion's splits.
+/// The version of a file, attached to each of DataFusion's splits of it.
 pub(crate) struct ScanFile {
     pub file: File,
     /// Of a Parquet file.
@@ -40,7 +40,6 @@ pub(crate) async fn read_schema(reads: &Reads, file: &File) -> Result<Schema> {
 }
 
 /// The schema of each file that is Parquet and that we could decode ourselves.
-#[cfg(any(feature = "iceberg", feature = "paimon"))]
 pub(crate) async fn read_schemas(reads: &Reads, files: Vec<Option<File>>) -> Result<Vec<Option<Schema>>> {
     use futures::{StreamExt, TryStreamExt};
     let read = |file: Option<File>| async move {
@@ -110,7 +109,8 @@ impl<'a> Summariser<'a> {
         // A cast need not keep the order of values, and DataFusion answers min and max from these.
         for (field, column) in stored.fields().iter().zip(&mut statistics.column_statistics) {
             let cast = file.field_with_name(field.name()).is_ok_and(|own| {
-                let (own, wanted) = (own.data_type(), field.data_type());
+                let own = own.data_type();
+                let wanted = field.data_type();
                 own != wanted && !(own.is_string() && wanted.is_string())
             });
             if cast {

@@ -1,4 +1,4 @@
-//! The plan node for the parts of a table that only its format's own reader reads rightly.
+//! The plan node for the parts of a table that only its format's own reader can read.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,11 +17,10 @@ use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 
-use super::ScanProfile;
-use super::node::naming_files;
-use super::profile::Lane;
+use super::node::with_file_in_errors;
+use super::profile::{Partition, ScanProfile};
+use super::snapshot::{Merge, Opener};
 use crate::error::refuse;
-use crate::table::{Merge, Opener};
 
 pub(super) struct MergeScan {
     pub merges: Vec<Arc<Merge>>,
@@ -48,22 +47,29 @@ fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 
 impl DataSource for MergeScan {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (reads, options) =
-            (self.profile.reads(Lane::Merges(partition)), self.profile.decision.data_options());
+        let reads = self.profile.reads(Partition::Merges(partition));
+        let options = self.profile.decision.data_options();
         let merges: Vec<_> = self.merges.iter().skip(partition).step_by(self.partitions).cloned().collect();
-        let (columns, schema, lane) =
-            (Arc::clone(&self.columns), Arc::clone(&self.schema), Arc::clone(&reads));
+        let columns = Arc::clone(&self.columns);
+        let schema = Arc::clone(&self.schema);
+        let partition = Arc::clone(&reads);
         let read = move |merge: Arc<Merge>| {
             if let Some(first) = merge.files.first() {
-                lane.set_current(&first.location);
+                partition.set_current(&first.location);
             }
-            let opener =
-                Opener { reads: Arc::clone(&lane), options: options.clone(), files: merge.files.clone() };
+            let opener = Opener {
+                reads: Arc::clone(&partition),
+                options: options.clone(),
+                files: merge.files.clone(),
+            };
             (merge.read)(opener, Arc::clone(&columns))
         };
         let batches = futures::stream::iter(merges).then(read).try_flatten();
         let batches = batches.map(move |batch| conform(&batch?, &schema));
-        Ok(naming_files(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches)), reads))
+        Ok(with_file_in_errors(
+            Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches)),
+            reads,
+        ))
     }
 
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -30,11 +30,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
 use futures::{StreamExt, TryStreamExt};
 
-use super::profile::Lane;
+use super::columns::ColumnMap;
+use super::footer::ScanFile;
+use super::profile::{Partition, ScanProfile};
 use super::pruning::guard_casts;
 use super::reader::{ReaderFactory, SharedSplit};
-use super::selection::Wanted;
-use super::{ColumnMap, ScanFile, ScanProfile};
+use super::selection::ReadRequest;
 use crate::error::from_panic;
 use crate::storage::Reads;
 use crate::text::TextFormat;
@@ -43,10 +44,10 @@ use crate::text::TextFormat;
 pub(crate) struct FileScan {
     config: FileScanConfig,
     pub columns: Arc<ColumnMap>,
-    /// See [`Layout::text`](crate::table::Layout::text).
+    /// `None` for Parquet.
     pub text: Option<Arc<TextFormat>>,
     pub profile: Arc<ScanProfile>,
-    settled: OnceLock<FileScanConfig>,
+    final_config: OnceLock<FileScanConfig>,
 }
 
 impl FileScan {
@@ -56,7 +57,7 @@ impl FileScan {
         text: Option<Arc<TextFormat>>,
         profile: Arc<ScanProfile>,
     ) -> Self {
-        Self { config, columns, text, profile, settled: OnceLock::new() }
+        Self { config, columns, text, profile, final_config: OnceLock::new() }
     }
 
     pub fn with_config(&self, config: FileScanConfig) -> Self {
@@ -72,9 +73,9 @@ impl FileScan {
         self.config.file_source.downcast_ref()
     }
 
-    /// The configuration as it runs.
-    pub fn settled(&self) -> &FileScanConfig {
-        self.settled.get_or_init(|| {
+    /// The configuration after the optimizer is done with it, with Parquet splits as row groups.
+    pub fn final_config(&self) -> &FileScanConfig {
+        self.final_config.get_or_init(|| {
             let mut config = self.config.clone();
             for group in &mut config.file_groups {
                 (0..group.len()).for_each(|index| split_by_row_groups(&mut group[index]));
@@ -97,14 +98,14 @@ impl FileScan {
             used.map(|column| column.name().to_owned()).filter(|name| schema.index_of(name).is_ok());
         let conditions = filter.iter().flat_map(split_conjunction).cloned().collect();
         let wanted =
-            Wanted { columns: columns.collect(), conditions, map: Arc::clone(&self.columns), schema };
+            ReadRequest { columns: columns.collect(), conditions, map: Arc::clone(&self.columns), schema };
         let factory = ReaderFactory {
             reads: Arc::clone(reads),
             data_options: self.profile.decision.data_options(),
             wanted: Arc::new(wanted),
             reads_ahead: self.config.limit.is_none(),
         };
-        let mut config = self.settled().clone();
+        let mut config = self.final_config().clone();
         let mut source = source.clone().with_parquet_file_reader_factory(Arc::new(factory));
         if let Some(filter) = filter {
             // Whole files are pruned by the filter as it is here, before the column map has rewritten it.
@@ -142,13 +143,16 @@ fn split_by_row_groups(file: &mut PartitionedFile) {
 }
 
 /// Makes every failure of `stream`, panics too, name the file that was being read.
-pub(super) fn naming_files(
+pub(super) fn with_file_in_errors(
     stream: SendableRecordBatchStream,
     reads: Arc<Reads>,
 ) -> SendableRecordBatchStream {
     let schema = stream.schema();
     let batches = AssertUnwindSafe(stream).catch_unwind().map(|batch| batch.map_err(from_panic)?);
-    Box::pin(RecordBatchStreamAdapter::new(schema, batches.map_err(move |error| reads.name_current(error))))
+    Box::pin(RecordBatchStreamAdapter::new(
+        schema,
+        batches.map_err(move |error| reads.add_current_file(error)),
+    ))
 }
 
 impl DataSource for FileScan {
@@ -157,7 +161,7 @@ impl DataSource for FileScan {
     }
 
     fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
-        let reads = self.profile.reads(Lane::Files(args.partition));
+        let reads = self.profile.reads(Partition::Files(args.partition));
         let stream = match (&self.text, self.parquet()) {
             (Some(format), _) => {
                 super::text::open(&self.config, format, &reads, self.profile.decision.data_options(), &args)?
@@ -165,11 +169,11 @@ impl DataSource for FileScan {
             (None, Some(source)) => self.open_parquet(source, &reads, args)?,
             (None, None) => return datafusion::common::internal_err!("a scan has no file format"),
         };
-        Ok(naming_files(stream, reads))
+        Ok(with_file_in_errors(stream, reads))
     }
 
     fn create_sibling_state(&self, options: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
-        self.parquet().and_then(|_| self.settled().create_sibling_state(options))
+        self.parquet().and_then(|_| self.final_config().create_sibling_state(options))
     }
 
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -15,7 +15,7 @@ pub(crate) enum TableClass {
     LooseFile,
 }
 
-/// So many of a total.
+/// How many partitions or columns a scan reads, of how many.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Share {
     pub read: usize,
@@ -79,7 +79,7 @@ impl Decision {
         matches!(self, Self::Always | Self::Selective)
     }
 
-    /// What to lay over the session's options when reading data.
+    /// What overrides the session's options when reading data.
     pub fn data_options(self) -> ReadOptions {
         let options = ReadOptions::default();
         match self {

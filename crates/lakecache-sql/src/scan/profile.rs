@@ -16,7 +16,7 @@ const SHOWN_BY_NODE: [&str; 4] =
 
 /// One partition of a scan's execution.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Lane {
+pub(crate) enum Partition {
     Files(usize),
     /// Read by the table format's own reader.
     Merges(usize),
@@ -26,28 +26,43 @@ pub(crate) enum Lane {
 #[derive(Debug)]
 pub(crate) struct ScanProfile {
     /// The same on every node that runs a part of the scan.
-    #[cfg_attr(not(feature = "program"), allow(dead_code))]
     pub id: u64,
     pub table: String,
     pub partitions: Share,
     pub cardinality: usize,
     pub average_row_bytes: f64,
     pub decision: Decision,
-    /// The first lane to start goes on with these counters.
+    /// The reads of planning. The first partition to start keeps counting in them.
     pub planning: Arc<Reads>,
-    pub lanes: Mutex<BTreeMap<Lane, Arc<Reads>>>,
+    pub executions: Mutex<BTreeMap<Partition, Arc<Reads>>>,
     /// This node, if the scan is distributed.
     pub coordinator: OnceLock<NodeId>,
-    /// The nodes that then read its splits, each with its figures once they are gathered.
+    /// The nodes that then read its splits, each with its counts once they are gathered.
     pub workers: Mutex<BTreeMap<NodeId, Option<Vec<u64>>>>,
 }
 
 impl ScanProfile {
-    pub fn reads(&self, lane: Lane) -> Arc<Reads> {
-        let mut lanes = self.lanes.lock();
-        let is_first = lanes.is_empty();
+    /// A profile without the planner's estimates.
+    pub fn new(id: u64, table: String, decision: Decision, planning: Arc<Reads>) -> Self {
+        Self {
+            id,
+            table,
+            partitions: Share { read: 0, total: 0 },
+            cardinality: 0,
+            average_row_bytes: 0.0,
+            decision,
+            planning,
+            executions: Mutex::default(),
+            coordinator: OnceLock::new(),
+            workers: Mutex::default(),
+        }
+    }
+
+    pub fn reads(&self, partition: Partition) -> Arc<Reads> {
+        let mut executions = self.executions.lock();
+        let is_first = executions.is_empty();
         let new = || if is_first { Arc::clone(&self.planning) } else { self.planning.sibling() };
-        Arc::clone(lanes.entry(lane).or_insert_with(new))
+        Arc::clone(executions.entry(partition).or_insert_with(new))
     }
 
     pub fn workers(&self) -> Vec<NodeId> {
@@ -67,36 +82,37 @@ impl ScanProfile {
         lines
     }
 
-    /// In the order of [`Reads::figures`].
-    fn figures_by_lane(&self) -> Vec<Vec<u64>> {
-        let values = |reads: &Arc<Reads>| reads.figures().into_iter().map(|(_, value)| value).collect();
-        match &*self.lanes.lock() {
-            lanes if lanes.is_empty() => vec![values(&self.planning)],
-            lanes => lanes.values().map(values).collect(),
+    /// In the order of [`Reads::counts`].
+    fn counts_by_partition(&self) -> Vec<Vec<u64>> {
+        let values = |reads: &Arc<Reads>| reads.counts().into_iter().map(|(_, value)| value).collect();
+        match &*self.executions.lock() {
+            executions if executions.is_empty() => vec![values(&self.planning)],
+            executions => executions.values().map(values).collect(),
         }
     }
 
-    /// The totals of the lanes that ran with this profile.
-    pub fn own_figures(&self) -> Vec<u64> {
-        self.figures_by_lane().into_iter().reduce(add).unwrap_or_default()
+    /// The totals of the partitions that ran with this profile.
+    pub fn own_counts(&self) -> Vec<u64> {
+        self.counts_by_partition().into_iter().reduce(add).unwrap_or_default()
     }
 
-    /// Each figure's total, with its highest and lowest value in any lane, or on any node if there are several.
+    /// Each count's total, with its highest and lowest value in any partition, or on any node if there are several.
     pub fn counters(&self) -> Vec<String> {
-        let names: Vec<_> = self.planning.figures().into_iter().map(|(name, _)| name).collect();
-        let (mut lines, mut nodes) = (Vec::new(), self.workers.lock().clone());
+        let names: Vec<_> = self.planning.counts().into_iter().map(|(name, _)| name).collect();
+        let mut lines = Vec::new();
+        let mut nodes = self.workers.lock().clone();
         let parts = match self.coordinator.get() {
-            None => self.figures_by_lane(),
+            None => self.counts_by_partition(),
             Some(&this) => {
                 let as_worker = nodes.remove(&this).flatten();
-                nodes.insert(this, as_worker.into_iter().chain([self.own_figures()]).reduce(add));
+                nodes.insert(this, as_worker.into_iter().chain([self.own_counts()]).reduce(add));
                 nodes.values().flatten().cloned().collect()
             }
         };
-        for (node, figures) in &nodes {
-            lines.push(match figures {
-                Some(figures) => {
-                    let shown = names.iter().zip(figures).filter(|(name, _)| SHOWN_BY_NODE.contains(name));
+        for (node, counts) in &nodes {
+            lines.push(match counts {
+                Some(counts) => {
+                    let shown = names.iter().zip(counts).filter(|(name, _)| SHOWN_BY_NODE.contains(name));
                     let shown: Vec<_> =
                         shown.map(|(name, &value)| format!("{name}={}", readable(name, value))).collect();
                     format!("node {node}: {}", shown.join(", "))

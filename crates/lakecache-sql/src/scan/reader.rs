@@ -25,11 +25,11 @@ use parking_lot::Mutex;
 
 use super::footer::ScanFile;
 use super::pruning::trusted;
-use super::selection::Wanted;
+use super::selection::ReadRequest;
 use super::types::for_decoder;
 use crate::storage::Reads;
 
-/// Travels with each split, since DataFusion opens a second reader for it after reading bloom filters.
+/// Attached to each split, since DataFusion opens a second reader for it after reading bloom filters.
 #[derive(Default)]
 pub(super) struct SharedSplit(Mutex<Weak<Split>>);
 
@@ -37,7 +37,7 @@ pub(super) struct SharedSplit(Mutex<Weak<Split>>);
 pub(super) struct ReaderFactory {
     pub reads: Arc<Reads>,
     pub data_options: ReadOptions,
-    pub wanted: Arc<Wanted>,
+    pub wanted: Arc<ReadRequest>,
     /// A scan with a limit will probably stop early.
     pub reads_ahead: bool,
 }
@@ -45,7 +45,7 @@ pub(super) struct ReaderFactory {
 struct Split {
     file: ParquetFile,
     reads: Arc<Reads>,
-    wanted: Arc<Wanted>,
+    wanted: Arc<ReadRequest>,
     access_plan: Option<ParquetAccessPlan>,
     reads_ahead: bool,
     /// The layout that the decoder sees and the row groups that it will read, until read-ahead starts.

@@ -15,13 +15,13 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
-use super::ColumnMap;
+use super::columns::ColumnMap;
 use super::footer::RowGroup;
 use super::types::arrow_schema;
 
 /// What a scan wants of each of its files.
 #[derive(Debug)]
-pub(crate) struct Wanted {
+pub(crate) struct ReadRequest {
     /// The table's stored columns.
     pub schema: SchemaRef,
     pub map: Arc<ColumnMap>,
@@ -37,13 +37,15 @@ pub(crate) struct Selection {
     pub has_bloom_filters: bool,
 }
 
-impl Wanted {
+impl ReadRequest {
     pub fn select(&self, footer: &ParquetMetaData, plan: ParquetAccessPlan) -> Result<Selection> {
-        let (leaves, file) = (footer.file_metadata().schema_descr(), arrow_schema(footer)?);
+        let leaves = footer.file_metadata().schema_descr();
+        let file = arrow_schema(footer)?;
         let file = Arc::new(apply_file_schema_type_coercions(&self.schema, &file).unwrap_or(file));
         let roots = self.columns.iter().filter_map(|column| self.map.find(column, &file));
         let columns = ProjectionMask::roots(leaves, roots);
-        let (mut groups, mut has_bloom_filters) = (RowGroupAccessPlanFilter::new(plan), false);
+        let mut groups = RowGroupAccessPlanFilter::new(plan);
+        let mut has_bloom_filters = false;
         // A condition that cannot be used only leaves more row groups.
         if let Some(Ok(predicate)) = (!self.conditions.is_empty()).then(|| self.predicate(&file)) {
             let unreported = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
@@ -69,7 +71,8 @@ impl Wanted {
 pub(crate) fn without_rows(row_groups: &[RowGroup], mut deleted: &[u64]) -> ParquetAccessPlan {
     let mut start = 0;
     let access = |group: &RowGroup| {
-        let (first, end) = (start, start + group.rows as u64);
+        let first = start;
+        let end = start + group.rows as u64;
         let inside;
         (inside, deleted) = deleted.split_at(deleted.partition_point(|&row| row < end));
         start = end;
@@ -78,7 +81,8 @@ pub(crate) fn without_rows(row_groups: &[RowGroup], mut deleted: &[u64]) -> Parq
         } else if inside.len() == group.rows {
             return RowGroupAccess::Skip;
         }
-        let (mut selectors, mut next) = (Vec::new(), first);
+        let mut selectors = Vec::new();
+        let mut next = first;
         for &row in inside {
             selectors.extend([RowSelector::select((row - next) as usize), RowSelector::skip(1)]);
             next = row + 1;

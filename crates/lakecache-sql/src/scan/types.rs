@@ -137,9 +137,11 @@ pub(super) fn exactly(column: Column, stored: &DataType, wanted: &FieldRef) -> A
     let convert = move |values: &[ColumnarValue]| {
         Ok(ColumnarValue::Array(convert_exactly(&ColumnarValue::values_to_arrays(values)?[0], &field)?))
     };
-    let (from, to) = (vec![stored.clone()], wanted.data_type().clone());
+    let from = vec![stored.clone()];
+    let to = wanted.data_type().clone();
     let function = create_udf("exactly", from, to, Volatility::Immutable, Arc::new(convert));
-    let (arguments, result) = (vec![Arc::new(column) as _], Arc::clone(wanted));
+    let arguments = vec![Arc::new(column) as _];
+    let result = Arc::clone(wanted);
     Arc::new(ScalarFunctionExpr::new("exactly", Arc::new(function), arguments, result, Arc::default()))
 }
 

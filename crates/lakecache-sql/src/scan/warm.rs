@@ -8,17 +8,18 @@ use datafusion::common::DFSchema;
 use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use lakecache::{Counter, PopulateMode, Warmed};
 use lakecache_parquet::ParquetFile;
 
+use super::context::ScanContext;
+use super::plan::Scan;
 use super::pruning::trusted;
-use super::selection::Wanted;
-use super::{Scan, ScanContext};
-use crate::cluster::Distributor;
+use super::selection::ReadRequest;
+use super::snapshot::FileRequest;
 use crate::error::external;
 use crate::storage::{File, Reads, cannot_read};
-use crate::table::Wish;
 
 const CONCURRENT_FILES: usize = 8;
 
@@ -35,18 +36,22 @@ pub(crate) struct Loaded {
     pub average_write_time: Duration,
 }
 
-pub(crate) async fn warm(
+pub(crate) async fn warm<'a>(
     scan: &Scan<'_>,
     state: &dyn Session,
     pin: Option<Duration>,
-    distributor: Option<&dyn Distributor>,
+    before_loading: impl FnOnce(Vec<File>) -> BoxFuture<'a, ()>,
 ) -> Result<Loaded> {
-    let (context, layout, columns) = (ScanContext::of(state)?, scan.snapshot.layout(), scan.used_columns());
+    let context = ScanContext::of(state)?;
+    let layout = scan.snapshot.layout();
+    let columns = scan.used_columns();
     let options = context.reads().options.clone().with_scan_datacache(true).with_async_populate(false);
     let options = options.with_populate_mode(PopulateMode::Always);
     let reads = Reads::new(Arc::clone(&context.storage), context.access, options);
-    let chosen =
-        scan.snapshot.files(Wish { state, reads: &reads, columns: &columns, filters: scan.filters }).await?;
+    let chosen = scan
+        .snapshot
+        .files(FileRequest { state, reads: &reads, columns: &columns, filters: scan.filters })
+        .await?;
 
     let schema = Arc::clone(layout.table_schema().file_schema());
     let stored = DFSchema::try_from(Arc::clone(&schema))?;
@@ -55,22 +60,20 @@ pub(crate) async fn warm(
         .iter()
         .map(|filter| state.create_physical_expr(unnormalize_col(filter.clone()), &stored));
     let conditions = conditions.filter_map(Result::ok).collect();
-    let wanted = Wanted { schema, map: Arc::clone(&layout.columns), columns, conditions };
+    let wanted = ReadRequest { schema, map: Arc::clone(&layout.columns), columns, conditions };
 
-    // Which parts of its files another reader will want is its own affair, so those are loaded whole.
+    // We cannot tell which parts a format's reader will want, so its files are loaded whole.
     let whole = chosen.merges.into_iter().flat_map(|merge| merge.files).map(|file| (file, false));
     let files: Vec<_> =
         chosen.files.into_iter().map(|data| (data.file, layout.text.is_none())).chain(whole).collect();
-    if let Some(distributor) = distributor {
-        let files = files.iter().map(|(file, _)| file).collect();
-        distributor.introduce(files, context.access).await;
-    }
+    before_loading(files.iter().map(|(file, _)| file.clone()).collect()).await;
     let load = |(file, by_column): (File, bool)| {
-        let (reads, wanted) = (&reads, by_column.then_some(&wanted));
+        let reads = &reads;
+        let wanted = by_column.then_some(&wanted);
         async move { load(reads, &file, wanted, pin).await.map_err(|error| cannot_read(&file.location, error)) }
     };
-    let (mut loads, mut loaded) =
-        (futures::stream::iter(files).map(load).buffer_unordered(CONCURRENT_FILES), Loaded::default());
+    let mut loads = futures::stream::iter(files).map(load).buffer_unordered(CONCURRENT_FILES);
+    let mut loaded = Loaded::default();
     let mut selected_bytes = 0;
     while let Some(warmed) = loads.try_next().await? {
         loaded.files += 1;
@@ -79,20 +82,24 @@ pub(crate) async fn warm(
         loaded.pinned_bytes += warmed.pinned_bytes;
         loaded.unstored_bytes += warmed.unstored_bytes;
     }
-    // The counters, since footers were fetched before `load` came to them.
-    let figures = reads.figures();
-    let figure = |counter: Counter| {
-        figures.iter().find(|(name, _)| *name == counter.name()).map_or(0, |found| found.1)
-    };
+    // The counters include the footers, which were fetched before `load` ran.
+    let counts = reads.counts();
+    let count =
+        |counter: Counter| counts.iter().find(|(name, _)| *name == counter.name()).map_or(0, |found| found.1);
     let stored_bytes = selected_bytes.saturating_sub(loaded.unstored_bytes);
-    loaded.written_bytes = loaded.written_bytes.max(figure(Counter::DataCacheWriteBytes)).min(stored_bytes);
+    loaded.written_bytes = loaded.written_bytes.max(count(Counter::DataCacheWriteBytes)).min(stored_bytes);
     loaded.cached_bytes = stored_bytes - loaded.written_bytes;
-    let blocks = figure(Counter::DataCacheWriteCounter).max(1);
-    loaded.average_write_time = Duration::from_nanos(figure(Counter::DataCacheWriteTimer) / blocks);
+    let blocks = count(Counter::DataCacheWriteCounter).max(1);
+    loaded.average_write_time = Duration::from_nanos(count(Counter::DataCacheWriteTimer) / blocks);
     Ok(loaded)
 }
 
-async fn load(reads: &Reads, file: &File, wanted: Option<&Wanted>, pin: Option<Duration>) -> Result<Warmed> {
+async fn load(
+    reads: &Reads,
+    file: &File,
+    wanted: Option<&ReadRequest>,
+    pin: Option<Duration>,
+) -> Result<Warmed> {
     let object = reads.open(file);
     let ranges = match wanted {
         None => std::iter::once(0..object.size()).collect(),

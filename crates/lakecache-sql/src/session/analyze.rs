@@ -16,8 +16,9 @@ use super::explain::QueryProfile;
 use super::query::Prepared;
 use super::{Output, Session};
 use crate::error::refuse;
+use crate::scan::{Analysis, ColumnAnalysis, FileRequest};
 use crate::statement::Name;
-use crate::table::{Analysis, ColumnAnalysis, LakeTable, Wish};
+use crate::table::LakeTable;
 
 impl Session {
     /// Its one row has `rows`, and `values N`, `distinct N` and `bytes N` as they apply to column N.
@@ -77,7 +78,7 @@ impl Session {
         let snapshot = table.snapshot(&prepared.state).await?;
         let reads = self.scans.reads();
         let files = snapshot
-            .files(Wish { state: &prepared.state, reads: &reads, columns: &[], filters: &[] })
+            .files(FileRequest { state: &prepared.state, reads: &reads, columns: &[], filters: &[] })
             .await?
             .files;
         let bytes: u64 = files.iter().map(|data| data.file.info.size).sum();

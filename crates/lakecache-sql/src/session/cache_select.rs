@@ -38,7 +38,10 @@ impl Session {
                     &table.scan_of(&*snapshot, scan.projection.as_ref(), &scan.filters),
                     &state,
                     pin,
-                    self.distributor(),
+                    |files| match self.distributor() {
+                        Some(cluster) => cluster.open_stores(files, self.scans.access),
+                        None => Box::pin(async {}),
+                    },
                 )
                 .await?
             }

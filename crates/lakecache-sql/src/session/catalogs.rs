@@ -126,7 +126,8 @@ impl Session {
         let mut names = Vec::new();
         for database in catalog.schema_names() {
             let tables = catalog.schema(&database).map(|database| database.table_names()).unwrap_or_default();
-            let (catalog, schema) = (self.shared.home.as_str(), database.as_str());
+            let catalog = self.shared.home.as_str();
+            let schema = database.as_str();
             let name = |table: String| ResolvedTableReference {
                 catalog: catalog.into(),
                 schema: schema.into(),
@@ -220,7 +221,8 @@ impl Session {
         name: &str,
         given: &[(String, String)],
     ) -> Result<Arc<dyn ExternalCatalog>> {
-        let (mut properties, mut kinds) = (HashMap::new(), ("", "rest"));
+        let mut properties = HashMap::new();
+        let mut kinds = ("", "rest");
         for (property, value) in given {
             let short = short_name(property);
             match (property.as_str(), variable(value)) {

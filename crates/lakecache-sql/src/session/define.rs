@@ -32,7 +32,8 @@ impl Session {
         let state = self.statement_state(false);
         for (number, sql) in warehouse.definitions().await?.iter().enumerate() {
             if let Err(error) = self.restore(&state, sql).await {
-                let (file, error) = (warehouse.file.to_string(), describe(&error));
+                let file = warehouse.file.to_string();
+                let error = describe(&error);
                 tracing::warn!(file, statement = number + 1, error, "skipping a definition");
             }
         }
@@ -132,7 +133,7 @@ impl Session {
     ) -> Result<LakeTable> {
         let definition =
             self.definition(state, parsed, format!("CREATE EXTERNAL TABLE {} {tail}", quoted(name)))?;
-        Ok(LakeTable::unopened(name.table.to_string(), definition.format()?, Some(definition)))
+        LakeTable::defined(name.table.to_string(), definition)
     }
 
     pub(super) async fn create(&self, create: &Create, sql: &str) -> Result<Output> {
@@ -141,7 +142,8 @@ impl Session {
             Object::Database => return self.create_database(create).await,
             _ => {}
         }
-        let (name, state) = (self.table_name(&create.name)?, self.statement_state(false));
+        let name = self.table_name(&create.name)?;
+        let state = self.statement_state(false);
         if !self.is_free(&name, create).await? {
             return Ok(Output::DONE);
         }
@@ -202,7 +204,8 @@ impl Session {
     }
 
     async fn create_database(&self, create: &Create) -> Result<Output> {
-        let (name, _defining) = (self.own_database(&create.name)?, self.shared.defining.lock().await);
+        let name = self.own_database(&create.name)?;
+        let _defining = self.shared.defining.lock().await;
         match self.database(&self.shared.home, &name) {
             Some(_) if create.if_not_exists => {}
             Some(_) => refuse!("database '{name}' already exists"),

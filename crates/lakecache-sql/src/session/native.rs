@@ -75,7 +75,7 @@ impl Session {
             partition_by: partition_by.to_vec(),
             ..self.definition(state, &parsed, sql)?
         };
-        Ok(LakeTable::unopened(name.table.to_string(), definition.format()?, Some(definition)))
+        LakeTable::defined(name.table.to_string(), definition)
     }
 
     pub(super) fn restore_native(
@@ -103,8 +103,9 @@ impl Session {
         if table.folder.is_some() {
             refuse!("a native table takes no LOCATION: use CREATE EXTERNAL TABLE");
         }
-        let (profile, mut columns, mut rows) =
-            (QueryProfile::begin(sql), table.columns.clone().unwrap_or_default(), None);
+        let profile = QueryProfile::begin(sql);
+        let mut columns = table.columns.clone().unwrap_or_default();
+        let mut rows = None;
         if let Some(query) = &table.query {
             let plan = self.plan_query(&state, query).await?.into_named()?;
             let fields = plan.schema().fields().iter();
@@ -128,7 +129,7 @@ impl Session {
 
         let mut output = Output::DONE;
         if let Some(rows) = rows {
-            let sink = table.snapshot(&state).await?.sink(&state).await?;
+            let sink = table.sink(&state).await?;
             let plan = sink.into_plan(one_partition(self.physical_plan(&state, &rows).await?));
             output = self.execute(&Prepared { state, plan, names: None }, profile).await?;
         }

@@ -10,7 +10,7 @@ use lakecache::ObjectInfo;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Location;
+use super::location::Location;
 
 /// Files in all kept listings together: some 250 bytes each.
 const MAX_KEPT_FILES: usize = 500_000;

@@ -72,7 +72,6 @@ impl Location {
     }
 
     /// The folder that holds this file.
-    #[cfg(any(feature = "delta", feature = "hudi", feature = "iceberg", feature = "paimon"))]
     pub fn parent(&self) -> Self {
         Self { root: self.root.clone(), key: self.key[..self.key.len() - self.name().len()].to_owned() }
     }
@@ -90,7 +89,6 @@ impl Location {
     }
 
     /// As a URL whose path decodes to the key.
-    #[cfg(any(feature = "delta", feature = "hudi"))]
     pub fn url(&self) -> Result<url::Url> {
         let mut url = url::Url::parse(&format!("{}/", self.root)).map_err(crate::error::external)?;
         if let Ok(mut segments) = url.path_segments_mut() {

@@ -9,7 +9,10 @@ use futures::TryStreamExt;
 use lakecache::{Counter, Get, Object, ReadAheadMetrics, ReadOptions, Store};
 use parking_lot::Mutex;
 
-use super::{Access, File, LOCAL, Listing, Location, Root, Storage};
+use super::listing::Listing;
+use super::location::{LOCAL, Location};
+use super::root::{File, Root};
+use super::stores::{Access, Storage};
 use crate::error::{external, refuse};
 
 const MAX_LISTED_FILES: usize = 5_000_000;
@@ -18,7 +21,7 @@ const MAX_TEXT_BYTES: u64 = 1 << 30;
 pub(crate) struct Reads {
     pub storage: Arc<Storage>,
     pub access: Access,
-    /// The options for metadata. A scan lays its population decision over them for data.
+    /// The options for metadata. For data, a scan's population decision overrides them.
     pub options: ReadOptions,
     stores: Mutex<HashMap<String, Store>>,
     read_ahead: Mutex<BTreeMap<&'static str, u64>>,
@@ -28,8 +31,14 @@ pub(crate) struct Reads {
 
 impl Reads {
     pub fn new(storage: Arc<Storage>, access: Access, options: ReadOptions) -> Arc<Self> {
-        let (stores, read_ahead, current) = Default::default();
-        Arc::new(Self { storage, access, options, stores, read_ahead, current })
+        Arc::new(Self {
+            storage,
+            access,
+            options,
+            stores: Mutex::default(),
+            read_ahead: Mutex::default(),
+            current: Mutex::default(),
+        })
     }
 
     /// The same rights and options, with fresh counters.
@@ -75,7 +84,8 @@ impl Reads {
         let root = self.root(folder).await?;
         let prefix = folder.key.clone();
         let list = async move {
-            let (mut entries, mut listing) = (root.cached.list(&prefix), Listing::new());
+            let mut entries = root.cached.list(&prefix);
+            let mut listing = Listing::new();
             while let Some((key, info)) = entries.try_next().await.map_err(external)? {
                 if listing.len() == MAX_LISTED_FILES {
                     refuse!("it holds more than {MAX_LISTED_FILES} files");
@@ -113,7 +123,6 @@ impl Reads {
 
     /// The versions of the data files that a table's metadata names, in the same order, with no HEAD: a
     /// folder that holds several is listed, and any other file's version comes with the read of its footer.
-    #[cfg(any(feature = "delta", feature = "hudi", feature = "iceberg", feature = "paimon"))]
     pub async fn find_data_files(&self, locations: Vec<Location>) -> Result<Vec<File>> {
         use futures::StreamExt;
         const WORTH_A_LISTING: usize = 8;
@@ -141,7 +150,6 @@ impl Reads {
         futures::stream::iter(locations).map(find).buffered(32).try_collect().await
     }
 
-    #[cfg(any(feature = "delta", feature = "hudi", feature = "iceberg", feature = "paimon"))]
     async fn read_tail(&self, location: &Location, root: &Root) -> lakecache::Result<lakecache::ObjectInfo> {
         let tail = Get { range: Some(lakecache::ByteRange::Suffix(64 << 10)), ..Get::default() };
         let reply = self.scoped(location, root).get(&location.key, tail).await?;
@@ -170,7 +178,7 @@ impl Reads {
         *self.current.lock() = Some(location.clone());
     }
 
-    pub fn name_current(&self, error: DataFusionError) -> DataFusionError {
+    pub fn add_current_file(&self, error: DataFusionError) -> DataFusionError {
         match &*self.current.lock() {
             Some(location) => cannot_read(location, error),
             None => error,
@@ -185,12 +193,13 @@ impl Reads {
     }
 
     /// Every counter and read-ahead metric by name, always in the same order.
-    pub fn figures(&self) -> Vec<(&'static str, u64)> {
+    pub fn counts(&self) -> Vec<(&'static str, u64)> {
         let stats: Vec<_> = self.stores.lock().values().map(Store::stats).collect();
         let counters = Counter::ALL.iter().filter(|counter| !counter.is_gauge());
         let counters =
             counters.map(|&counter| (counter.name(), stats.iter().map(|stats| stats[counter]).sum()));
-        let (totals, all) = (self.read_ahead.lock(), ReadAheadMetrics::default());
+        let totals = self.read_ahead.lock();
+        let all = ReadAheadMetrics::default();
         counters.chain(all.iter().map(|(name, _)| (name, totals.get(name).copied().unwrap_or(0)))).collect()
     }
 }

@@ -13,7 +13,10 @@ use object_store::{
     ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use super::{File, Listing, Location, Reads, object_meta};
+use super::listing::Listing;
+use super::location::Location;
+use super::reads::Reads;
+use super::root::{File, object_meta};
 
 /// A whole store, read as metadata, in which one folder stays as it was listed.
 #[derive(Clone)]

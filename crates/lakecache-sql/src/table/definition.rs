@@ -7,7 +7,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::{CreateExternalTable, Expr};
 
-use super::Format;
 use crate::error::refuse;
 use crate::storage::Location;
 
@@ -49,30 +48,5 @@ impl Definition {
             defaults: command.column_defaults.clone(),
             sql: command.definition.clone(),
         })
-    }
-
-    /// It does no I/O.
-    pub fn format(&self) -> Result<Arc<dyn Format>> {
-        let kind = self.kind.as_str();
-        if matches!(kind, "PARQUET" | "CSV" | "JSON") {
-            return Ok(Arc::new(super::hive::Hive::new(self.clone())));
-        } else if !KINDS.contains(&kind) {
-            refuse!("cannot read tables STORED AS {kind}: the formats are {}", KINDS.join(", "));
-        } else if self.columns.is_some() || !self.partition_by.is_empty() || !self.options.is_empty() {
-            refuse!(
-                "a table STORED AS {kind} describes itself: leave out the columns, PARTITIONED BY and OPTIONS"
-            );
-        }
-        match kind {
-            #[cfg(feature = "delta")]
-            "DELTA" => Ok(Arc::new(super::delta::Delta(self.location.as_folder()))),
-            #[cfg(feature = "hudi")]
-            "HUDI" => Ok(Arc::new(super::hudi::Hudi::new(self.location.as_folder()))),
-            #[cfg(feature = "iceberg")]
-            "ICEBERG" => Ok(Arc::new(super::iceberg::Iceberg(self.location.clone()))),
-            #[cfg(feature = "paimon")]
-            "PAIMON" => Ok(Arc::new(super::paimon::Paimon(self.location.as_folder()))),
-            _ => refuse!("this build lacks the cargo feature {:?}", kind.to_ascii_lowercase()),
-        }
     }
 }

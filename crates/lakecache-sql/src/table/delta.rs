@@ -18,9 +18,10 @@ use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{Chosen, DataFile, Format, Layout, Opening, Snapshot, Wish, partitions};
+use super::format::{Format, SnapshotFuture};
+use super::partitions;
 use crate::error::{external, refuse};
-use crate::scan::{ColumnMap, Stored};
+use crate::scan::{ColumnMap, DataFile, FileRequest, FileSet, Layout, Snapshot, Stored};
 use crate::storage::{Listing, Location, Reads, StoreView, cannot_read};
 
 const CONCURRENT_DELETION_VECTORS: usize = 16;
@@ -45,7 +46,8 @@ impl Log {
             folder: self.folder.clone(),
             listing: Arc::clone(&self.listing),
         };
-        let (builder, runtime) = (DefaultEngineBuilder::new(Arc::new(store)), Handle::current());
+        let builder = DefaultEngineBuilder::new(Arc::new(store));
+        let runtime = Handle::current();
         let run = move || match runtime.runtime_flavor() {
             RuntimeFlavor::MultiThread => {
                 work(&builder.with_task_executor(Arc::new(TokioMultiThreadExecutor::new(runtime))).build())
@@ -72,7 +74,7 @@ struct DeltaSnapshot {
 }
 
 impl Format for Delta {
-    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move {
             let folder = self.0.join("_delta_log/")?;
             let log = Log { listing: reads.list(&folder).await?, folder };
@@ -84,9 +86,10 @@ impl Format for Delta {
                 log.with_engine(reads, |engine| delta_kernel::Snapshot::builder_for(url).build(engine)).await;
             let snapshot = snapshot.map_err(|error| cannot_read(&log.folder, error))?;
 
-            let (schema, configuration) = (snapshot.schema(), snapshot.table_configuration());
-            let (mode, partition_by) =
-                (configuration.column_mapping_mode(), configuration.logical_partition_columns());
+            let schema = snapshot.schema();
+            let configuration = snapshot.table_configuration();
+            let mode = configuration.column_mapping_mode();
+            let partition_by = configuration.logical_partition_columns();
             let arrow: Schema = schema.as_ref().try_into_arrow()?;
             let mut layout = Layout::new(&arrow).with_constants(partition_by)?;
             let stored =
@@ -156,7 +159,8 @@ impl DeltaSnapshot {
         if !file.dv_info.has_vector() {
             return Ok(Vec::new());
         }
-        let (root, vector) = (self.snapshot.table_root().clone(), file.dv_info);
+        let root = self.snapshot.table_root().clone();
+        let vector = file.dv_info;
         let rows = self.log.with_engine(reads, move |engine| vector.get_row_indexes(engine, &root)).await;
         Ok(rows
             .map_err(|error| error.context(format!("the deletion vector of {}", file.path)))?
@@ -171,14 +175,14 @@ impl Snapshot for DeltaSnapshot {
 
     fn files<'a>(
         &'a self,
-        Wish { state, reads, columns, filters }: Wish<'a>,
-    ) -> BoxFuture<'a, Result<Chosen>> {
+        FileRequest { state, reads, columns, filters }: FileRequest<'a>,
+    ) -> BoxFuture<'a, Result<FileSet>> {
         Box::pin(async move {
             columns.iter().try_for_each(|column| self.check_readable(column))?;
             let snapshot = Arc::clone(&self.snapshot);
             let replay = move |engine: &dyn Engine| {
-                let (scan, mut files) =
-                    (snapshot.scan_builder().without_row_transforms().build()?, Vec::new());
+                let scan = snapshot.scan_builder().without_row_transforms().build()?;
+                let mut files = Vec::new();
                 for batch in scan.scan_metadata(engine)? {
                     files =
                         batch?.visit_scan_files(files, |files: &mut Vec<ScanFile>, file| files.push(file))?;
@@ -207,7 +211,7 @@ impl Snapshot for DeltaSnapshot {
             };
             let files = futures::stream::iter(files.into_iter().zip(found)).map(complete);
             let files = files.buffered(CONCURRENT_DELETION_VECTORS).try_collect().await?;
-            Ok(Chosen { files, merges: Vec::new(), partitions })
+            Ok(FileSet { files, merges: Vec::new(), partitions })
         })
     }
 }

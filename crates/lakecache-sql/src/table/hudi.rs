@@ -20,9 +20,10 @@ use percent_encoding::percent_decode_str;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
-use super::{Batches, Chosen, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, partitions};
+use super::format::{Format, SnapshotFuture};
+use super::partitions;
 use crate::error::{external, refuse};
-use crate::scan::Share;
+use crate::scan::{Batches, FileRequest, FileSet, Layout, Merge, Opener, Share, Snapshot};
 use crate::storage::{Location, Reads, cannot_read};
 
 /// What we assume of a row, for an estimate where hudi-core has none.
@@ -72,7 +73,7 @@ impl Hudi {
 }
 
 impl Format for Hudi {
-    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move {
             reads.root(&self.location).await?;
             if let Some((_, snapshot)) =
@@ -137,16 +138,17 @@ impl HudiSnapshot {
     /// A partition whose values its path does not tell is always read.
     fn prune(&self, state: &dyn Session, filters: &[Expr]) -> Result<(Vec<&FileSlice>, Share)> {
         let columns = self.partition_columns().unwrap_or_default();
-        let (mut placed, mut slices) = (Vec::new(), Vec::new());
+        let mut partitioned = Vec::new();
+        let mut slices = Vec::new();
         for slice in &self.slices {
             match self.partition_values(&slice.partition_path, &columns) {
-                Some(values) => placed.push((values, slice)),
+                Some(values) => partitioned.push((values, slice)),
                 None => slices.push(slice),
             }
         }
         let unknown = slices.iter().map(|slice| &slice.partition_path).collect::<HashSet<_>>().len();
-        let (placed, Share { read, total }) = partitions::prune(state, &columns, filters, placed)?;
-        slices.extend(placed.into_iter().map(|(_, slice)| slice));
+        let (partitioned, Share { read, total }) = partitions::prune(state, &columns, filters, partitioned)?;
+        slices.extend(partitioned.into_iter().map(|(_, slice)| slice));
         Ok((slices, Share { read: read + unknown, total: total + unknown }))
     }
 }
@@ -193,14 +195,18 @@ impl Snapshot for HudiSnapshot {
         &self.layout
     }
 
-    fn files<'a>(&'a self, Wish { state, reads, filters, .. }: Wish<'a>) -> BoxFuture<'a, Result<Chosen>> {
+    fn files<'a>(
+        &'a self,
+        FileRequest { state, reads, filters, .. }: FileRequest<'a>,
+    ) -> BoxFuture<'a, Result<FileSet>> {
         Box::pin(async move {
             let (slices, partitions) = self.prune(state, filters)?;
             let paths = slices.iter().map(|slice| paths(slice)).collect::<Result<Vec<_>>>()?;
             let locations =
                 paths.iter().flatten().map(|path| self.location.join(path)).collect::<Result<_>>()?;
             let mut found = reads.find_data_files(locations).await?.into_iter();
-            let (mut files, mut merges) = (Vec::new(), Vec::new());
+            let mut files = Vec::new();
+            let mut merges = Vec::new();
             for (slice, paths) in slices.into_iter().zip(paths) {
                 let own: Vec<_> = found.by_ref().take(paths.len()).collect();
                 if !slice.has_log_file() && paths.iter().all(|path| path.ends_with(".parquet")) {
@@ -212,13 +218,14 @@ impl Snapshot for HudiSnapshot {
                     Some(rows @ 1..) => rows as usize,
                     _ => (own.iter().map(|file| file.info.size).sum::<u64>() / BYTES_IN_ROW) as usize,
                 };
-                let (table, slice) = (self.table.clone(), slice.clone());
+                let table = self.table.clone();
+                let slice = slice.clone();
                 let read = Box::new(move |opener, columns| {
                     merge(table.clone(), slice.clone(), opener, columns).boxed()
                 });
                 merges.push(Merge { files: own, estimated_rows, read });
             }
-            Ok(Chosen { files, merges, partitions })
+            Ok(FileSet { files, merges, partitions })
         })
     }
 }

@@ -7,29 +7,22 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 
-use crate::scan::Share;
-
-/// Whether the values of these columns alone give the filter's answer.
-pub(super) fn is_decided_by(filter: &Expr, columns: &[FieldRef]) -> bool {
-    let names: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
-    !names.is_empty() && expr_applicable_for_cols(&names, filter)
-}
+use crate::scan::{Share, is_decided_by};
 
 /// Items, each with its partition's values.
-type Placed<T> = Vec<(Vec<ScalarValue>, T)>;
+type Partitioned<T> = Vec<(Vec<ScalarValue>, T)>;
 
 /// Keeps the items whose partition passes the filters, and counts the partitions.
 pub(super) fn prune<T>(
     state: &dyn Session,
     columns: &[FieldRef],
     filters: &[Expr],
-    mut items: Placed<T>,
-) -> Result<(Placed<T>, Share)> {
+    mut items: Partitioned<T>,
+) -> Result<(Partitioned<T>, Share)> {
     let partitions: Vec<_> =
         items.iter().map(|(values, _)| values).collect::<HashSet<_>>().into_iter().collect();
     let total = partitions.len();

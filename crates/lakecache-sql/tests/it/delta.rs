@@ -137,10 +137,3 @@ async fn a_missing_table_or_a_damaged_log_is_named() {
     let error = lake.error(create).await;
     assert!(error.contains("s3://lake/t/_delta_log/") && error.ends_with("whilst parsing object"), "{error}");
 }
-
-#[tokio::test]
-#[ignore = "needs LAKECACHE_TEST_TABLES"]
-async fn a_table_that_databricks_wrote() {
-    let lake = Lake::with_outside_table("delta-deletion-vector", "DELTA").await;
-    lake.assert_cached("SELECT value FROM t ORDER BY 1", &["1", "2", "3", "4", "5", "6", "7", "8"]).await;
-}

@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use crate::lake::{Lake, numbers, outside_table, parquet, strings};
+use crate::lake::{Lake, numbers, parquet, strings};
 
 const META_COLUMNS: [&str; 5] = [
     "_hoodie_commit_time",
@@ -135,16 +135,5 @@ async fn both_kinds_of_table_give_their_latest_committed_rows_from_the_cache() {
             "no Hudi table at s3://lake/none/",
         )
         .await;
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs LAKECACHE_TEST_TABLES"]
-async fn tables_that_spark_wrote() {
-    for folder in ["hudi-cow", "hudi-mor"].map(outside_table) {
-        let expected = ["1,false", "2,false", "3,true", "4,true"];
-        let lake = lake_with(&folder).await;
-        lake.assert_cached("SELECT id, isActive FROM t ORDER BY 1", &expected).await;
-        assert_eq!(lake.rows("SELECT * FROM t WHERE byteField = 10").await.len(), 2);
     }
 }

@@ -370,11 +370,3 @@ async fn a_stored_catalog_opens_with_properties_that_a_new_one_may_not_have() {
     let lake = lake.restart(&[("warehouse", "s3://lake/warehouse")]).await;
     assert_eq!(lake.rows("SELECT id FROM ice.sales.orders").await, ["7"]);
 }
-
-#[tokio::test]
-#[ignore = "needs LAKECACHE_TEST_TABLES"]
-async fn a_table_that_pyiceberg_wrote() {
-    let lake = Lake::with_outside_table("iceberg-evolved", "ICEBERG").await;
-    let expected = ["1,a,NULL,north east", "3,c,NULL,süd", "4,d,NULL,süd", "5,e,new,west"];
-    lake.assert_cached("SELECT id, label, name, region FROM t ORDER BY 1", &expected).await;
-}

@@ -106,14 +106,6 @@ impl Lake {
         self
     }
 
-    /// With another writer's table as `t`.
-    pub async fn with_outside_table(name: &str, kind: &str) -> Self {
-        let (folder, lake) = (outside_table(name), Self::new().await);
-        lake.upload(&folder, name);
-        lake.define("t", kind, name).await;
-        lake
-    }
-
     pub async fn rows(&self, sql: &str) -> Vec<String> {
         rows(&self.session, sql).await
     }
@@ -237,10 +229,4 @@ pub fn wide() -> Bytes {
         encode(&RecordBatch::try_from_iter(columns).unwrap(), WIDE_ROWS as usize / 4)
     });
     FILE.clone()
-}
-
-/// A table from the folder that `LAKECACHE_TEST_TABLES` names, which holds tables of other writers.
-pub fn outside_table(name: &str) -> std::path::PathBuf {
-    Path::new(&std::env::var_os("LAKECACHE_TEST_TABLES").expect("LAKECACHE_TEST_TABLES is not set"))
-        .join(name)
 }

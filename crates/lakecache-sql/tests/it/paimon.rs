@@ -199,10 +199,3 @@ async fn a_table_with_a_fallback_branch_is_refused() {
     )
     .await;
 }
-
-#[tokio::test]
-#[ignore = "needs LAKECACHE_TEST_TABLES"]
-async fn a_table_that_pypaimon_wrote() {
-    let lake = Lake::with_outside_table("paimon-upserts", "PAIMON").await;
-    lake.assert_cached("SELECT id, name FROM t ORDER BY 1", &["1,a", "2,b2", "3,c", "4,d"]).await;
-}

@@ -123,7 +123,7 @@ impl Commit {
     }
 
     /// An error says what stays behind.
-    pub async fn undo(&mut self, was_finishing: bool) -> Result<()> {
+    pub async fn roll_back(&mut self, was_finishing: bool) -> Result<()> {
         let is_hidden = match &self.marker {
             Some(marker) => !was_finishing || self.put(marker, EXPLANATION).await.is_ok(),
             None => false,

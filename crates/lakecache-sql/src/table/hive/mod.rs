@@ -4,6 +4,7 @@ mod commit;
 mod encoder;
 mod files;
 mod paths;
+mod schema;
 mod sink;
 
 use std::sync::Arc;
@@ -13,19 +14,19 @@ use datafusion::catalog::Session;
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::error::Result;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use commit::Committed;
 pub(crate) use encoder::file_format;
 use files::Files;
-pub(crate) use sink::FolderSink;
-#[cfg(feature = "program")]
-pub(crate) use sink::undone;
+use schema::parquet_columns;
+pub(crate) use sink::{FolderSink, wait_for_rollbacks};
 
-use super::{Chosen, DataFile, Definition, Format, Layout, Opening, Snapshot, Wish, partitions};
+use super::definition::Definition;
+use super::format::{Format, SnapshotFuture};
+use super::partitions;
 use crate::error::refuse;
-use crate::scan::{CONCURRENT_FOOTERS, TableClass, read_schema};
+use crate::scan::{DataFile, FileRequest, FileSet, Layout, Snapshot, TableClass};
 use crate::storage::{File, LOCAL, Location, Reads, cannot_read};
 use crate::text::{TextFormat, find_other_names, infer_columns};
 
@@ -35,12 +36,12 @@ const ALLOW_EMPTY: &str = "format.allow_empty";
 pub(super) struct Hive {
     definition: Definition,
     /// Inferred at first use, and kept until a refresh or until the partition columns change.
-    shape: Mutex<Option<Arc<Shape>>>,
+    inferred: Mutex<Option<Arc<Inferred>>>,
     committed: Committed,
 }
 
 /// What is inferred from the definition and the files.
-struct Shape {
+struct Inferred {
     /// With a final slash if it turned out to be a folder.
     location: Location,
     layout: Layout,
@@ -53,10 +54,10 @@ struct Shape {
 
 impl Hive {
     pub fn new(definition: Definition) -> Self {
-        Self { definition, shape: Mutex::default(), committed: Committed::default() }
+        Self { definition, inferred: Mutex::default(), committed: Committed::default() }
     }
 
-    async fn infer(&self, state: &dyn Session, reads: &Reads, files: &Files) -> Result<Shape> {
+    async fn infer(&self, state: &dyn Session, reads: &Reads, files: &Files) -> Result<Inferred> {
         let Definition { location, kind, columns, is_native, .. } = &self.definition;
         let all: Vec<_> = files.iter().map(|(_, file)| file).collect();
         if all.is_empty() && (columns.is_none() || !location.is_folder()) {
@@ -110,104 +111,51 @@ impl Hive {
             layout.class = TableClass::LocalNative;
         }
         let allows_empty = allows_empty || *is_native;
-        Ok(Shape { location: files.location.clone(), layout, writer, allows_empty, folder_names })
-    }
-}
-
-/// The columns of all files together. All may be null, since a later file may lack any of them.
-async fn parquet_columns(reads: &Reads, files: Vec<File>) -> Result<Vec<Field>> {
-    let read = |file: File| async move { Result::<_>::Ok((read_schema(reads, &file).await?, file.location)) };
-    let mut schemas = futures::stream::iter(files).map(read).buffered(CONCURRENT_FOOTERS);
-    let mut fields = Vec::<Field>::new();
-    while let Some((schema, location)) = schemas.try_next().await? {
-        let earlier = fields.len();
-        for field in Layout::new(&schema).schema.fields() {
-            let same_name = |known: &&mut Field| known.name().to_lowercase() == field.name().to_lowercase();
-            let exact = fields.iter().position(|known| known.name() == field.name());
-            let known = match exact {
-                Some(position) => Some(&mut fields[position]),
-                None => fields[..earlier].iter_mut().find(same_name),
-            };
-            let Some(known) = known else {
-                fields.push(field.as_ref().clone().with_nullable(true));
-                continue;
-            };
-            if let Some(wider) = wider_type(known.data_type(), field.data_type()) {
-                known.set_data_type(wider);
-            } else if known.try_merge(field).is_err() {
-                let (name, ours, theirs) = (field.name(), field.data_type(), known.data_type());
-                refuse!(
-                    "{name} is {ours} in {location} but {theirs} in earlier files: list the table's columns"
-                );
-            }
-        }
-    }
-    Ok(fields)
-}
-
-/// The type that holds every value of both, where a writer has widened a column between files.
-fn wider_type(left: &DataType, right: &DataType) -> Option<DataType> {
-    use DataType::*;
-    let holds = |wide: &DataType, narrow: &DataType| match (wide, narrow) {
-        (Float64, Float32 | Int8 | Int16 | Int32) | (Float32, Int8 | Int16) => true,
-        (Timestamp(wide, zone), Timestamp(narrow, other_zone)) => wide > narrow && zone == other_zone,
-        (Timestamp(_, None), Date32) => true,
-        _ => {
-            wide.is_integer()
-                && narrow.is_integer()
-                && (wide.is_signed_integer() || narrow.is_unsigned_integer())
-                && wide.primitive_width() > narrow.primitive_width()
-        }
-    };
-    match (left, right) {
-        (&Decimal128(precision, scale), &Decimal128(other_precision, other_scale)) => {
-            let whole_digits = (precision as i8 - scale).max(other_precision as i8 - other_scale);
-            let scale = scale.max(other_scale);
-            (whole_digits + scale <= 38).then_some(Decimal128((whole_digits + scale) as u8, scale))
-        }
-        _ if holds(left, right) => Some(left.clone()),
-        _ => holds(right, left).then(|| right.clone()),
+        Ok(Inferred { location: files.location.clone(), layout, writer, allows_empty, folder_names })
     }
 }
 
 impl Format for Hive {
-    fn snapshot<'a>(&'a self, state: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
+    fn snapshot<'a>(&'a self, state: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move {
-            let known = self.shape.lock().clone();
+            let known = self.inferred.lock().clone();
             let files = match &known {
-                Some(shape) => Files::list(reads, &shape.location, &self.committed).await?,
+                Some(inferred) => Files::list(reads, &inferred.location, &self.committed).await?,
                 None => Files::find(reads, &self.definition.location, &self.committed).await?,
             };
             let folder_names = files.partition_names();
-            let shape = match known {
-                Some(shape) if folder_names.is_none() || folder_names == shape.folder_names => shape,
+            let inferred = match known {
+                Some(inferred) if folder_names.is_none() || folder_names == inferred.folder_names => inferred,
                 _ => {
-                    let shape = Arc::new(self.infer(state, reads, &files).await?);
-                    Arc::clone(self.shape.lock().insert(shape))
+                    let inferred = Arc::new(self.infer(state, reads, &files).await?);
+                    Arc::clone(self.inferred.lock().insert(inferred))
                 }
             };
-            Ok(Arc::new(HiveSnapshot { files, shape }) as _)
+            Ok(Arc::new(HiveSnapshot { files, inferred }) as _)
         })
     }
 
     fn refresh(&self) {
-        *self.shape.lock() = None;
+        *self.inferred.lock() = None;
     }
 }
 
 struct HiveSnapshot {
-    shape: Arc<Shape>,
+    inferred: Arc<Inferred>,
     files: Files,
 }
 
 impl Snapshot for HiveSnapshot {
     fn layout(&self) -> &Layout {
-        &self.shape.layout
+        &self.inferred.layout
     }
 
-    fn files<'a>(&'a self, Wish { state, filters, .. }: Wish<'a>) -> BoxFuture<'a, Result<Chosen>> {
+    fn files<'a>(
+        &'a self,
+        FileRequest { state, filters, .. }: FileRequest<'a>,
+    ) -> BoxFuture<'a, Result<FileSet>> {
         Box::pin(async move {
-            if !self.shape.allows_empty && !self.files.exists().await {
+            if !self.inferred.allows_empty && !self.files.exists().await {
                 refuse!(
                     "there is nothing at {}: check the location. To read a table before its first INSERT, add \
                      OPTIONS ('{ALLOW_EMPTY}' 'true')",
@@ -223,33 +171,19 @@ impl Snapshot for HiveSnapshot {
             let (files, partitions) = partitions::prune(state, columns, filters, files)?;
             let files =
                 files.into_iter().map(|(constants, file)| DataFile { file, constants, deleted_rows: vec![] });
-            Ok(Chosen { files: files.collect(), merges: Vec::new(), partitions })
+            Ok(FileSet { files: files.collect(), merges: Vec::new(), partitions })
         })
     }
 
-    fn sink<'a>(&'a self, state: &'a dyn Session) -> BoxFuture<'a, Result<FolderSink>> {
-        Box::pin(async move {
-            let Shape { location, layout, writer, .. } = &*self.shape;
-            if !location.is_folder() {
-                refuse!("cannot insert into the single file {location}: define the table on its folder");
-            } else if self.files.has_stream_log() {
-                refuse!(
-                    "cannot insert into {location}: only the files that its _spark_metadata lists are read"
-                );
-            } else if layout.text.iter().flat_map(|text| &text.csv).any(|csv| csv.skip_rows > 0) {
-                refuse!(
-                    "cannot insert into {location}: 'format.skip_rows' would skip the first of the new rows"
-                );
-            }
-            let partition_by: Vec<_> = layout.constants.iter().map(|column| column.name().clone()).collect();
-            FolderSink::new(
-                state,
-                location.clone(),
-                Arc::clone(&layout.schema),
-                &partition_by,
-                Arc::clone(writer),
-            )
-            .await
-        })
+    fn insert_target(&self) -> Result<(Location, Arc<dyn FileFormat>)> {
+        let Inferred { location, layout, writer, .. } = &*self.inferred;
+        if !location.is_folder() {
+            refuse!("cannot insert into the single file {location}: define the table on its folder");
+        } else if self.files.has_stream_log() {
+            refuse!("cannot insert into {location}: only the files that its _spark_metadata lists are read");
+        } else if layout.text.iter().flat_map(|text| &text.csv).any(|csv| csv.skip_rows > 0) {
+            refuse!("cannot insert into {location}: 'format.skip_rows' would skip the first of the new rows");
+        }
+        Ok((location.clone(), Arc::clone(writer)))
     }
 }

@@ -36,8 +36,7 @@ const MAX_ROWS_IN_FILE: usize = 16 << 20;
 static WRITING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
 
 /// Waits, for a while, until cancelled statements have removed their files.
-#[cfg(feature = "program")]
-pub(crate) async fn undone() {
+pub(crate) async fn wait_for_rollbacks() {
     let _ = tokio::time::timeout(std::time::Duration::from_secs(10), WRITING.write()).await;
 }
 
@@ -147,7 +146,7 @@ struct Writing {
 }
 
 impl Writing {
-    async fn run_or_undo(mut self, batches: SendableRecordBatchStream, mut reply: Reply) {
+    async fn run_or_roll_back(mut self, batches: SendableRecordBatchStream, mut reply: Reply) {
         let outcome = AssertUnwindSafe(self.run(batches, &mut reply)).catch_unwind().await;
         let (error, reply) = match outcome.map_err(from_panic).and_then(|outcome| outcome) {
             Err(error) => (error, Some(reply)),
@@ -159,7 +158,7 @@ impl Writing {
         while let Some((_, file)) = self.open.pop_first() {
             file.encoder.abort().await;
         }
-        let error = match self.commit.undo(self.is_committing).await {
+        let error = match self.commit.roll_back(self.is_committing).await {
             Ok(()) => error,
             Err(left) => {
                 tracing::warn!(error = describe(&left), "a statement did not finish");
@@ -266,8 +265,9 @@ impl DataSink for FolderSink {
         let commit = Commit::new(Arc::clone(&self.storage), Arc::clone(&self.root), self.target.clone());
         let writing =
             Writing { sink: self.clone(), writes: 0, open: BTreeMap::new(), commit, is_committing: false };
-        let ((reply, outcome), counted) = (oneshot::channel(), WRITING.try_read());
-        tokio::spawn(writing.run_or_undo(batches, reply).map(move |()| drop(counted)));
+        let (reply, outcome) = oneshot::channel();
+        let counted = WRITING.try_read();
+        tokio::spawn(writing.run_or_roll_back(batches, reply).map(move |()| drop(counted)));
         outcome.await.map_err(external)?
     }
 }

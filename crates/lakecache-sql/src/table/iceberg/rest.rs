@@ -14,11 +14,11 @@ use iceberg::{Catalog, CatalogBuilder, ErrorKind, NamespaceIdent, TableIdent};
 use iceberg_catalog_rest::{RestCatalog as Client, RestCatalogBuilder};
 use parking_lot::Mutex;
 
+use super::snapshot::{IcebergSnapshot, failure};
 use super::storage::CachedStorage;
-use super::{IcebergSnapshot, failure};
 use crate::error::refuse;
 use crate::storage::Reads;
-use crate::table::{ExternalCatalog, Format, Opening};
+use crate::table::format::{ExternalCatalog, Format, SnapshotFuture};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -133,7 +133,7 @@ impl ExternalCatalog for RestCatalog {
 struct Loaded(TableMetadataRef);
 
 impl Format for Loaded {
-    fn snapshot<'a>(&'a self, _: &'a dyn Session, _: &'a Arc<Reads>) -> Opening<'a> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, _: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move { IcebergSnapshot::of(Arc::clone(&self.0)) })
     }
 }

@@ -14,8 +14,8 @@ use iceberg::{Error, ErrorKind, Result};
 use lakecache::Object;
 use serde::{Deserialize, Serialize};
 
+use crate::scan::Opener;
 use crate::storage::Location;
-use crate::table::Opener;
 
 /// The crate wants its storage serialisable, and never needs it to be. Without an opener, it reads nothing.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -17,10 +17,11 @@ use paimon::catalog::Identifier;
 use paimon::spec::{Datum, TableSchema};
 use paimon::table::{DataSplit, SchemaManager, Table};
 
-use super::fit::{Fit, fit};
-use super::{Batches, Chosen, Format, Layout, Merge, Opener, Opening, Snapshot, Wish, partitions};
+use super::compatibility::{Compatibility, compatibility};
+use super::format::{Format, SnapshotFuture};
+use super::partitions;
 use crate::error::{external, refuse};
-use crate::scan::read_schemas;
+use crate::scan::{Batches, FileRequest, FileSet, Layout, Merge, Opener, Share, Snapshot, read_schemas};
 use crate::storage::{File, Location, Reads, cannot_read};
 
 pub(super) struct Paimon(pub Location);
@@ -33,7 +34,8 @@ struct Version {
 
 impl Version {
     fn table(&self, opener: Opener) -> paimon::Result<Table> {
-        let (name, schema) = (Identifier::new("lakecache", "scan"), self.schema.as_ref().clone());
+        let name = Identifier::new("lakecache", "scan");
+        let schema = self.schema.as_ref().clone();
         Ok(Table::new(storage::file_io(opener)?, name, table_path(&self.location), schema, None))
     }
 
@@ -55,7 +57,7 @@ struct PaimonSnapshot {
 }
 
 impl Format for Paimon {
-    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> Opening<'a> {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move {
             // These listings give the metadata files' versions, in place of a HEAD for each.
             let list = async |folder| reads.list(&self.0.join(folder)?).await;
@@ -109,8 +111,9 @@ impl PaimonSnapshot {
         state: &dyn Session,
         filters: &[Expr],
         splits: Vec<DataSplit>,
-    ) -> Result<(Vec<DataSplit>, crate::scan::Share)> {
-        let (mut keys, mut columns) = (Vec::new(), Vec::new());
+    ) -> Result<(Vec<DataSplit>, Share)> {
+        let mut keys = Vec::new();
+        let mut columns = Vec::new();
         for (position, key) in self.version.schema.partition_fields().into_iter().enumerate() {
             let column = self.layout.schema.field_with_name(key.name())?;
             if is_prunable(column.data_type()) {
@@ -118,7 +121,7 @@ impl PaimonSnapshot {
                 columns.push(Arc::new(column.clone()));
             }
         }
-        let mut placed = Vec::new();
+        let mut partitioned = Vec::new();
         for split in splits {
             let mut values = Vec::new();
             for ((position, key), column) in keys.iter().zip(&columns) {
@@ -127,14 +130,15 @@ impl PaimonSnapshot {
             }
             // Tells apart the partitions that differ in other keys.
             values.push(ScalarValue::Binary(Some(split.partition().data().to_vec())));
-            placed.push((values, split));
+            partitioned.push((values, split));
         }
-        let (placed, share) = partitions::prune(state, &columns, filters, placed)?;
-        Ok((placed.into_iter().map(|(_, split)| split).collect(), share))
+        let (partitioned, share) = partitions::prune(state, &columns, filters, partitioned)?;
+        Ok((partitioned.into_iter().map(|(_, split)| split).collect(), share))
     }
 
     fn holds_final_rows(&self, split: &DataSplit) -> bool {
-        let (schema, files) = (&self.version.schema, split.data_files());
+        let schema = &self.version.schema;
+        let files = split.data_files();
         let evolves_data = schema.options().get("data-evolution.enabled").is_some_and(|on| on != "false");
         // The files of one level above the first have no key in common.
         let is_one_run = || {
@@ -153,7 +157,9 @@ impl PaimonSnapshot {
     fn is_plain(&self, stored: &Schema, columns: &[String]) -> bool {
         columns.iter().all(|name| {
             match (stored.field_with_name(name), self.layout.schema.field_with_name(name)) {
-                (Ok(stored), Ok(wanted)) => fit(stored.data_type(), wanted.data_type()) == Fit::Same,
+                (Ok(stored), Ok(wanted)) => {
+                    compatibility(stored.data_type(), wanted.data_type()) == Compatibility::Same
+                }
                 _ => false,
             }
         })
@@ -178,8 +184,8 @@ impl Snapshot for PaimonSnapshot {
 
     fn files<'a>(
         &'a self,
-        Wish { state, reads, columns, filters }: Wish<'a>,
-    ) -> BoxFuture<'a, Result<Chosen>> {
+        FileRequest { state, reads, columns, filters }: FileRequest<'a>,
+    ) -> BoxFuture<'a, Result<FileSet>> {
         Box::pin(async move {
             let table = self.version.table(Opener::of_metadata(reads)).map_err(external)?;
             let plan = table.new_read_builder().new_scan().plan().await;
@@ -197,7 +203,8 @@ impl Snapshot for PaimonSnapshot {
                 .collect();
             let mut found = found.into_iter().zip(read_schemas(reads, parquet).await?);
 
-            let (mut files, mut merges) = (Vec::new(), Vec::new());
+            let mut files = Vec::new();
+            let mut merges = Vec::new();
             for split in splits {
                 let (own, schemas): (Vec<_>, Vec<_>) = found.by_ref().take(split.data_files().len()).unzip();
                 let plain = |stored: &Option<Schema>| {
@@ -208,7 +215,7 @@ impl Snapshot for PaimonSnapshot {
                     false => merges.push(self.merge(split, own)),
                 }
             }
-            Ok(Chosen { files, merges, partitions })
+            Ok(FileSet { files, merges, partitions })
         })
     }
 }

@@ -14,8 +14,8 @@ use opendal_core::{
 use paimon::io::{FileIO, FileIOBuilder, FileIOProvider};
 
 use crate::error::{cache_error_kind, describe, external};
+use crate::scan::Opener;
 use crate::storage::Location;
-use crate::table::Opener;
 
 pub(super) fn file_io(opener: Opener) -> paimon::Result<FileIO> {
     FileIOBuilder::new("lakecache").with_provider(Arc::new(Provider(opener))).build()

@@ -4,9 +4,9 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 
 use crate::scan::field_id;
 
-/// How a file's column stands to the table's. The order is from best to worst.
+/// Whether a file's column can be read as the table's, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fit {
+pub(super) enum Compatibility {
     Same,
     /// A value needs a conversion that only the format's reader knows.
     Converted,
@@ -16,7 +16,7 @@ pub(super) enum Fit {
     Neither,
 }
 
-pub(super) fn fit(stored: &DataType, wanted: &DataType) -> Fit {
+pub(super) fn compatibility(stored: &DataType, wanted: &DataType) -> Compatibility {
     use DataType::*;
     match (stored, wanted) {
         (Struct(stored), Struct(wanted)) => {
@@ -28,35 +28,37 @@ pub(super) fn fit(stored: &DataType, wanted: &DataType) -> Fit {
                     Some((position, own))
                         if by_id == Some(position) || field_id(own).and(field_id(wanted)).is_none() =>
                     {
-                        fit(own.data_type(), wanted.data_type())
+                        compatibility(own.data_type(), wanted.data_type())
                     }
-                    None if by_id.is_none() => Fit::ByName,
-                    _ => Fit::Neither,
+                    None if by_id.is_none() => Compatibility::ByName,
+                    _ => Compatibility::Neither,
                 }
             };
             let has_same_names =
                 stored.iter().map(|field| field.name()).eq(wanted.iter().map(|field| field.name()));
-            let fits: Vec<_> = wanted
+            let results: Vec<_> = wanted
                 .iter()
                 .map(field)
-                .chain([if has_same_names { Fit::Same } else { Fit::ByName }])
+                .chain([if has_same_names { Compatibility::Same } else { Compatibility::ByName }])
                 .collect();
-            match fits.contains(&Fit::Converted) && fits.contains(&Fit::ByName) {
-                true => Fit::Neither,
-                false => fits.into_iter().max().unwrap_or(Fit::Same),
+            match results.contains(&Compatibility::Converted) && results.contains(&Compatibility::ByName) {
+                true => Compatibility::Neither,
+                false => results.into_iter().max().unwrap_or(Compatibility::Same),
             }
         }
-        (List(stored) | LargeList(stored), List(wanted)) => fit(stored.data_type(), wanted.data_type()),
+        (List(stored) | LargeList(stored), List(wanted)) => {
+            compatibility(stored.data_type(), wanted.data_type())
+        }
         // DataFusion casts a map's entries by position.
-        (Map(stored, _), Map(wanted, _)) => match fit(stored.data_type(), wanted.data_type()) {
-            Fit::ByName => Fit::Neither,
+        (Map(stored, _), Map(wanted, _)) => match compatibility(stored.data_type(), wanted.data_type()) {
+            Compatibility::ByName => Compatibility::Neither,
             other => other,
         },
         (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView)
         | (Int32, Int64)
-        | (Float32, Float64) => Fit::Same,
-        (Timestamp(stored, Some(_)), Timestamp(wanted, Some(_))) if stored == wanted => Fit::Same,
-        _ if stored == wanted || (stored.is_string() && wanted.is_string()) => Fit::Same,
-        _ => Fit::Converted,
+        | (Float32, Float64) => Compatibility::Same,
+        (Timestamp(stored, Some(_)), Timestamp(wanted, Some(_))) if stored == wanted => Compatibility::Same,
+        _ if stored == wanted || (stored.is_string() && wanted.is_string()) => Compatibility::Same,
+        _ => Compatibility::Converted,
     }
 }

@@ -1,0 +1,96 @@
+//! One open store, and a version of a file in it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::error::Result;
+use lakecache::{Cache, ObjectInfo, ObjectStoreOrigin, Store};
+use object_store::{ObjectMeta, ObjectStore};
+
+use super::local;
+use super::location::{LOCAL, Location};
+
+/// One bucket, container, host or file system.
+pub(crate) struct Root {
+    pub cached: Store,
+    pub direct: Box<dyn Direct>,
+}
+
+/// The ways to a store that do not lead through the cache.
+#[async_trait]
+pub(crate) trait Direct: Send + Sync {
+    async fn writer(&self) -> Result<Arc<dyn ObjectStore>>;
+
+    /// Where it really is, and object_store's options for it, for a library that opens stores itself.
+    async fn address(&self) -> Result<(Location, Vec<(String, String)>)>;
+
+    /// The directory that its keys are relative to, if it is local.
+    fn directory(&self) -> Option<PathBuf>;
+
+    /// Refuses a file that the store would not show once it is written.
+    fn check_writable(&self, _file: &Location) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct Registered(Location, Arc<dyn ObjectStore>);
+
+#[async_trait]
+impl Direct for Registered {
+    async fn writer(&self) -> Result<Arc<dyn ObjectStore>> {
+        Ok(Arc::clone(&self.1))
+    }
+
+    async fn address(&self) -> Result<(Location, Vec<(String, String)>)> {
+        Ok((self.0.clone(), Vec::new()))
+    }
+
+    fn directory(&self) -> Option<PathBuf> {
+        (self.0.root == LOCAL).then(|| "/".into())
+    }
+}
+
+impl Root {
+    /// Syncs a file in a directory. Other stores are durable once they have answered.
+    pub async fn make_durable(&self, file: &Location) -> Result<()> {
+        let Some(directory) = self.direct.directory() else { return Ok(()) };
+        Ok(local::sync(directory.join(&file.key)).await?)
+    }
+
+    pub fn new(cache: &Cache, url: &str, store: Arc<dyn ObjectStore>) -> Self {
+        let name = if url == LOCAL { "file" } else { url };
+        let cached = cache.store(name, Arc::new(ObjectStoreOrigin::new(Arc::clone(&store))));
+        Self {
+            cached,
+            direct: Box::new(Registered(Location { root: url.to_owned(), key: String::new() }, store)),
+        }
+    }
+}
+
+/// Opens the stores that were not registered by hand.
+#[async_trait]
+pub(crate) trait Resolver: Send + Sync {
+    /// Whether remote clients may reach this store. It does no I/O.
+    fn is_served(&self, root: &str) -> bool;
+    async fn open(&self, root: &str) -> Result<Root>;
+}
+
+/// One version of a file.
+#[derive(Clone)]
+pub(crate) struct File {
+    pub root: Arc<Root>,
+    pub location: Location,
+    pub info: ObjectInfo,
+}
+
+impl File {
+    pub fn meta(&self) -> Result<ObjectMeta> {
+        Ok(object_meta(self.location.path()?, &self.info))
+    }
+}
+
+pub(super) fn object_meta(location: object_store::path::Path, info: &ObjectInfo) -> ObjectMeta {
+    let last_modified = info.last_modified.unwrap_or(std::time::UNIX_EPOCH).into();
+    ObjectMeta { location, last_modified, size: info.size, e_tag: info.etag.clone(), version: None }
+}

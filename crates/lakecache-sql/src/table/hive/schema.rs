@@ -1,0 +1,67 @@
+//! The columns of a folder of Parquet files.
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::error::refuse;
+use crate::scan::{CONCURRENT_FOOTERS, Layout, read_schema};
+use crate::storage::{File, Reads};
+
+/// The columns of all files together. All may be null, since a later file may lack any of them.
+pub(super) async fn parquet_columns(reads: &Reads, files: Vec<File>) -> Result<Vec<Field>> {
+    let read = |file: File| async move { Result::<_>::Ok((read_schema(reads, &file).await?, file.location)) };
+    let mut schemas = futures::stream::iter(files).map(read).buffered(CONCURRENT_FOOTERS);
+    let mut fields = Vec::<Field>::new();
+    while let Some((schema, location)) = schemas.try_next().await? {
+        let earlier = fields.len();
+        for field in Layout::new(&schema).schema.fields() {
+            let same_name = |known: &&mut Field| known.name().to_lowercase() == field.name().to_lowercase();
+            let exact = fields.iter().position(|known| known.name() == field.name());
+            let known = match exact {
+                Some(position) => Some(&mut fields[position]),
+                None => fields[..earlier].iter_mut().find(same_name),
+            };
+            let Some(known) = known else {
+                fields.push(field.as_ref().clone().with_nullable(true));
+                continue;
+            };
+            if let Some(wider) = wider_type(known.data_type(), field.data_type()) {
+                known.set_data_type(wider);
+            } else if known.try_merge(field).is_err() {
+                let name = field.name();
+                let ours = field.data_type();
+                let theirs = known.data_type();
+                refuse!(
+                    "{name} is {ours} in {location} but {theirs} in earlier files: list the table's columns"
+                );
+            }
+        }
+    }
+    Ok(fields)
+}
+
+/// The type that holds every value of both, where a writer has widened a column between files.
+fn wider_type(left: &DataType, right: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let holds = |wide: &DataType, narrow: &DataType| match (wide, narrow) {
+        (Float64, Float32 | Int8 | Int16 | Int32) | (Float32, Int8 | Int16) => true,
+        (Timestamp(wide, zone), Timestamp(narrow, other_zone)) => wide > narrow && zone == other_zone,
+        (Timestamp(_, None), Date32) => true,
+        _ => {
+            wide.is_integer()
+                && narrow.is_integer()
+                && (wide.is_signed_integer() || narrow.is_unsigned_integer())
+                && wide.primitive_width() > narrow.primitive_width()
+        }
+    };
+    match (left, right) {
+        (&Decimal128(precision, scale), &Decimal128(other_precision, other_scale)) => {
+            let whole_digits = (precision as i8 - scale).max(other_precision as i8 - other_scale);
+            let scale = scale.max(other_scale);
+            (whole_digits + scale <= 38).then_some(Decimal128((whole_digits + scale) as u8, scale))
+        }
+        _ if holds(left, right) => Some(left.clone()),
+        _ => holds(right, left).then(|| right.clone()),
+    }
+}
