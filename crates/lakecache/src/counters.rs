@@ -79,12 +79,14 @@ counters! {
     DataCacheWriteFailBytes,
     /// Fills that failed.
     DataCacheWriteFailCounter,
-    /// Reads and revalidations sent to the origin, retries included.
+    /// Reads, checks and listings sent to the origin, retries included.
     OriginRequests,
     /// Object bytes that the origin sent.
     OriginBytes,
     /// Requests to the origin that repeated a failed one.
     OriginRetries,
+    /// Requests to the origin that were sent to overtake a slow one.
+    OriginHedges,
     /// Bytes fetched ahead by a prefetcher.
     PrefetchBytes,
     /// Bytes of prefetched blocks that were later read.
@@ -115,7 +117,7 @@ counters! {
     BypassChanging,
     /// Reads served without the cache because the origin had refused the last one.
     BypassRefused,
-    /// Reads served past the TTL under `serve_stale_seconds`.
+    /// Reads and listings served during an outage, under `serve_stale_seconds`.
     StaleReads,
     /// The memory budget, or 0 while the memory tier is off.
     MemQuotaBytes,

@@ -35,6 +35,7 @@ pub enum ErrorKind {
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
+    is_throttling: bool,
     message: Arc<str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -42,7 +43,7 @@ pub struct Error {
 impl Error {
     /// An error whose whole text is `message`.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into().into(), source: None }
+        Self { kind, is_throttling: false, message: message.into().into(), source: None }
     }
 
     /// Attaches the cause, which [`source`](std::error::Error::source) gives back for downcasting.
@@ -50,6 +51,18 @@ impl Error {
     pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         self.source = Some(source.into().into());
         self
+    }
+
+    /// Marks an [`Unavailable`](ErrorKind::Unavailable) error as the origin's request to slow down, or not.
+    /// The cache then retries for `origin_throttle_seconds`.
+    #[must_use]
+    pub fn with_throttling(self, is_throttling: bool) -> Self {
+        Self { is_throttling, ..self }
+    }
+
+    /// Whether the origin asked for fewer requests.
+    pub fn is_throttling(&self) -> bool {
+        self.is_throttling
     }
 
     /// What went wrong.

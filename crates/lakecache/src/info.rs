@@ -65,6 +65,16 @@ impl ObjectInfo {
             }
     }
 
+    /// Whether this comes from a reply to a read. A listing shows no headers, and any such reply has some.
+    pub(crate) fn has_headers(&self) -> bool {
+        !self.headers.is_empty()
+    }
+
+    /// Whether both were written in the same second. Rewriting an object's headers keeps its ETag, but not that.
+    pub(crate) fn has_same_time(&self, other: &Self) -> bool {
+        self.modified_seconds() == other.modified_seconds()
+    }
+
     /// Roughly what this takes on the heap.
     pub(crate) fn heap_bytes(&self) -> usize {
         let text = |text: &Option<String>| text.as_ref().map_or(0, String::len);

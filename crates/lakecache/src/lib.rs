@@ -81,7 +81,7 @@ pub use options::{ReadOptions, ResolvedOptions};
 pub use origin::{Origin, OriginReply, OriginRequest};
 pub use prefetch::{FileBytes, FileLayout, Layout};
 pub use range::{ByteRange, join_ranges};
-pub use read::{Body, Get, Object, Reply};
+pub use read::{Body, Get, ListingItem, Object, Reply};
 pub use reports::{Evicted, Warmed};
 
 pub use advice::{Advice, CurvePoint, PrefixTraffic, Verdict};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// A part of an object. As in HTTP, an end past the object's own is cut back to it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ByteRange {
     /// From `start` up to, but not including, `end`.

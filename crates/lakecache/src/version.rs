@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::info::{ObjectInfo, Validator};
 
 /// An object's raw key within a named store.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ObjectName {
     pub store: Arc<str>,
     pub key: Arc<str>,
@@ -33,6 +33,22 @@ impl ObjectName {
     pub fn is_under(&self, store: &str, prefix: &str) -> bool {
         &*self.store == store && self.key.starts_with(prefix)
     }
+
+    pub fn table_folder(&self) -> Self {
+        Self { store: self.store.clone(), key: table_folder(&self.key).into() }
+    }
+}
+
+/// The folder of a key without the partition folders at its end: `t/` for `t/day=1/a` and for `t/2025/01/a`.
+/// It only decides which files are listed or prefetched together, and never whether a version is fresh.
+pub(crate) fn table_folder(key: &str) -> &str {
+    let is_partition =
+        |name: &str| name.contains('=') || name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+    let Some((mut folder, _)) = key.rsplit_once('/') else { return "" };
+    while let Some((parent, _)) = folder.rsplit_once('/').filter(|(_, name)| is_partition(name)) {
+        folder = parent;
+    }
+    &key[..=folder.len()]
 }
 
 impl fmt::Display for ObjectName {
@@ -184,4 +200,11 @@ impl Version {
     pub fn set_current(&self, current: bool) {
         self.current.store(current, Ordering::SeqCst);
     }
+}
+
+#[test]
+fn a_table_folder_leaves_out_partitions() {
+    let keys =
+        ["a", "t/a", "w/t/day=1/hour=2/a", "t/2025/01-31/a", "2025/a", "t/_delta_log/1.json", "t/day=1/x/a"];
+    assert_eq!(keys.map(table_folder), ["", "t/", "w/t/", "t/", "2025/", "t/_delta_log/", "t/day=1/x/"]);
 }

@@ -26,7 +26,13 @@ fn stores(origin: &TestOrigin, max_retries: usize) -> [CachedStore; 2] {
         .with_retry(retry.clone());
     let http =
         HttpBuilder::new().with_url(origin.url() + "/lake").with_client_options(options).with_retry(retry);
-    let cache = Cache::new(Settings::default().with("origin_max_retries", "1").unwrap()).unwrap();
+    let cache = Cache::new(
+        Settings::default()
+            .with("origin_max_retries", "1")
+            .and_then(|it| it.with("origin_throttle_seconds", "0"))
+            .unwrap(),
+    )
+    .unwrap();
     [
         CachedStore::new(&cache, "s3", s3.build().unwrap()),
         CachedStore::new(&cache, "http", http.build().unwrap()),

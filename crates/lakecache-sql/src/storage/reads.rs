@@ -47,7 +47,7 @@ impl Reads {
     }
 
     pub fn ttl(&self) -> Duration {
-        self.storage.cache.settings().metadata_ttl_seconds()
+        self.storage.cache.settings().metadata_ttl_seconds().unwrap_or_default()
     }
 
     fn scoped(&self, location: &Location, root: &Root) -> Store {

@@ -1,6 +1,7 @@
 //! A named origin behind the cache, addressed by raw keys.
 
 use std::fmt;
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,9 +12,12 @@ use tracing::Instrument;
 use super::{Cache, WarmOptions, WriteGuard, warm};
 use crate::peers::{Order, Outcome};
 use crate::read::{self, Context};
-use crate::{Counter, Evicted, Get, Object, ObjectInfo, ReadOptions, Reply, Result, Stats, Warmed};
+use crate::versions::Client;
+use crate::{
+    Counter, Evicted, Get, ListingItem, Object, ObjectInfo, Origin, ReadOptions, Reply, Result, Stats, Warmed,
+};
 
-/// A named [`Origin`](crate::Origin) behind the cache. Clones share options and counters.
+/// A named [`Origin`] behind the cache. Clones share options, counters and scans.
 ///
 /// [`CachedStore`](crate::CachedStore), the S3 endpoint and SQL all read through this.
 /// Keys are raw: `a//b` and `a/b/` are objects of their own.
@@ -46,6 +50,36 @@ impl Store {
     #[must_use]
     pub fn scoped(&self, options: ReadOptions) -> Self {
         Self::new(self.cache.clone(), self.context.scoped(options))
+    }
+
+    /// The same store for one scan, which begins now. It sees every change that was finished before this call.
+    /// Each object is checked at most once through it, so use it for one query and then drop it.
+    #[must_use]
+    pub fn begin_scan(&self) -> Self {
+        Self::new(
+            self.cache.clone(),
+            Context { client: Arc::new(Client::explicit()), ..Context::clone(&self.context) },
+        )
+    }
+
+    /// The same store for one of many clients. Equal identities are one client, whose scans are inferred.
+    #[must_use]
+    pub fn for_client(&self, identity: impl Hash) -> Self {
+        let client = self.context.path.clients.get(identity);
+        Self::new(self.cache.clone(), Context { client, ..Context::clone(&self.context) })
+    }
+
+    /// The same store and cached bytes, for a caller with its own credentials at the origin.
+    ///
+    /// Before [`get`](Self::get) or [`head`](Self::head) serves an object, a HEAD through `origin` must have
+    /// succeeded within the scan or the TTL. Use [`for_client`](Self::for_client) with an identity of its own too.
+    #[must_use]
+    pub fn with_origin(&self, origin: Arc<dyn Origin>) -> Self {
+        let origin = Arc::new(self.context.origin.with_origin(origin));
+        Self::new(
+            self.cache.clone(),
+            Context { origin, has_own_rights: true, ..Context::clone(&self.context) },
+        )
     }
 
     /// A scoped store's own counters. Any other reports the whole cache's.
@@ -91,9 +125,21 @@ impl Store {
         WriteGuard::begin(&self.context, key)
     }
 
-    /// Every object whose key starts with `prefix`.
+    /// Every object whose key starts with `prefix`. Within a scan, this is also the check of their versions.
     pub fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
-        self.context.origin.list(prefix)
+        read::list_objects(&self.context, prefix)
+    }
+
+    /// Like [`list`](Self::list), for a listing of keys under `prefix` that the caller sends in its own way.
+    ///
+    /// `send` makes one attempt. `request` tells this listing from others of the same prefix.
+    pub fn list_with<T: ListingItem>(
+        &self,
+        prefix: &str,
+        request: String,
+        send: impl Fn() -> BoxStream<'static, Result<T>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        read::list(&self.context, prefix, request, move |after| after.is_none().then(&send))
     }
 
     /// Loads every object under `prefix`, and returns once it is stored.

@@ -33,7 +33,7 @@ pub(super) async fn warm_prefix(
 ) -> Result<Warmed> {
     let warming = Warming::begin(context, options).await?;
     let warm = |(key, info)| warming.object(key, info);
-    context.origin.list(prefix).try_for_each_concurrent(OBJECTS_AT_ONCE, warm).await?;
+    read::list_objects(context, prefix).try_for_each_concurrent(OBJECTS_AT_ONCE, warm).await?;
     Ok(warming.finish())
 }
 

@@ -34,9 +34,10 @@ impl WriteGuard {
         let name = self.name.clone();
         self.outcome_known = true;
         drop(self);
+        context.path.listings.drop_saved(&name);
         context.order_all(|| changed(&name, true)).await;
         // Any other path is checked after a restart, so only these need the change to be durable.
-        if context.freshness(&name.key) == Freshness::Immutable
+        if context.freshness_by_settings(&name.key) == Some(Freshness::Immutable)
             && let Err(error) = context.path.blocks.stored_versions().sync().await
         {
             tracing::warn!(object = %name, %error, "could not record a write to an immutable path on disk");

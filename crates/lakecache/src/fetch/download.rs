@@ -1,6 +1,6 @@
 //! Delivers exactly one range of exactly one version, from a peer or the origin.
 //!
-//! It resumes a body that breaks off. It does not rely on the origin to heed ranges or preconditions.
+//! It resumes a body that breaks off or stalls. It does not rely on the origin to heed ranges or preconditions.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,6 +18,9 @@ use crate::version::{ObjectName, Version};
 use crate::{
     ByteRange, Counter, Error, ErrorKind, OriginReply, OriginRequest, ResolvedOptions, Result, Tier,
 };
+
+/// A body counts as stalled after this many times the wait that makes a request slow.
+const STALL_FACTOR: u32 = 3;
 
 /// One version of an object, and where its bytes come from.
 #[derive(Clone, Copy)]
@@ -201,6 +204,11 @@ impl Download {
         Ok(None)
     }
 
+    /// Without a validator, the rest of a body could be that of another version.
+    fn is_resumable(&self) -> bool {
+        self.version.is_identifiable(self.origin.settings().trust_modification_time())
+    }
+
     async fn retry_after(&mut self, error: Error) -> Result<()> {
         self.reply = None;
         if self.source != Source::Origin {
@@ -210,10 +218,7 @@ impl Download {
         if let Some(observer) = &self.observer {
             observer.on_failure(&self.version, self.version_id.as_deref(), &error);
         }
-        // Without a validator, the rest could be that of another version.
-        if self.has_delivered
-            && !self.version.is_identifiable(self.origin.settings().trust_modification_time())
-        {
+        if self.has_delivered && !self.is_resumable() {
             return Err(error);
         }
         self.origin.retry_after(error, &mut self.backoff).await
@@ -226,7 +231,24 @@ impl Download {
             None => self.send_request().await?,
         };
         self.source = reply.source;
-        let bytes = match reply.next(&self.wanted, &self.origin, &self.version.name).await {
+        let may_hedge = reply.source == Source::Origin && !reply.is_overlong && self.is_resumable();
+        let rest = self.wanted.start..self.wanted.end.min(reply.unread.end);
+        let origin = &*self.origin;
+        let version = &*self.version;
+        let version_id = self.version_id.as_deref();
+        let hedge = async move {
+            may_hedge.then(|| origin.time_to_hedge(STALL_FACTOR))?.await;
+            Box::pin(get_pinned(origin, version, version_id, rest, None)).await.ok()
+        };
+        let received = tokio::select! {
+            biased;
+            received = reply.next(&self.wanted, &self.origin, &self.version.name) => received,
+            Some(second) = hedge => {
+                self.reply = Some(second);
+                return Ok(Bytes::new());
+            }
+        };
+        let bytes = match received {
             // The origin may have closed an idle reply, which is no failure of this download.
             Err(_) if reply.is_continued => return Ok(Bytes::new()),
             bytes => bytes?,

@@ -211,9 +211,10 @@ impl Fetcher {
         (flights, transfer)
     }
 
-    /// Starts to fetch the missing blocks of `range`, which nobody waits for. False if some found no room.
+    /// Starts to fetch the missing blocks of `range`, which nobody waits for. False if some were declined,
+    /// for lack of room or because the origin is throttling.
     pub fn prefetch(&self, target: Target<'_>, range: &Range<u64>) -> bool {
-        if !target.options.block_fill || !self.context.blocks.has_tier() {
+        if !target.options.block_fill || !self.context.blocks.has_tier() || target.origin.is_throttling() {
             return false;
         }
         let fill = FillOptions { awaited: false, ..FillOptions::for_read(&target.options) };

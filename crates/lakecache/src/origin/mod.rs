@@ -1,6 +1,7 @@
 //! The origin is where objects really live. All requests to it go through [`OriginClient`].
 
 mod client;
+mod health;
 mod retry;
 
 use std::fmt;
@@ -28,6 +29,21 @@ pub trait Origin: fmt::Debug + Send + Sync + 'static {
 
     /// Every object whose raw key starts with `prefix`.
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>>;
+
+    /// The rest of such a listing, after the key `_after`. `None` unless listings are in the order of their keys.
+    fn list_after(
+        &self,
+        _prefix: &str,
+        _after: &str,
+    ) -> Option<BoxStream<'static, Result<(String, ObjectInfo)>>> {
+        None
+    }
+
+    /// Whether the objects are on this machine, where a write can take less time than a read.
+    /// Scans are then not inferred from pauses, and every read is checked.
+    fn is_local(&self) -> bool {
+        false
+    }
 }
 
 /// One read of the origin.

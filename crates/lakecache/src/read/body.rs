@@ -15,6 +15,7 @@ use super::reader::{Purpose, Reader};
 use super::{Object, hit};
 use crate::blocks::Piece;
 use crate::fetch::{Download, Flight};
+use crate::versions::Client;
 use crate::{Counter, Error, ResolvedOptions, Result};
 
 /// Collecting trusts an object's stated size with no more memory than this, until the bytes come.
@@ -25,6 +26,8 @@ const MAX_PREALLOCATION: u64 = 256 << 20;
 pub struct Body {
     state: State,
     remaining: u64,
+    /// The client whose scan goes on while it takes these bytes.
+    client: Option<Arc<Client>>,
 }
 
 enum State {
@@ -44,7 +47,7 @@ impl Body {
         purpose: Purpose,
     ) -> Self {
         let reader = Reader::new(object, range, options, purpose);
-        Self { remaining: reader.remaining(), state: State::Ready(reader, None) }
+        Self { remaining: reader.remaining(), state: State::Ready(reader, None), client: None }
     }
 
     /// A body whose first piece has arrived and whose first fetch has been answered, so that an
@@ -57,7 +60,7 @@ impl Body {
         let mut reader = Reader::new(object.clone(), range, object.options(), Purpose::Read);
         let remaining = reader.remaining();
         if remaining == 0 {
-            return Ok(Self { state: State::Ended, remaining });
+            return Ok(Self { state: State::Ended, remaining, client: None });
         }
         if !flights.is_empty() {
             reader.hold(flights);
@@ -71,7 +74,11 @@ impl Body {
         {
             return Err(error);
         }
-        Ok(Self { state: State::Ready(reader, Some(first)), remaining })
+        Ok(Self { state: State::Ready(reader, Some(first)), remaining, client: None })
+    }
+
+    pub(super) fn with_client(self, client: Option<Arc<Client>>) -> Self {
+        Self { client, ..self }
     }
 
     /// Takes its blocks from `flights` where they have them.
@@ -92,11 +99,11 @@ impl Body {
             }
             Ok(Some((bytes, download)))
         });
-        Self { state: State::Direct(pieces.boxed()), remaining }
+        Self { state: State::Direct(pieces.boxed()), remaining, client: None }
     }
 
     pub(crate) fn failed(error: Error) -> Self {
-        Self { state: State::Failed(error), remaining: 0 }
+        Self { state: State::Failed(error), remaining: 0, client: None }
     }
 
     /// All that remains, in one buffer.
@@ -152,7 +159,10 @@ impl Stream for Body {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let item = std::task::ready!(self.poll_piece(context));
         match &item {
-            Some(Ok(bytes)) => self.remaining -= bytes.len() as u64,
+            Some(Ok(bytes)) => {
+                self.remaining -= bytes.len() as u64;
+                self.client.iter().for_each(|client| client.mark_active());
+            }
             _ => self.state = State::Ended,
         }
         Poll::Ready(item)

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 use tracing::Instrument;
 
 use super::path::CheckAnswer;
@@ -12,7 +12,7 @@ use super::{Context, Object};
 use crate::budget::{Demand, Reservation};
 use crate::fetch::{Download, FetchOptions};
 use crate::version::{ObjectName, Version};
-use crate::versions::{Check, CheckRequest, Freshness};
+use crate::versions::{Check, CheckRequest, Freshness, Moment};
 use crate::{ByteRange, Counter, ErrorKind};
 
 /// What a check may fetch that no reader has asked for.
@@ -45,6 +45,21 @@ pub(super) fn in_background(context: &Arc<Context>, name: &ObjectName, version_i
     if let Some(check) = joined.started {
         start(context, name, check, Guess::Nothing);
     }
+}
+
+/// The answer of a check that is sent after `moment`.
+pub(super) fn sent_after(
+    context: &Arc<Context>,
+    name: &ObjectName,
+    moment: Moment,
+) -> Arc<SetOnce<Option<CheckAnswer>>> {
+    let suits = |check: &Check<_>, _| check.sent > moment && check.request == CheckRequest::Head;
+    let joined =
+        context.path.versions.join_check(name, None, CheckRequest::Head, Freshness::AlwaysCheck, suits);
+    if let Some(check) = joined.started {
+        start(context, name, check, Guess::Nothing);
+    }
+    joined.answer
 }
 
 /// However the task ends, dropping this removes the check from the table and wakes its readers.

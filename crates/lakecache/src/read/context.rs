@@ -1,6 +1,8 @@
-//! Who is reading: one caller's origin, options and counters. It travels with each of that caller's reads.
+//! Who is reading: one caller's origin, options, counters and scan.
+//! It travels with each of that caller's reads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::ReadPath;
 use crate::counters::{Counters, Tally};
@@ -8,7 +10,7 @@ use crate::fetch::Download;
 use crate::origin::OriginClient;
 use crate::peers::{Order, Outcome, PeerClient};
 use crate::version::{ObjectName, Version};
-use crate::versions::Freshness;
+use crate::versions::{Client, Freshness, MAX_LAG, Moment};
 use crate::{ByteRange, Counter, ObjectInfo, Origin, ReadOptions, ResolvedOptions, Result, Settings};
 
 #[derive(Clone)]
@@ -16,13 +18,17 @@ pub(crate) struct Context {
     pub path: Arc<ReadPath>,
     pub origin: Arc<OriginClient>,
     pub options: ReadOptions,
+    pub client: Arc<Client>,
+    /// The origin has this caller's own credentials, so checks by other callers do not show its right to read.
+    pub has_own_rights: bool,
 }
 
 impl Context {
     pub fn new(path: Arc<ReadPath>, name: &str, origin: Arc<dyn Origin>, options: ReadOptions) -> Self {
         let tally = Tally { node: path.counters.clone(), scope: None };
         let origin = Arc::new(OriginClient::new(name, origin, path.settings.clone(), tally));
-        Self { path, origin, options }
+        let client = Arc::new(Client::inferred(path.clients.hash(Moment::now())));
+        Self { path, origin, options, client, has_own_rights: false }
     }
 
     /// The same store with counters of its own, and with what `options` sets overridden.
@@ -74,9 +80,71 @@ impl Context {
         self.is_excluded(key, &settings).then_some(Counter::BypassExcluded)
     }
 
-    /// Which earlier checks a read of `key` accepts, by the settings.
-    pub fn freshness(&self, key: &str) -> Freshness {
-        Freshness::of(key, || self.path_of(key), &self.path.settings.load())
+    /// Which earlier checks a read of `key` accepts, unless its scan decides that.
+    pub fn freshness_by_settings(&self, key: &str) -> Option<Freshness> {
+        Freshness::by_settings(key, || self.path_of(key), &self.path.settings.load())
+    }
+
+    /// Records a read as a part of the caller's scan, and returns which earlier checks it accepts.
+    /// `request` tells it from the caller's other reads of the same key.
+    pub fn begin_read(&self, key: &str, request: impl std::hash::Hash) -> Freshness {
+        // A peer takes our answer for a check of its own, so it must come from a check sent after the peer asked.
+        if self.options.is_for_peer() {
+            return Freshness::AlwaysCheck;
+        }
+        self.freshness_by_settings(key).unwrap_or_else(|| {
+            let clients = &self.path.clients;
+            self.begin_request(Some((
+                clients.hash((self.store_name(), key)) as u32,
+                clients.hash(request) as u32,
+            )))
+        })
+    }
+
+    /// Likewise for a listing. With a TTL, no listing serves as a check.
+    pub fn begin_listing(&self) -> Freshness {
+        match self.path.settings.load().metadata_ttl_seconds() {
+            Some(_) => Freshness::AlwaysCheck,
+            None => self.begin_request(None),
+        }
+    }
+
+    fn begin_request(&self, read: Option<(u32, u32)>) -> Freshness {
+        let grace = self.path.settings.load().serve_stale_seconds();
+        self.client.begin_request(read, self.origin.less_than_round_trip(), grace)
+    }
+
+    /// Accepts what may be served while the origin is unreachable.
+    pub fn outage_freshness(&self) -> Freshness {
+        let settings = self.path.settings.load();
+        match settings.serve_stale_seconds() {
+            Duration::ZERO => Freshness::AlwaysCheck,
+            grace => Freshness::Ttl {
+                ttl: settings.metadata_ttl_seconds().unwrap_or(MAX_LAG) + grace,
+                grace: Duration::ZERO,
+            },
+        }
+    }
+
+    /// For a caller with its own credentials: fails unless the origin lets them read the object.
+    pub async fn check_own_rights(
+        &self,
+        key: &str,
+        version_id: Option<&str>,
+        freshness: Freshness,
+    ) -> Result<()> {
+        let name = self.origin.name_of(key);
+        // An immutable object's rights can change all the same.
+        let freshness = if freshness == Freshness::Immutable { self.begin_request(None) } else { freshness };
+        if version_id.is_none() && self.client.is_allowed(&name, freshness) {
+            return Ok(());
+        }
+        let sent = Moment::now();
+        self.origin.head(key, version_id, self.origin.backoff()).await?;
+        if version_id.is_none() {
+            self.client.note_allowed(name, sent);
+        }
+        Ok(())
     }
 
     pub fn peer_client(&self) -> Option<PeerClient> {
@@ -95,9 +163,13 @@ impl Context {
 
     /// Sends a HEAD. A refusal is recorded in the version table.
     pub async fn head_at_origin(&self, name: &ObjectName, version_id: Option<&str>) -> Result<Arc<Version>> {
-        let info = self.origin.head(&name.key, version_id).await;
-        let info =
-            info.inspect_err(|error| self.path.versions.note_failure(name, version_id, None, error))?;
+        let known = self.path.versions.get(&name.store, &name.key, version_id, self.outage_freshness());
+        let backoff = match known.is_some_and(|known| known.validity.is_fresh()) {
+            true => self.origin.backoff().without_waiting_out_throttling(),
+            false => self.origin.backoff(),
+        };
+        let info = self.origin.head(&name.key, version_id, backoff).await;
+        let info = info.inspect_err(|error| self.path.note_failure(name, version_id, error))?;
         Ok(Arc::new(Version::new(name.clone(), info, self.path.blocks.block_size)))
     }
 
@@ -111,7 +183,7 @@ impl Context {
         match Download::from_origin(&self.origin, name, version_id, range, true).await {
             Ok(download) => Ok(self.path.fetcher.observed(download)),
             Err(error) => {
-                self.path.versions.note_failure(name, version_id, None, &error);
+                self.path.note_failure(name, version_id, &error);
                 Err(error)
             }
         }

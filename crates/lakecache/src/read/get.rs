@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::lookup::resolve_with;
 use super::{Body, Context, Get, Object, Resolved, resolve};
 use crate::fetch::Download;
+use crate::versions::Freshness;
 use crate::{Counter, ErrorKind, ObjectInfo, Result};
 
 /// How often a read starts again because the object changed before its first byte was sent.
@@ -25,9 +27,11 @@ pub(crate) async fn get(context: &Arc<Context>, key: &str, get: Get<'_>) -> Resu
     if let Some(reason) = context.bypass(key) {
         return Box::pin(pass_through(context, key, &get, reason, None)).await;
     }
+    let freshness = context.begin_read(key, (true, &get.range));
     let mut restarts = 0;
     loop {
-        let Resolved { version, flights, download } = resolve(context, key, &get, true).await?;
+        let Resolved { version, flights, download } =
+            resolve_with(context, key, &get, true, freshness).await?;
         let object = Object::new(context.clone(), version, get.version_id);
         if let Some(reason) = object.bypass {
             return Box::pin(pass_through(context, key, &get, reason, download)).await;
@@ -41,7 +45,10 @@ pub(crate) async fn get(context: &Arc<Context>, key: &str, get: Get<'_>) -> Resu
             Err(error) if error.kind() == ErrorKind::VersionChanged => {
                 return Box::pin(pass_through(context, key, &get, Counter::BypassChanging, None)).await;
             }
-            body => return Ok(Reply { object, range, body: body? }),
+            body => {
+                let in_scan = matches!(freshness, Freshness::Scan { .. }).then(|| context.client.clone());
+                return Ok(Reply { object, range, body: body?.with_client(in_scan) });
+            }
         }
     }
 }

@@ -6,9 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Context;
 use super::check::{self, Guess};
 use super::path::CheckAnswer;
+use super::{Context, folder_check};
 use crate::fetch::{Download, Flight};
 use crate::info::strong_etag;
 use crate::version::Version;
@@ -62,14 +62,28 @@ pub(crate) async fn resolve(
     get: &Get<'_>,
     for_body: bool,
 ) -> Result<Resolved> {
-    // A peer takes our answer for a check of its own, so it must come from a check sent after the peer asked.
-    let freshness =
-        if context.options.is_for_peer() { Freshness::AlwaysCheck } else { context.freshness(key) };
-    let lookup = VersionLookup { context, key, get, freshness };
-    match lookup.servable() {
-        Some(version) => Ok(version.into()),
-        None => Box::pin(lookup.check(for_body)).await,
+    let freshness = context.begin_read(key, (for_body, &get.range));
+    resolve_with(context, key, get, for_body, freshness).await
+}
+
+/// Like [`resolve`], for one of several parts of a read that has begun.
+pub(super) async fn resolve_with(
+    context: &Arc<Context>,
+    key: &str,
+    get: &Get<'_>,
+    for_body: bool,
+    freshness: Freshness,
+) -> Result<Resolved> {
+    if context.has_own_rights {
+        Box::pin(context.check_own_rights(key, get.version_id, freshness)).await?;
     }
+    let lookup = VersionLookup { context, key, get, freshness };
+    if let Some(version) = lookup.servable() {
+        return Ok(version.into());
+    }
+    let resolved = Box::pin(lookup.check(for_body)).await;
+    context.client.mark_active();
+    resolved
 }
 
 struct VersionLookup<'a> {
@@ -106,6 +120,12 @@ impl VersionLookup<'_> {
         let found = self.find(self.get.version_id).filter(|found| self.has_expected_etag(&found.version))?;
         match found.validity {
             Validity::Fresh => return Some(found.version),
+            Validity::RefreshDue
+                if self.get.version_id.is_none()
+                    && folder_check::renew(self.context, &found.version.name, self.freshness) =>
+            {
+                return Some(found.version);
+            }
             Validity::RefreshDue => {}
             Validity::Stale if found.unreachable => self.context.count(Counter::StaleReads, 1),
             Validity::Stale | Validity::Expired => return None,
@@ -125,6 +145,14 @@ impl VersionLookup<'_> {
         let is_recent = |sent: Moment, freshness: Freshness| {
             sent > arrival || freshness.judge(sent, arrival.time).is_fresh()
         };
+        if self.needs_only_a_check(for_body) {
+            folder_check::confirm(self.context, &name, self.freshness).await;
+            if let Some(found) = self.find(None).filter(|found| self.has_expected_etag(&found.version))
+                && found.confirmed.is_some_and(|sent| is_recent(sent, self.freshness))
+            {
+                return Ok(found.version.into());
+            }
+        }
         let mut flights = Vec::<Arc<Flight>>::new();
         for attempt in 0..MAX_ATTEMPTS {
             if let Some(version) = self.servable() {
@@ -173,6 +201,12 @@ impl VersionLookup<'_> {
         }
         let message = format!("checks of {name} keep being cancelled: is their runtime gone?");
         Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// Whether the current version is wanted, and has the blocks in the cache that the read begins with.
+    fn needs_only_a_check(&self, for_body: bool) -> bool {
+        let found = self.find(None).filter(|found| self.get.version_id.is_none() && !found.unreachable);
+        found.is_some_and(|found| !for_body || self.first_request(Some(&found.version)) == CheckRequest::Head)
     }
 
     /// What to ask the origin for: the read's first part in whole blocks, or a HEAD if that may be cached.

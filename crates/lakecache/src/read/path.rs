@@ -13,9 +13,9 @@ use crate::disk::Fault;
 use crate::fetch::{Fetcher, Flight, OriginObserver};
 use crate::prefetch::{FileLayout, Prefetcher};
 use crate::tasks::Tasks;
-use crate::version::Version;
-use crate::versions::VersionTable;
-use crate::{Counter, Error, Result, Settings, Stats};
+use crate::version::{ObjectName, Version};
+use crate::versions::{Clients, Folders, Listings, VersionTable};
+use crate::{Counter, Error, ErrorKind, Result, Settings, Stats};
 
 /// The version that a check found, and the flights that its reply feeds.
 pub(crate) type CheckAnswer = Result<(Arc<Version>, Vec<Arc<Flight>>)>;
@@ -24,6 +24,9 @@ pub(crate) struct ReadPath {
     pub prefetcher: Arc<Prefetcher>,
     pub fetcher: Fetcher,
     pub versions: Arc<VersionTable<CheckAnswer>>,
+    pub listings: Listings,
+    pub folders: Arc<Folders>,
+    pub clients: Clients,
     pub blocks: Arc<BlockStore>,
     pub advisor: Advisor,
     pub budget: Arc<Budget>,
@@ -48,17 +51,17 @@ impl ReadPath {
         let blocks = Arc::new(BlockStore::open(&settings, &counters, budget.clone(), disk_fault)?);
         let ledger = blocks.memory().ledger.clone();
         let versions = Arc::new(VersionTable::new(&settings, ledger, blocks.stored_versions()));
-        let fetcher = Fetcher::new(
-            blocks.clone(),
-            budget.clone(),
-            tasks.clone(),
-            live_settings.clone(),
-            versions.clone(),
-        );
+        let folders = Arc::new(Folders::default());
+        let observer = Arc::new(VersionObserver { versions: versions.clone(), folders: folders.clone() });
+        let fetcher =
+            Fetcher::new(blocks.clone(), budget.clone(), tasks.clone(), live_settings.clone(), observer);
         Ok(Self {
             prefetcher: Arc::new(Prefetcher::new(formats, tasks.clone())),
             fetcher,
             versions,
+            listings: Listings::default(),
+            folders,
+            clients: Clients::default(),
             advisor: Advisor::new(blocks.block_size),
             blocks,
             budget,
@@ -76,6 +79,12 @@ impl ReadPath {
         self.blocks.apply(settings);
     }
 
+    /// Records an error from a request that named no version.
+    pub fn note_failure(&self, name: &ObjectName, version_id: Option<&str>, error: &Error) {
+        self.versions.note_failure(name, version_id, None, error);
+        note_denial(&self.folders, name, error);
+    }
+
     pub fn stats(&self) -> Stats {
         let disks = self.blocks.disk_status();
         let members = self.fetcher.peers().map(|peers| peers.members()).unwrap_or_default();
@@ -91,17 +100,29 @@ impl ReadPath {
     }
 }
 
-/// What a fetch learns about an object goes to the version table, though neither layer knows the other.
-impl OriginObserver for VersionTable<CheckAnswer> {
+/// Passes what a fetch learns about an object to the version layer. Neither layer knows the other.
+struct VersionObserver {
+    versions: Arc<VersionTable<CheckAnswer>>,
+    folders: Arc<Folders>,
+}
+
+impl OriginObserver for VersionObserver {
     fn before_request(&self) -> u64 {
-        self.refusals()
+        self.versions.refusals()
     }
 
     fn on_success(&self, version: &Version, before: u64) {
-        self.note_allowed(&version.name, before);
+        self.versions.note_allowed(&version.name, before);
     }
 
     fn on_failure(&self, version: &Version, version_id: Option<&str>, error: &Error) {
-        self.note_failure(&version.name, version_id, Some(version), error);
+        self.versions.note_failure(&version.name, version_id, Some(version), error);
+        note_denial(&self.folders, &version.name, error);
+    }
+}
+
+fn note_denial(folders: &Folders, name: &ObjectName, error: &Error) {
+    if error.kind() == ErrorKind::PermissionDenied {
+        folders.lock().note_denial(name);
     }
 }

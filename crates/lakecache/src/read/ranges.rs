@@ -11,9 +11,11 @@ use futures::future::try_join_all;
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use super::get::{MAX_RESTARTS, open_direct};
-use super::{Body, Context, Get, Object, Resolved, resolve};
+use super::lookup::resolve_with;
+use super::{Body, Context, Get, Object, Resolved};
 use crate::budget::Demand;
 use crate::fetch::{Claim, Download, FetchOptions};
+use crate::versions::Freshness;
 use crate::{ByteRange, Counter, Error, ErrorKind, Result, VersionKey};
 
 const SPANS_AT_ONCE: usize = 16;
@@ -37,19 +39,29 @@ pub(crate) async fn get_ranges(
     ranges: &[Range<u64>],
 ) -> Result<Vec<Bytes>> {
     let spans = gather(ranges, context.path.blocks.block_size);
+    let freshness = context.begin_read(key, ranges);
     let mut restarts = 0;
     loop {
-        match read_spans(context, key, &spans, ranges.len()).await {
+        match read_spans(context, key, &spans, ranges.len(), freshness).await {
             Err(error) if error.kind() == ErrorKind::VersionChanged && restarts < MAX_RESTARTS => {
                 restarts += 1
             }
-            result => return result,
+            result => {
+                context.client.mark_active();
+                return result;
+            }
         }
     }
 }
 
-async fn read_spans(context: &Arc<Context>, key: &str, spans: &[Span], count: usize) -> Result<Vec<Bytes>> {
-    let reads: Vec<_> = spans.iter().map(|span| read_span(context, key, span)).collect();
+async fn read_spans(
+    context: &Arc<Context>,
+    key: &str,
+    spans: &[Span],
+    count: usize,
+    freshness: Freshness,
+) -> Result<Vec<Bytes>> {
+    let reads: Vec<_> = spans.iter().map(|span| read_span(context, key, span, freshness)).collect();
     let mut reads = stream::iter(reads).buffer_unordered(SPANS_AT_ONCE);
     let mut results = vec![Bytes::new(); count];
     let mut agreed = None;
@@ -63,12 +75,13 @@ async fn read_spans(context: &Arc<Context>, key: &str, spans: &[Span], count: us
     Ok(results)
 }
 
-async fn read_span(context: &Arc<Context>, key: &str, span: &Span) -> Result<Pieces> {
+async fn read_span(context: &Arc<Context>, key: &str, span: &Span, freshness: Freshness) -> Result<Pieces> {
     let get = Get { range: Some(span.whole.clone().into()), ..Get::default() };
     if let Some(reason) = context.bypass(key) {
         return read_directly(context, span, open_direct(context, key, &get, reason, None).await?).await;
     }
-    let Resolved { version, mut flights, download } = resolve(context, key, &get, true).await?;
+    let Resolved { version, mut flights, download } =
+        resolve_with(context, key, &get, true, freshness).await?;
     let object = Object::new(context.clone(), version, None);
     if let Some(reason) = object.bypass {
         return read_directly(context, span, open_direct(context, key, &get, reason, download).await?).await;

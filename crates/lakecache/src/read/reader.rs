@@ -286,7 +286,8 @@ impl Reader {
         if self.planned < blocks.end {
             let limit = self.window_limit();
             let part = self.object.path().fetcher.part_blocks().min(limit);
-            let horizon = blocks.start.saturating_add(limit.min(part * PARTS_IN_FLIGHT));
+            let horizon =
+                blocks.start.saturating_add(limit.min(part * PARTS_IN_FLIGHT).min(self.earned_lead(part)));
             while self.planned < blocks.end && part > 0 && blocks.end.min(self.planned + part) <= horizon {
                 if !self.plan(self.planned..blocks.end.min(self.planned + part)) {
                     break;
@@ -297,6 +298,16 @@ impl Reader {
         if !std::mem::replace(&mut self.has_told_prefetcher, true) {
             self.object.path().prefetcher.on_read(&self.object, &self.range, is_cold);
         }
+    }
+
+    /// How many blocks ahead the bytes read so far justify. Some clients ask for a file up to its end, and leave
+    /// after the first bytes. So such a read starts with one part, and looks further as the client reads.
+    fn earned_lead(&self, part: u32) -> u32 {
+        if self.range.end < self.object.size() || self.purpose != Purpose::Read {
+            return u32::MAX;
+        }
+        let read = self.object.version.blocks(&(self.range.start..self.position)).len() as u32;
+        part.saturating_add(read.saturating_mul(2))
     }
 
     /// Starts or joins a fetch for the first of `blocks`, if it is missing. False if the budget has no room.

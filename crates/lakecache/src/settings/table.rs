@@ -2,7 +2,7 @@
 
 use super::types::{
     AutoAdjust, BlockSize, ByteCount, Count, Directories, DiskSize, EvictionPolicy, Globs, Interval, Level,
-    Lifetime, MemorySize, PopulateMode, PrefixRules, Seconds, Size,
+    Lifetime, MemorySize, PopulateMode, PrefixRules, Seconds, Size, Ttl,
 };
 
 crate::declare_settings! {
@@ -57,15 +57,16 @@ crate::declare_settings! {
         datacache_min_disk_quota_for_adjustment: ByteCount<0> = "1G", Live;
     }
     "Freshness" {
-        /// How long an object's version is trusted. 0 revalidates every read.
-        metadata_ttl_seconds: Seconds = "10", Live;
-        /// Objects that are never revalidated.
+        /// `auto` checks versions once for each scan, so that no scan is stale. A number is how long a version
+        /// is trusted without a check. 0 checks every read.
+        metadata_ttl_seconds: Ttl = "auto", Live;
+        /// Objects whose version is never checked again.
         immutable_paths: Globs = "", Live;
         /// Objects that are never cached.
         exclude_paths: Globs = "", Live;
         /// Cache objects that have no ETag, by modification time and size.
         trust_modification_time: bool = "false", Fixed;
-        /// While the origin is unreachable, serve a version this long past its TTL. Never after a 403 or 404.
+        /// While the origin is unreachable, serve versions and listings for this much longer. Never after a 403 or 404.
         serve_stale_seconds: Seconds = "0", Live;
     }
     "Origin" {
@@ -73,13 +74,15 @@ crate::declare_settings! {
         origin_timeout_seconds: Interval = "30", Live;
         /// How often a failed request is repeated.
         origin_max_retries: Count<0, 100> = "3", Live;
+        /// For how long a throttled request is repeated, beyond those retries.
+        origin_throttle_seconds: Seconds = "30", Live;
         /// Makes the endpoint and SQL refuse writes.
         read_only: bool = "false", Live;
         /// The memory for all fetches, prefetches and unwritten fills together. At least one block.
         max_inflight_bytes: MemorySize = "256M", Live;
     }
     "Read-ahead" {
-        /// Sequential and Parquet column prefetch.
+        /// Prefetch of sequential reads, of columns, and of a scan's next files.
         enable_prefetch: bool = "true", Live;
         /// Ranges at most this far apart are read as one, unless a peer is asked for them.
         read_ahead_hole_size_limit: ByteCount<0> = "512K", Live;

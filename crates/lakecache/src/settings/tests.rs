@@ -130,7 +130,7 @@ fn a_live_change_must_be_live_and_agree_with_the_rest() {
     assert_refused(settings.changed_live("DISK_HIGH_LEVEL", "70"), &["DISK_HIGH_LEVEL = 70"]);
     assert_refused(settings.changed_live("max_inflight_bytes", "4K"), &["max_inflight_bytes", "256K"]);
     let changed = settings.changed_live("metadata_ttl_seconds", "0.5").unwrap();
-    assert_eq!(changed.metadata_ttl_seconds(), Duration::from_millis(500));
+    assert_eq!(changed.metadata_ttl_seconds(), Some(Duration::from_millis(500)));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::dice::{any_scale, below, one_in, pick};
 use super::lake::{Content, KEYS};
 use super::life::Life;
-use super::oracle::{Allowed, part};
+use super::oracle::{Allowed, ScanStart, part};
 use super::scheduler::{block_on, fail, pause, spawn, within};
 use super::trace::{Event, count, note, occurrences};
 use crate::{
@@ -22,6 +22,7 @@ pub struct Client {
     life: Rc<Life>,
     store: Store,
     bypasses: bool,
+    scan: ScanStart,
     /// With its key and its write.
     handle: Option<(Object, usize, usize)>,
     /// Where the last read of that ended.
@@ -38,7 +39,8 @@ impl Client {
             .with_io_adaptor(!one_in(3))
             .with_prefetch(!one_in(3));
         Self {
-            store: life.scoped(options),
+            store: life.scoped(options).for_client(life.stores.borrow().len()),
+            scan: life.oracle.begin_scan(one_in(3)),
             life: life.clone(),
             bypasses,
             handle: None,
@@ -47,18 +49,41 @@ impl Client {
     }
 
     pub async fn run(mut self) {
-        for _ in 0..10 + below(40) {
+        for step in 0..10 + below(40) {
             // On a coarse grid, clients often act in the same instant.
-            pause(any_scale(self.life.pace) * 10).await;
+            let millis = if one_in(2) { 0 } else { any_scale(self.life.pace) * 10 };
+            pause(millis).await;
+            if self.scan.is_explicit && (step == 0 || one_in(8)) {
+                self.scan = self.life.oracle.begin_scan(true);
+                self.store = self.store.begin_scan();
+            } else if !self.scan.is_explicit && Duration::from_millis(millis) >= self.pause_that_ends_a_scan()
+            {
+                self.scan = self.life.oracle.begin_scan(false);
+            }
             let key = below(self.life.keys) as usize;
             within(900, "a call", self.act(key)).await;
+        }
+    }
+
+    fn pause_that_ends_a_scan(&self) -> Duration {
+        self.life.origin.longest_round_trip().min(Duration::from_millis(50))
+    }
+
+    /// Writes to the origin past the cache. That takes a round trip, so the client's next read must see it.
+    async fn write_directly(&mut self, key: usize) {
+        self.life.origin.state().lake.change(key);
+        count(Event::Overwrite);
+        pause(self.pause_that_ends_a_scan().as_millis() as u64).await;
+        if !self.scan.is_explicit {
+            self.scan = self.life.oracle.begin_scan(false);
         }
     }
 
     async fn act(&mut self, key: usize) {
         match below(100) {
             0..8 => self.write(key).await,
-            8..11 => {
+            8 | 9 => self.write_directly(key).await,
+            10 | 36 | 37 => {
                 self.life.origin.state().lake.change(key);
                 count(Event::Overwrite);
             }
@@ -74,6 +99,7 @@ impl Client {
                     () = patience => count(Event::Cancelled),
                 }
             }
+            32..36 => _ = self.store.list("t/").try_collect::<Vec<_>>().await,
             _ => self.read(key).await,
         }
     }
@@ -104,7 +130,7 @@ impl Client {
             3 => Some(ByteRange::Suffix(end - start)),
             _ => Some(ByteRange::Bounded(start..end)),
         };
-        let mut allowed = self.life.oracle.begin(key, self.bypasses);
+        let mut allowed = self.life.oracle.begin(key, &self.scan, self.bypasses);
         let (mut etag, mut version_id) = (None, None);
         {
             let stored = &self.life.origin.state().lake.keys[key];
@@ -166,7 +192,7 @@ impl Client {
     async fn get_ranges(&self, key: usize) {
         let ranges: Vec<_> = (0..2 + below(4)).map(|_| self.any_range(key)).collect();
         note(format_args!("get {} {ranges:?}", KEYS[key]));
-        let allowed = self.life.oracle.begin(key, self.bypasses);
+        let allowed = self.life.oracle.begin(key, &self.scan, self.bypasses);
         let answer = self.store.get_ranges(KEYS[key], &ranges).await;
         let ranges: Vec<_> = ranges.into_iter().map(ByteRange::from).collect();
         let pieces = match answer {
@@ -182,7 +208,7 @@ impl Client {
 
     async fn open(&mut self, key: usize) {
         note(format_args!("open {}", KEYS[key]));
-        let allowed = self.life.oracle.begin(key, self.bypasses);
+        let allowed = self.life.oracle.begin(key, &self.scan, self.bypasses);
         match self.store.head(KEYS[key], Get::default()).await {
             Ok(object) => {
                 allowed.identify(|content| content.is_described_by(object.info()));
@@ -228,7 +254,7 @@ impl Client {
             };
             self.position.set(range.end);
             note(format_args!("read {} #{write} {range:?}", KEYS[key]));
-            let mut allowed = self.life.oracle.begin(key, false);
+            let mut allowed = self.life.oracle.begin(key, &self.scan, false);
             allowed.pinned_to(write);
             let answer = object.read(range.clone()).await;
             let Ok(bytes) = answer.inspect_err(|error| allowed.excuse(error, &[], true)) else { return };

@@ -153,6 +153,7 @@ impl Lake {
                 info.version_id = Some(format!("v{number}"));
             }
             info.last_modified = Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000 + number));
+            info.headers.push(("content-type".into(), b"text/plain".to_vec()));
             if self.has_heavy_headers && one_in(3) {
                 info.headers.push(("x-amz-meta-weight".into(), vec![b'w'; 70 << 10]));
             }

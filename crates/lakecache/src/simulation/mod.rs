@@ -30,6 +30,8 @@ use self::trace::Trace;
 pub enum Defence {
     Checksum,
     VersionCheck,
+    /// A scan accepts no check from before it began.
+    ScanStart,
 }
 
 thread_local! {

@@ -13,6 +13,17 @@ use crate::{ByteRange, Error, ErrorKind, Settings};
 
 const DOUBT_PERIOD: Duration = Duration::from_secs(300);
 
+/// How far a client that never pauses can lag.
+const MAX_LAG: Duration = Duration::from_secs(1);
+
+/// Where a client's scan began.
+#[derive(Clone)]
+pub struct ScanStart {
+    /// For each key, the newest write that was finished by then.
+    pub newest: Vec<usize>,
+    pub is_explicit: bool,
+}
+
 /// What one run of the cache must know of a key.
 #[derive(Default)]
 pub struct Knowledge {
@@ -35,7 +46,8 @@ impl Knowledge {
 pub struct Oracle {
     origin: Origin,
     started: Instant,
-    ttl: Duration,
+    /// `None` if scans decide.
+    ttl: Option<Duration>,
     grace: Duration,
     pub keys: RefCell<Vec<Knowledge>>,
 }
@@ -73,13 +85,22 @@ impl Oracle {
         }
     }
 
+    pub fn begin_scan(&self, is_explicit: bool) -> ScanStart {
+        ScanStart {
+            newest: self.origin.state().lake.keys.iter().map(|key| key.newest()).collect(),
+            is_explicit,
+        }
+    }
+
     /// With `must_ask`, the read is one that the origin always answers.
-    pub fn begin(&self, key: usize, must_ask: bool) -> Allowed<'_> {
-        let (now, known, stored) =
-            (Instant::now(), &self.keys.borrow()[key], &self.origin.state().lake.keys[key]);
+    pub fn begin(&self, key: usize, scan: &ScanStart, must_ask: bool) -> Allowed<'_> {
+        let now = Instant::now();
+        let known = &self.keys.borrow()[key];
+        let stored = &self.origin.state().lake.keys[key];
+        let is_pointer = self.ttl.is_some() && KEYS[key].ends_with("_last_checkpoint");
         let unsettled = known.writers > 0 || known.doubted_until.is_some_and(|until| now < until);
         let oldest = |trusted_for: Duration| {
-            if must_ask || unsettled || KEYS[key].ends_with("_last_checkpoint") {
+            if must_ask || unsettled || is_pointer {
                 stored.newest()
             } else if is_immutable(key) {
                 known.oldest
@@ -88,13 +109,23 @@ impl Oracle {
                 known.oldest.max(was_current.unwrap_or(0))
             }
         };
+        let oldest_while_reachable = match self.ttl {
+            Some(ttl) => oldest(ttl),
+            None if is_immutable(key) => oldest(MAX_LAG),
+            None if scan.is_explicit => oldest(Duration::from_secs(1 << 30)).max(scan.newest[key]),
+            None => oldest(MAX_LAG).max(scan.newest[key]),
+        };
+        let oldest_in_outage = match self.grace {
+            Duration::ZERO => oldest_while_reachable,
+            grace => oldest(self.ttl.unwrap_or(MAX_LAG) + grace).min(oldest_while_reachable),
+        };
         Allowed {
             oracle: self,
             key,
             began: now,
             newest: stored.newest(),
-            oldest: oldest(self.ttl),
-            oldest_in_outage: oldest(self.ttl + self.grace),
+            oldest: oldest_while_reachable,
+            oldest_in_outage,
             denial: stored.denial,
             must_be_refused: stored.denial.is_some() && known.refusal == stored.denial,
         }
@@ -104,12 +135,14 @@ impl Oracle {
 impl Allowed<'_> {
     /// The caller names the version that is current now.
     pub fn no_older(&mut self) {
-        (self.oldest, self.oldest_in_outage) = (self.newest, self.newest);
+        self.oldest = self.newest;
+        self.oldest_in_outage = self.newest;
     }
 
     /// The read is of one version, through a handle or by its id. Any failure since that may show.
     pub fn pinned_to(&mut self, write: usize) {
-        (self.oldest, self.oldest_in_outage) = (write, write);
+        self.oldest = write;
+        self.oldest_in_outage = write;
         // A refusal is forgotten with the object's place in the table of versions.
         self.must_be_refused &= !self.oracle.origin.state().lake.has_heavy_headers;
     }
@@ -122,7 +155,8 @@ impl Allowed<'_> {
 
     /// The allowed write that an answer `fits`.
     pub fn identify(&self, fits: impl Fn(&Content) -> bool) -> (usize, Content) {
-        let (name, oldest) = (KEYS[self.key], self.oldest());
+        let name = KEYS[self.key];
+        let oldest = self.oldest();
         let stored = &self.oracle.origin.state().lake.keys[self.key];
         if self.must_be_refused && stored.denial == self.denial {
             fail(format!("{name} was served after the origin had refused it"));
@@ -145,7 +179,8 @@ impl Allowed<'_> {
 
     /// A read may fail only as the origin did meanwhile, or because of what the object is or has become.
     pub fn excuse(&self, error: &Error, ranges: &[ByteRange], may_meet_overwrite: bool) {
-        let (kind, oldest) = (error.kind(), self.oldest());
+        let kind = error.kind();
+        let oldest = self.oldest();
         let stored = &self.oracle.origin.state().lake.keys[self.key];
         let origin_failed = stored.has_failed_since(kind, self.began) && error.to_string().contains("origin");
         let selects_nothing = |size| ranges.iter().any(|range| range.resolve(size).is_none());

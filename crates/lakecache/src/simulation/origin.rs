@@ -1,6 +1,7 @@
 //! The origin's answers to reads, and the trouble that it has.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -83,6 +84,13 @@ impl Origin {
         note(format_args!("origin: well"));
     }
 
+    /// No request takes longer than this while the origin is well, so neither does a write.
+    pub fn longest_round_trip(&self) -> Duration {
+        let state = self.state();
+        let may_be_slow = state.prone_to.contains(&Trouble::Slow);
+        Duration::from_millis(if may_be_slow { 800 } else { 2 * state.latency_millis })
+    }
+
     fn strikes(&self, trouble: Trouble) -> bool {
         self.state().trouble.is_some_and(|(current, odds)| current == trouble && one_in(odds))
     }
@@ -134,7 +142,7 @@ impl Origin {
         }
         if self.strikes(Trouble::Throttles) {
             count(Event::Throttle);
-            return Err(self.fail(key, ErrorKind::Unavailable));
+            return Err(self.fail(key, ErrorKind::Unavailable).with_throttling(one_in(2)));
         }
         found.map_err(|kind| self.fail(key, kind))
     }
@@ -201,9 +209,23 @@ impl crate::Origin for Origin {
     }
 
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
-        let state = self.state();
-        let keys = KEYS.iter().zip(&state.lake.keys).filter(|(name, _)| name.starts_with(prefix));
-        let listed = keys.filter_map(|(&name, key)| Some(Ok((name.to_owned(), key.current()?.listed()))));
-        stream::iter(listed.collect::<Vec<_>>()).boxed()
+        let origin = self.clone();
+        let prefix = prefix.to_owned();
+        let listing = async move {
+            note(format_args!("LIST {prefix}"));
+            origin.state().requests += 1;
+            origin.travel().await;
+            let mut entries: Vec<_> = {
+                let state = origin.state();
+                let keys = KEYS.iter().zip(&state.lake.keys).filter(|(name, _)| name.starts_with(&prefix));
+                keys.filter_map(|(&name, key)| Some(Ok((name.to_owned(), key.current()?.listed())))).collect()
+            };
+            origin.travel().await;
+            if origin.strikes(Trouble::Throttles) {
+                entries = vec![Err(Error::new(ErrorKind::Unavailable, "the origin says so"))];
+            }
+            stream::iter(entries)
+        };
+        stream::once(listing).flatten().boxed()
     }
 }

@@ -63,23 +63,28 @@ fn a_seed_repeats_its_run_exactly() {
 }
 
 /// A seed fails in the right way, does so again with its story told, and passes with the defence in place.
-fn is_missed(defence: Defence) {
+fn is_missed(defence: Defence, expected: &str) {
     let run = |seed, without, with_story| Run { seed, without, with_story }.simulate().0;
     let mut failures =
         (0..COVERING_SEEDS).filter_map(|seed| Some((seed, run(seed, Some(defence), false).err()?)));
     let (seed, failure) = failures.next().expect("no seed fails");
     println!("without the {defence:?}, seed {seed} is the first to fail: {failure}");
-    assert!(failure.starts_with("wrong bytes"), "{failure}");
+    assert!(failure.starts_with(expected), "{failure}");
     assert_eq!(run(seed, Some(defence), true), Err(failure));
     assert_eq!(run(seed, None, false), Ok(()));
 }
 
 #[test]
 fn without_the_checksum_wrong_bytes_are_caught() {
-    is_missed(Defence::Checksum);
+    is_missed(Defence::Checksum, "wrong bytes");
 }
 
 #[test]
 fn without_the_version_check_wrong_bytes_are_caught() {
-    is_missed(Defence::VersionCheck);
+    is_missed(Defence::VersionCheck, "wrong bytes");
+}
+
+#[test]
+fn without_the_start_of_a_scan_a_stale_read_is_caught() {
+    is_missed(Defence::ScanStart, "a stale read");
 }

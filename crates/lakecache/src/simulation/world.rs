@@ -76,10 +76,11 @@ pub fn run() {
     world.set("datacache_disk_idle_seconds_for_expansion", 1);
     let mut legacy = None;
     for _ in 0..2 + below(3) {
-        world.set("metadata_ttl_seconds", pick(&[0, 1, 1, 4, 3600]));
+        world.set("metadata_ttl_seconds", pick(&["auto", "auto", "auto", "auto", "0", "1", "4", "3600"]));
         world.set("serve_stale_seconds", pick(&[0, 5]));
         world.set("origin_timeout_seconds", pick(&[1, 3]));
         world.set("origin_max_retries", pick(&[0, 3, 3]));
+        world.set("origin_throttle_seconds", pick(&[0, 2]));
         legacy = live(&mut world, legacy);
         world.origin.recover();
         if legacy.is_none() && one_in(4) {

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::MAX_LAG;
 use crate::Settings;
 
 /// The files that table formats overwrite in place, to point at their newest state.
+/// Neither a TTL nor `immutable_paths` applies to them.
 const POINTERS: [&str; 5] =
     ["_last_checkpoint", "version-hint.text", "snapshot/LATEST", "snapshot/EARLIEST", "hoodie.properties"];
 
 /// A point in time. No two are equal, even if the clock stands still.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Moment {
     pub(super) sequence: u64,
     pub time: Instant,
@@ -30,6 +32,8 @@ impl Moment {
 pub(crate) enum Freshness {
     /// None. The read needs a check that is sent after it began.
     AlwaysCheck,
+    /// Those sent after `since`, up to `max_age` ago. While the origin is unreachable, also those of `grace` before that.
+    Scan { since: Moment, max_age: Duration, grace: Duration },
     /// Those of the last `ttl`. While the origin is unreachable, also those of `grace` before that.
     Ttl { ttl: Duration, grace: Duration },
     /// Any.
@@ -54,23 +58,32 @@ impl Validity {
 }
 
 impl Freshness {
-    /// The rule for `key`. `path` gives its `bucket/key`, which `immutable_paths` matches.
-    pub fn of(key: &str, path: impl FnOnce() -> String, settings: &Settings) -> Self {
+    /// The rule that the settings give `key`, or `None` if its scan decides.
+    /// `path` gives its `bucket/key`, which `immutable_paths` matches.
+    pub fn by_settings(key: &str, path: impl FnOnce() -> String, settings: &Settings) -> Option<Self> {
         let immutable = settings.immutable_paths();
-        if is_pointer(key) {
-            Self::AlwaysCheck
-        } else if !immutable.is_empty() && immutable.matches(&path()) {
+        let rule = if !immutable.is_empty() && immutable.matches(&path()) {
             Self::Immutable
         } else {
-            Self::Ttl { ttl: settings.metadata_ttl_seconds(), grace: settings.serve_stale_seconds() }
-        }
+            Self::Ttl { ttl: settings.metadata_ttl_seconds()?, grace: settings.serve_stale_seconds() }
+        };
+        Some(if is_pointer(key) { Self::AlwaysCheck } else { rule })
     }
 
     /// Judges, at `now`, a check that was sent at `sent`.
     pub fn judge(self, sent: Moment, now: Instant) -> Validity {
+        #[cfg(test)]
+        if let Self::Scan { max_age, grace, .. } = self
+            && crate::simulation::is_disabled(crate::simulation::Defence::ScanStart)
+        {
+            return Self::Ttl { ttl: max_age, grace }.judge(sent, now);
+        }
         let age = now.saturating_duration_since(sent.time);
         match self {
             Self::Immutable => Validity::Fresh,
+            Self::Scan { since, max_age, .. } if sent > since && age < max_age / 2 => Validity::Fresh,
+            Self::Scan { since, max_age, .. } if sent > since && age < max_age => Validity::RefreshDue,
+            Self::Scan { grace, .. } if !grace.is_zero() && age < MAX_LAG + grace => Validity::Stale,
             Self::Ttl { ttl, .. } if age < ttl / 4 * 3 => Validity::Fresh,
             Self::Ttl { ttl, .. } if age < ttl => Validity::RefreshDue,
             Self::Ttl { ttl, grace } if age < ttl.saturating_add(grace) => Validity::Stale,

@@ -23,6 +23,7 @@ use crate::{Error, ErrorKind, ObjectInfo, Settings};
 
 const SHARDS: usize = 16;
 const MIN_BYTES: u64 = 1 << 20;
+const CHANGE_SLOTS: usize = 4096;
 
 struct Shard<A> {
     index: HashTable<EntryId>,
@@ -62,10 +63,21 @@ struct Locked<'a, A> {
 /// A version that the table knows.
 pub(crate) struct Found {
     pub version: Arc<Version>,
+    /// When the check that confirmed it was sent.
+    pub confirmed: Option<Moment>,
     pub validity: Validity,
     /// The last check found the origin unreachable.
     pub unreachable: bool,
     pub is_being_checked: bool,
+}
+
+/// What a listing's entry did for the known version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Listed {
+    Confirmed,
+    /// It shows the same version, but only a HEAD can bring the headers that a reply needs.
+    HeadersUnknown,
+    NotConfirmed,
 }
 
 /// A check to wait for.
@@ -86,6 +98,9 @@ pub(crate) struct VersionTable<A> {
     shard_limit: AtomicU64,
     /// How many refusals there have been, of any object.
     refusals: AtomicU64,
+    /// By a hash of the name, the sequence of the moment at which an object was last seen to change.
+    /// It outlives the object's entry, so that a listing from before the change cannot confirm it.
+    last_changes: Box<[AtomicU64; CHANGE_SLOTS]>,
     block_size: u64,
     ledger: Arc<Ledger>,
     stored: StoredVersions,
@@ -102,6 +117,7 @@ impl<A: Clone> VersionTable<A> {
             hasher: Hasher::default(),
             shard_limit: AtomicU64::new(0),
             refusals: AtomicU64::new(0),
+            last_changes: Box::new([const { AtomicU64::new(0) }; CHANGE_SLOTS]),
             block_size: settings.datacache_block_size(),
             ledger,
             stored,
@@ -167,6 +183,7 @@ impl<A: Clone> VersionTable<A> {
             known.confirmed.map_or(Validity::Expired, |sent| freshness.judge(sent, Instant::now()));
         Some(Found {
             version: known.version.clone(),
+            confirmed: known.confirmed,
             validity,
             unreachable: known.unreachable,
             is_being_checked,
@@ -229,6 +246,9 @@ impl<A: Clone> VersionTable<A> {
         let name = &version.name;
         let version_id = check.version_id.as_deref();
         self.update(name, |Locked { entry, writes, now }| {
+            if entry.find(version_id).is_some_and(|known| known.version.key != version.key) {
+                self.last_change(entry).fetch_max(now.sequence, Relaxed);
+            }
             let fenced = !entry.checks.iter().any(|other| other.sent == check.sent);
             let confirmed = entry.find(version_id).and_then(|known| known.confirmed);
             if confirmed.is_some_and(|other| fenced || other > check.sent) {
@@ -248,6 +268,32 @@ impl<A: Clone> VersionTable<A> {
         })
     }
 
+    /// Confirms the known version from the entry of a listing that was sent at `sent`.
+    pub fn confirm_listed(&self, name: &ObjectName, listed: &ObjectInfo, sent: Moment) -> Listed {
+        self.update(name, |Locked { entry, writes, now }| {
+            let may_have_changed =
+                self.last_change(entry).load(Relaxed) > sent.sequence || writes.contains(name, now.time);
+            let is_refused = entry.refusal.is_some();
+            let Some(known) = entry.find(None).filter(|known| known.version.info.is_same_version(listed))
+            else {
+                return Listed::NotConfirmed;
+            };
+            if !known.version.info.has_headers() {
+                return Listed::HeadersUnknown;
+            }
+            if may_have_changed || is_refused || !known.version.info.has_same_time(listed) {
+                return Listed::NotConfirmed;
+            }
+            known.confirmed = known.confirmed.max(Some(sent));
+            known.unreachable = false;
+            if !known.version.is_current() {
+                known.version.set_current(true);
+                self.stored.confirm(&known.version);
+            }
+            Listed::Confirmed
+        })
+    }
+
     /// Removes a check from the running ones, however it ended.
     pub fn end_check(&self, name: &ObjectName, check: &Check<A>, unreachable: bool) {
         self.update(name, |Locked { entry, .. }| {
@@ -260,7 +306,12 @@ impl<A: Clone> VersionTable<A> {
 
     fn invalidate(&self, entry: &mut Entry<A>) {
         entry.invalidate();
+        self.last_change(entry).fetch_max(Moment::now().sequence, Relaxed);
         self.stored.invalidate(&entry.name);
+    }
+
+    fn last_change(&self, entry: &Entry<A>) -> &AtomicU64 {
+        &self.last_changes[entry.hash as usize % CHANGE_SLOTS]
     }
 
     /// Invalidates the current version, unless it `agrees` with what the origin just showed.

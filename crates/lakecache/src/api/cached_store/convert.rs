@@ -1,12 +1,13 @@
 //! Between object_store's descriptions, ranges and errors, and ours.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use object_store::path::Path;
-use object_store::{Attribute, Attributes, GetRange, ObjectMeta};
+use object_store::{Attribute, Attributes, GetRange, ListResult, ObjectMeta};
 
-use crate::{ByteRange, Error, ErrorKind, ObjectInfo};
+use crate::{ByteRange, Error, ErrorKind, ListingItem, ObjectInfo};
 
 const METADATA_PREFIX: &str = "x-amz-meta-";
 const HEADERS: [(Attribute, &str); 6] = [
@@ -62,6 +63,41 @@ impl ObjectInfo {
         (self.headers.iter())
             .filter_map(|(name, value)| Some((attribute(name)?, String::from_utf8_lossy(value).into_owned())))
             .collect()
+    }
+}
+
+impl ListingItem for ObjectMeta {
+    fn objects(&self) -> Vec<(Arc<str>, ObjectInfo)> {
+        vec![(self.location.as_ref().into(), ObjectInfo::from_meta(self))]
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.location.as_ref().len() + ObjectInfo::from_meta(self).heap_bytes()
+    }
+}
+
+/// A [`ListResult`] that can be cloned.
+#[derive(Clone, Default)]
+pub(super) struct Level {
+    pub folders: Vec<Path>,
+    pub objects: Vec<ObjectMeta>,
+}
+
+impl From<ListResult> for Level {
+    fn from(result: ListResult) -> Self {
+        Self { folders: result.common_prefixes, objects: result.objects }
+    }
+}
+
+impl ListingItem for Level {
+    fn objects(&self) -> Vec<(Arc<str>, ObjectInfo)> {
+        self.objects.iter().flat_map(ObjectMeta::objects).collect()
+    }
+
+    fn size(&self) -> usize {
+        let folders: usize =
+            self.folders.iter().map(|folder| size_of::<Path>() + folder.as_ref().len()).sum();
+        folders + self.objects.iter().map(ListingItem::size).sum::<usize>()
     }
 }
 
@@ -125,7 +161,8 @@ fn kind_of(error: &object_store::Error) -> ErrorKind {
 impl Error {
     /// The error of an `object_store`, with its kind.
     pub fn from_store(error: object_store::Error) -> Self {
-        Self::new(kind_of(&error), error.to_string()).with_source(error)
+        let is_throttling = matches!(status_of(&error), Some(429 | 503));
+        Self::new(kind_of(&error), error.to_string()).with_throttling(is_throttling).with_source(error)
     }
 
     /// The variant that the inner store would have given, so that callers can go on matching it.

@@ -23,32 +23,16 @@ use object_store::{
 };
 
 use crate::{
-    Cache, Evicted, Get, Object, ObjectInfo, ReadOptions, Result, Stats, Store, WarmOptions, Warmed,
+    Cache, Error, Evicted, Get, ListingItem, Object, ObjectInfo, ReadOptions, Result, Stats, Store,
+    WarmOptions, Warmed,
 };
+use convert::Level;
 pub use origin::ObjectStoreOrigin;
 
 /// An [`ObjectStore`] that reads another through a [`Cache`]. Cloning it is cheap.
 ///
 /// A write, copy, rename or delete through it takes effect for the next read. A change made elsewhere
-/// shows after `metadata_ttl_seconds`, or as soon as a listing through it reveals the change.
-///
-/// ```
-/// use lakecache::object_store::{ObjectStoreExt, memory::InMemory};
-/// use lakecache::{Cache, CachedStore, Counter, Settings};
-///
-/// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let cache = Cache::new(Settings::default())?;
-/// let store = CachedStore::new(&cache, "lake", InMemory::new());
-///
-/// store.put(&"a.txt".into(), "hello".into()).await?;
-/// for _ in 0..2 {
-///     assert_eq!(store.get_range(&"a.txt".into(), 1..4).await?, "ell");
-/// }
-/// assert_eq!(store.stats()[Counter::OriginRequests], 1);
-/// # Ok(())
-/// # }
-/// ```
+/// shows in the next [scan](Self::begin_scan).
 #[derive(Clone)]
 pub struct CachedStore {
     store: Store,
@@ -66,10 +50,19 @@ impl CachedStore {
         Self { store: cache.store(name, Arc::new(ObjectStoreOrigin::new(inner.clone()))), inner }
     }
 
-    /// A handle on the same data with its own options and fresh counters, for one scan or one query.
+    /// A handle on the same data with its own options and fresh counters, for one job or one query.
     #[must_use]
     pub fn scoped(&self, options: ReadOptions) -> Self {
         Self { store: self.store.scoped(options), inner: self.inner.clone() }
+    }
+
+    /// A handle for one scan, which begins now and sees every change that was finished before this call.
+    ///
+    /// It checks each object at most once, however long it pauses. So use it for one query, and then drop it.
+    /// Without it, scans are inferred from the pauses between reads.
+    #[must_use]
+    pub fn begin_scan(&self) -> Self {
+        Self { store: self.store.begin_scan(), inner: self.inner.clone() }
     }
 
     /// A [scoped](Self::scoped) handle's own counters. Any other handle reports the whole cache's.
@@ -102,13 +95,21 @@ impl CachedStore {
         &self.store
     }
 
-    fn observe(&self, meta: &ObjectMeta) {
-        self.store.observe(meta.location.as_ref(), &ObjectInfo::from_meta(meta));
-    }
-
-    fn observed(&self, listing: Listing) -> Listing {
-        let this = self.clone();
-        listing.inspect_ok(move |meta| this.observe(meta)).boxed()
+    /// `send` is called again if it fails before its first item.
+    fn listed<T: ListingItem>(
+        &self,
+        prefix: Option<&Path>,
+        request: String,
+        send: impl Fn(Arc<dyn ObjectStore>, Option<Path>) -> BoxStream<'static, object_store::Result<T>>
+        + Send
+        + 'static,
+    ) -> BoxStream<'static, object_store::Result<T>> {
+        let inner = self.inner.clone();
+        let path = prefix.cloned();
+        let send = move || send(inner.clone(), path.clone()).map_err(Error::from_store).boxed();
+        let folder = prefix.cloned().unwrap_or_default();
+        let text = if folder.as_ref().is_empty() { String::new() } else { format!("{folder}/") };
+        self.store.list_with(&text, request, send).map_err(move |error| error.into_store(&folder)).boxed()
     }
 }
 
@@ -180,16 +181,22 @@ impl ObjectStore for CachedStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> Listing {
-        self.observed(self.inner.list(prefix))
+        self.listed(prefix, "all".to_owned(), |inner, prefix| inner.list(prefix.as_ref()))
     }
 
     fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> Listing {
-        self.observed(self.inner.list_with_offset(prefix, offset))
+        let offset = offset.clone();
+        self.listed(prefix, format!("after {offset}"), move |inner, prefix| {
+            inner.list_with_offset(prefix.as_ref(), &offset)
+        })
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
-        let listing = self.inner.list_with_delimiter(prefix).await?;
-        listing.objects.iter().for_each(|meta| self.observe(meta));
-        Ok(listing)
+        let levels = self.listed(prefix, "one level".to_owned(), |inner, prefix| {
+            let level = async move { inner.list_with_delimiter(prefix.as_ref()).await.map(Level::from) };
+            futures::stream::once(level).boxed()
+        });
+        let Level { folders, objects } = levels.try_collect::<Vec<_>>().await?.pop().unwrap_or_default();
+        Ok(ListResult { common_prefixes: folders, objects })
     }
 }

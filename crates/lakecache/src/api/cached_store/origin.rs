@@ -16,18 +16,23 @@ const SINGLE_FILE_READ_BYTES: u64 = 16 << 20;
 
 /// Any [`ObjectStore`] as an [`Origin`].
 #[derive(Debug)]
-pub struct ObjectStoreOrigin(Arc<dyn ObjectStore>);
+pub struct ObjectStoreOrigin {
+    store: Arc<dyn ObjectStore>,
+    is_local: bool,
+}
 
 impl ObjectStoreOrigin {
     /// Reads from `store`.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self(store)
+        // The trait has no other way to tell what a store is.
+        let kind = store.to_string();
+        Self { is_local: kind.contains("LocalFileSystem(") || kind == "InMemory", store }
     }
 
     async fn get_result(&self, location: &Path, request: OriginRequest<'_>) -> Result<GetResult> {
         let options = GetOptions::new().with_if_match(request.if_match).with_version(request.version_id);
         let attempt = |range: Option<ByteRange>| {
-            self.0.get_opts(location, options.clone().with_range(range.map(get_range)))
+            self.store.get_opts(location, options.clone().with_range(range.map(get_range)))
         };
         let mut result = attempt(request.range.clone()).await;
         let Some(range) = &request.range else { return result.map_err(Error::from_store) };
@@ -41,7 +46,7 @@ impl ObjectStoreOrigin {
         }
         // Some HTTP servers have no ranges at all.
         if result.as_ref().is_err_and(refuses_range) {
-            result = whole::get(&*self.0, location, options.clone()).await;
+            result = whole::get(&*self.store, location, options.clone()).await;
         }
         match result {
             Ok(result) if range.resolve(result.meta.size).is_none() => {
@@ -99,15 +104,20 @@ impl Origin for ObjectStoreOrigin {
 
     async fn head(&self, key: &str, version_id: Option<&str>) -> Result<ObjectInfo> {
         let options = GetOptions::new().with_head(true).with_version(version_id);
-        let result = self.0.get_opts(&path_of(key)?, options).await.map_err(Error::from_store)?;
+        let result = self.store.get_opts(&path_of(key)?, options).await.map_err(Error::from_store)?;
         Ok(ObjectInfo::from_meta(&result.meta).with_attributes(&result.attributes))
+    }
+
+    fn is_local(&self) -> bool {
+        self.is_local
     }
 
     /// A store lists whole segments only. For `a/b`, list `a` one level deep and descend where it matches.
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
         let (folder, partial) = prefix.rsplit_once('/').unwrap_or(("", prefix));
         let Ok(folder) = Path::parse(folder) else { return stream::empty().boxed() };
-        let (store, start) = (self.0.clone(), prefix.to_owned());
+        let store = self.store.clone();
+        let start = prefix.to_owned();
         let listing = if partial.is_empty() {
             store.list(Some(&folder))
         } else {

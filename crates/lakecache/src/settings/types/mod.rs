@@ -156,6 +156,32 @@ impl<const MIN_MILLIS: u64> Value for Time<MIN_MILLIS> {
     }
 }
 
+/// A number of seconds, or `auto` for none.
+#[derive(Clone)]
+pub struct Ttl(Option<Seconds>);
+
+impl Value for Ttl {
+    const TYPE_NAME: &'static str = "seconds";
+    type Typed<'a> = Option<Duration>;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(Self(None));
+        }
+        Seconds::parse(text)
+            .map(|seconds| Self(Some(seconds)))
+            .map_err(|expected| format!("{expected}, or auto"))
+    }
+
+    fn typed(&self, settings: &Settings) -> Option<Duration> {
+        self.0.as_ref().map(|seconds| seconds.typed(settings))
+    }
+
+    fn show(&self, settings: &Settings) -> String {
+        self.0.as_ref().map_or("auto".to_owned(), |seconds| seconds.show(settings))
+    }
+}
+
 /// Digits with at most one point: no sign, exponent, `inf` or `nan`.
 pub(super) fn decimal(text: &str) -> Option<f64> {
     text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then(|| text.parse().ok())?

@@ -128,7 +128,8 @@ async fn a_stalled_reader_whose_fetch_failed_gives_up_its_room_too() {
     rig.origin.put("a", 8 * MIB);
     rig.store.head("a", Get::default()).await.unwrap();
     rig.origin.inject([origin::Fault::Stall]);
-    let _stalled = rig.store.get("a", Get::default()).await.unwrap();
+    let _stalled =
+        rig.store.get("a", Get { range: Some((0..7 * MIB).into()), ..Get::default() }).await.unwrap();
     assert_eq!(rig.counter(Counter::InflightBytes), 2 * MIB);
     sleep(60 * SECOND).await;
     assert_eq!(rig.counter(Counter::InflightBytes), 0);

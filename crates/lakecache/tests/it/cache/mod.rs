@@ -9,6 +9,8 @@ mod origin;
 mod peers;
 mod prefixes;
 mod reads;
+mod scans;
+mod slow_origin;
 mod versions;
 
 use std::ops::Range;
@@ -44,7 +46,9 @@ impl Rig {
     fn over(origin: Arc<MockOrigin>, changes: &[(&str, &str)]) -> Self {
         let mut settings = Settings::default();
         for (name, value) in
-            [("datacache_mem_size", "64M"), ("enable_prefetch", "false")].iter().chain(changes)
+            [("datacache_mem_size", "64M"), ("enable_prefetch", "false"), ("metadata_ttl_seconds", "10")]
+                .iter()
+                .chain(changes)
         {
             settings.set(name, value).unwrap();
         }

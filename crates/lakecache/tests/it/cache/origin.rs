@@ -17,6 +17,7 @@ const CHUNK: usize = 50_000;
 pub enum Fault {
     Fail(ErrorKind),
     Hang,
+    Throttle,
     /// The body ends, or stalls for ever, half way.
     Cut,
     Stall,
@@ -42,6 +43,10 @@ pub struct State {
     pub omits_etags: bool,
     pub keeps_versions: bool,
     pub sent: u64,
+    /// For every listing. The other faults spare those.
+    pub list_fault: Option<ErrorKind>,
+    /// How many entries of listings were taken.
+    pub listed: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -117,6 +122,9 @@ impl MockOrigin {
         match (fault, found) {
             (Some(Fault::Hang), _) => std::future::pending().await,
             (Some(Fault::Fail(kind)), _) => Err(Error::new(kind, "an injected fault")),
+            (Some(Fault::Throttle), _) => {
+                Err(Error::new(ErrorKind::Unavailable, "slow down").with_throttling(true))
+            }
             (_, None) => Err(Error::new(ErrorKind::NotFound, "no such key")),
             (_, Some((info, data))) => Ok((info, data, fault)),
         }
@@ -185,6 +193,14 @@ impl Origin for MockOrigin {
             (info.version_id, info.headers) = (None, Vec::new());
             Ok((key, info))
         };
-        stream::iter(keys.into_iter().map(listed).collect::<Vec<_>>()).boxed()
+        let mut entries: Vec<_> = keys.into_iter().map(listed).collect();
+        let mut state = self.state();
+        state.log.push(format!("LIST {prefix}"));
+        if let Some(kind) = state.list_fault {
+            entries = vec![Err(Error::new(kind, "an injected fault"))];
+        }
+        let shared = self.0.clone();
+        let entries = stream::iter(entries).inspect(move |_| shared.lock().listed += 1);
+        stream::once(pause(state.latency)).filter_map(async |()| None).chain(entries).boxed()
     }
 }
