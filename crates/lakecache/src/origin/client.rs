@@ -131,9 +131,6 @@ impl OriginClient {
 
     /// Pauses before another attempt, or returns `error` if there is to be none.
     pub async fn retry_after(&self, error: Error, backoff: &mut Backoff) -> Result<()> {
-        if error.is_throttling() {
-            self.health.lock().record_throttle(Instant::now());
-        }
         let Some(pause) = backoff.pause_after(&error) else { return Err(error) };
         tracing::debug!(%error, "retrying");
         tokio::time::sleep(pause).await;
@@ -194,7 +191,11 @@ impl OriginClient {
         let was_quiet = self.health.lock().begin_request();
         let _running = Running(&self.health);
         let started = Instant::now();
-        let answer = self.with_timeout(key, request).await?;
+        let answer = self.with_timeout(key, request).await;
+        if answer.as_ref().is_err_and(Error::is_throttling) {
+            self.health.lock().record_throttle(Instant::now());
+        }
+        let answer = answer?;
         let waited = started.elapsed();
         self.health.lock().record_reply(waited, was_quiet);
         self.tally.node.observe(Tier::Origin, waited, 1);

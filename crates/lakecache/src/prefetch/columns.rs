@@ -80,6 +80,14 @@ struct Column {
     pending: u64,
 }
 
+/// What one read showed, in numbers of chunks.
+pub(super) struct Prediction {
+    /// Those that now count as read.
+    pub read: Vec<usize>,
+    /// Those to prefetch.
+    pub next: Vec<usize>,
+}
+
 pub(super) struct ColumnPredictor {
     layout: Layout,
     block_size: u64,
@@ -130,7 +138,7 @@ impl ColumnPredictor {
         self.layout.weight() + (size_of_val(&*self.chunks) + columns) as u64
     }
 
-    /// Learns from a read, and gives the chunks to fetch. `None` if the read told us nothing new.
+    /// Learns from a read. `None` if the read told us nothing new.
     ///
     /// `columns_used_with` gives the columns that went with one in the table's other files.
     pub fn read(
@@ -138,7 +146,7 @@ impl ColumnPredictor {
         range: Range<u64>,
         now: Instant,
         columns_used_with: impl FnOnce(usize) -> Vec<usize>,
-    ) -> Option<Vec<usize>> {
+    ) -> Option<Prediction> {
         self.advance(now);
         let touched: Vec<_> = self.layout.overlapping(range.clone()).collect();
         let mut read = Vec::new();
@@ -158,7 +166,7 @@ impl ColumnPredictor {
             columns.into_iter().for_each(|column| self.guess(column, 0..lead + 1));
         }
         let mut limits = (usize::MAX, [0; 2]);
-        for chunk in read {
+        for &chunk in &read {
             let (row_group, column) = (chunk / self.width(), chunk % self.width());
             if limits.0 != row_group {
                 limits = (
@@ -169,7 +177,7 @@ impl ColumnPredictor {
             }
             self.follow(row_group, column, limits.1);
         }
-        Some(std::mem::take(&mut self.guesses))
+        Some(Prediction { read, next: std::mem::take(&mut self.guesses) })
     }
 
     /// Takes back guesses that could not be fetched, so that the next read makes them again.
@@ -399,7 +407,10 @@ fn any_reads_of_any_layout_lead_to_guesses_inside_the_file() {
         let scan = chunks.iter().step_by(2).cloned();
         for range in scan.clone().chain([0..size, size..size + 8]).chain(scan.rev()) {
             now += Duration::from_secs(2);
-            let Some(guesses) = predictor.read(range, now, |_| (0..width).collect()) else { continue };
+            let Some(Prediction { next: guesses, .. }) = predictor.read(range, now, |_| (0..width).collect())
+            else {
+                continue;
+            };
             assert!(guesses.iter().all(|&chunk| !chunks[chunk].is_empty()));
             assert!(predictor.scanned_columns().iter().flatten().all(|&column| column < width));
             predictor.withdraw(&guesses[guesses.len() / 2..]);

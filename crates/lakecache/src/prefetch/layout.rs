@@ -21,6 +21,24 @@ pub trait FileLayout: Send + Sync + 'static {
     async fn layout(&self, file: &dyn FileBytes) -> Result<Option<Layout>>;
 }
 
+/// The formats that a cache was given.
+pub(super) struct Formats(pub Vec<Box<dyn FileLayout>>);
+
+impl Formats {
+    pub fn match_name(&self, key: &str) -> bool {
+        self.0.iter().any(|format| format.matches_name(key))
+    }
+
+    pub async fn layout_of(&self, file: &dyn FileBytes) -> Result<Option<Layout>> {
+        for format in &self.0 {
+            if let Some(layout) = format.layout(file).await? {
+                return Ok(Some(layout));
+            }
+        }
+        Ok(None)
+    }
+}
+
 /// One version of one file, as a [`FileLayout`] reads it.
 #[async_trait]
 pub trait FileBytes: Send + Sync {

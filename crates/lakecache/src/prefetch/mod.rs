@@ -2,13 +2,17 @@
 //!
 //! `sequential` follows consecutive reads of any file. For a file whose format plugs in through [`FileLayout`],
 //! `columns` follows the columns that are read, and `history` carries them over to the table's next file.
-//! A file's lock is taken before the history's.
+//! `across_files` follows a client from file to file, and fetches the next ones before it opens them.
+//! A file's lock is taken before any other here.
 
+mod across_files;
 mod columns;
+mod file_order;
 mod files;
 mod history;
 mod layout;
 mod sequential;
+mod table_scan;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,15 +20,18 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
-use self::columns::ColumnPredictor;
+use self::across_files::AcrossFiles;
+use self::columns::{ColumnPredictor, Prediction};
 use self::files::Files;
 use self::history::{ColumnHistory, SchemaKey};
+use self::layout::Formats;
 pub use self::layout::{FileBytes, FileLayout, Layout};
 use self::sequential::Runs;
+pub(crate) use self::table_scan::ListedFile;
 use crate::host::Mutex;
+use crate::join_ranges;
 use crate::tasks::Tasks;
 use crate::version::Version;
-use crate::{Result, join_ranges};
 
 /// How many reads are kept, to be learned from, while a file's metadata is parsed.
 const MAX_EARLY_READS: usize = 256;
@@ -50,6 +57,17 @@ pub(crate) trait File: FileBytes + Clone + 'static {
     fn prefetch(&self, range: Range<u64>) -> bool;
     /// The size of the largest tier.
     fn cache_capacity(&self) -> u64;
+    /// Identifies the client that opened it.
+    fn client_id(&self) -> u64;
+    /// The files under its table folder, sorted by key, as far as they are known or can be listed.
+    fn list_table_folder(&self) -> impl Future<Output = Vec<ListedFile>> + Send;
+    /// Opens another file of its store for the same client. If that takes a request, it is one for `range`.
+    fn open_sibling(&self, file: &ListedFile, range: Range<u64>)
+    -> impl Future<Output = Option<Self>> + Send;
+}
+
+fn is_small(size: u64, block_size: u64) -> bool {
+    size <= SMALL_FILE_BYTES.min(SMALL_FILE_BLOCKS * block_size)
 }
 
 enum FileState {
@@ -64,7 +82,8 @@ enum FileState {
 }
 
 pub(crate) struct Prefetcher {
-    formats: Vec<Box<dyn FileLayout>>,
+    formats: Arc<Formats>,
+    across_files: Arc<AcrossFiles>,
     tasks: Arc<Tasks>,
     runs: Runs,
     files: Files<Mutex<FileState>>,
@@ -75,7 +94,9 @@ pub(crate) struct Prefetcher {
 
 impl Prefetcher {
     pub fn new(formats: Vec<Box<dyn FileLayout>>, tasks: Arc<Tasks>) -> Self {
+        let formats = Arc::new(Formats(formats));
         Self {
+            across_files: Arc::new(AcrossFiles::new(formats.clone(), tasks.clone())),
             formats,
             tasks,
             runs: Runs::new(),
@@ -90,7 +111,7 @@ impl Prefetcher {
     pub fn tail_for_head(&self, key: &str) -> Option<u64> {
         let spend = |unused| (unused < MAX_UNUSED_TAILS).then_some(unused + 1);
         let fetches =
-            self.has_columnar_name(key) && self.unused_tails.fetch_update(Relaxed, Relaxed, spend).is_ok();
+            self.formats.match_name(key) && self.unused_tails.fetch_update(Relaxed, Relaxed, spend).is_ok();
         fetches.then_some(TAIL_BYTES)
     }
 
@@ -98,7 +119,10 @@ impl Prefetcher {
     #[inline]
     pub fn on_read(self: &Arc<Self>, file: &impl File, range: &Range<u64>, is_cold: bool) {
         let version = file.version();
-        if !self.formats.is_empty() && self.follow_columns(file, range, is_cold) {
+        if is_cold {
+            self.across_files.on_cold_read(file, range);
+        }
+        if !self.formats.0.is_empty() && self.follow_columns(file, range, is_cold) {
             return;
         }
         if let Some(ahead) = self.runs.advance(version.key, range, version.block_size) {
@@ -109,15 +133,11 @@ impl Prefetcher {
         }
     }
 
-    fn has_columnar_name(&self, key: &str) -> bool {
-        self.formats.iter().any(|format| format.matches_name(key))
-    }
-
     /// Returns whether the file is read chunk by chunk. Its adjacent columns would look like a sequential read.
     fn follow_columns(self: &Arc<Self>, file: &impl File, range: &Range<u64>, is_cold: bool) -> bool {
         let version = file.version();
         let size = version.info.size;
-        if range.end >= size && self.has_columnar_name(&version.name.key) {
+        if range.end >= size && self.formats.match_name(&version.name.key) {
             let earn = |unused: u32| (unused > 0).then(|| unused.saturating_sub(2));
             let _ = self.unused_tails.fetch_update(Relaxed, Relaxed, earn);
         }
@@ -144,7 +164,7 @@ impl Prefetcher {
     /// Parses a file's metadata, and then learns from the reads that came meanwhile.
     async fn open(self: Arc<Self>, file: impl File, state: Arc<Mutex<FileState>>) {
         let version = file.version();
-        let opened = match self.layout_of(&file).await {
+        let opened = match self.formats.layout_of(&file).await {
             Ok(Some(layout)) => {
                 let schema = SchemaKey::new(&version.name.store, &layout.columns);
                 let now = Instant::now().into_std();
@@ -163,15 +183,6 @@ impl Prefetcher {
                 self.record_read(&mut state, &file, range);
             }
         }
-    }
-
-    async fn layout_of(&self, file: &impl File) -> Result<Option<Layout>> {
-        for format in &self.formats {
-            if let Some(layout) = format.layout(file).await? {
-                return Ok(Some(layout));
-            }
-        }
-        Ok(None)
     }
 
     fn record_read(&self, state: &mut FileState, file: &impl File, range: Range<u64>) -> bool {
@@ -196,13 +207,16 @@ impl Prefetcher {
     ) {
         let Version { key, block_size, .. } = *file.version();
         let size = file.size();
-        if size <= SMALL_FILE_BYTES.min(SMALL_FILE_BLOCKS * block_size) {
+        if is_small(size, block_size) {
             file.prefetch(0..size);
             return;
         }
         let now = Instant::now().into_std();
         let columns_used_with = |column| self.history.lock().columns_used_with(schema, key, column, now);
-        let Some(predicted) = predictor.read(range, now, columns_used_with) else { return };
+        let Some(Prediction { read, next: predicted }) = predictor.read(range, now, columns_used_with) else {
+            return;
+        };
+        self.across_files.on_chunks_read(file, predictor.layout(), &read);
         if let Some(columns) = predictor.scanned_columns() {
             self.history.lock().record(schema, key, columns, now);
         }

@@ -2,6 +2,7 @@
 //!
 //! Each check is a task of its own, so that it outlives the reader that began it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::sync::{SetOnce, oneshot};
@@ -88,6 +89,7 @@ impl CheckTask {
             },
             CheckRequest::Range(range) => self.get(range.end - range.start, range.into()).await,
             CheckRequest::Suffix(length) => self.get(length, ByteRange::Suffix(length)).await,
+            CheckRequest::Prefetch(range) => self.prefetch(range).await,
         };
         if let Some(open) = open {
             self.store(open, uncacheable).await;
@@ -135,6 +137,28 @@ impl CheckTask {
                 None
             }
         }
+    }
+
+    /// Makes one attempt, if the budget has room. A failure is not recorded, since no reader caused it.
+    async fn prefetch(&self, range: Range<u64>) -> Option<OpenGet> {
+        let Context { path, origin, .. } = &*self.context;
+        let room = path.budget.try_reserve(range.end - range.start, Demand::Prefetch)?;
+        let from_owner = match self.context.peer_client() {
+            Some(peers) => Download::from_owner(origin, &peers, &self.name, None, &range).await,
+            None => None,
+        };
+        let download = match from_owner {
+            Some(download) => download,
+            None => Download::from_origin(origin, &self.name, None, Some(range.clone().into()), false)
+                .await
+                .ok()?,
+        };
+        Some(OpenGet {
+            download: path.fetcher.observed(download),
+            range: range.into(),
+            room,
+            is_prefetch: true,
+        })
     }
 
     /// Gets the object's end, if that will probably be read next. After any failure a HEAD follows, since

@@ -113,17 +113,18 @@ fn check_access(context: &Arc<Context>, name: &ObjectName, freshness: Freshness)
 fn list_if_it_pays(context: &Arc<Context>, name: &ObjectName, freshness: Freshness) -> Option<Pending> {
     let plan = context.path.folders.lock().folder_of(name).plan_listing(freshness);
     if let Some(listing) = &plan.to_send {
-        context.path.tasks.spawn(list_folder(context.clone(), name.clone(), listing.clone()));
+        context.path.tasks.spawn(list_folder(context.clone(), name.clone(), listing.clone(), 1));
     }
     plan.usable.filter(|usable| !usable.outcome.initialized()).or(plan.to_send)
 }
 
-/// Lists the table folder of `file`, with one attempt, for no more pages than files have needed a check.
+/// Lists the table folder of `file`, with one attempt, for `min_pages` or as many as files have needed a check.
 /// If that does not reach the file, the folder is too large to be worth listing.
 pub(super) fn list_folder(
     context: Arc<Context>,
     file: ObjectName,
     listing: Pending,
+    min_pages: u32,
 ) -> impl Future<Output = ()> {
     let sent = listing.sent;
     let outcome = FailsIfDropped(listing);
@@ -152,7 +153,7 @@ pub(super) fn list_folder(
                 page.into_iter().map(|(key, info)| (key.into(), info)).collect(),
             );
             outcome.set(true);
-            let is_enough = path.folders.lock().folder_of(&file).files_in_scan() <= number;
+            let is_enough = path.folders.lock().folder_of(&file).files_in_scan().max(min_pages) <= number;
             if is_last || (is_enough && has_file) {
                 return;
             }

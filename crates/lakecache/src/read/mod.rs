@@ -16,6 +16,7 @@ mod object;
 mod path;
 mod ranges;
 mod reader;
+mod sibling;
 mod window;
 
 pub use body::Body;

@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::reader::Purpose;
-use super::{Body, Context, ReadPath, hit};
+use super::{Body, Context, ReadPath, hit, sibling};
 use crate::fetch::Target;
-use crate::prefetch::{File, FileBytes};
+use crate::prefetch::{File, FileBytes, ListedFile};
 use crate::version::Version;
 use crate::{Counter, Held, ObjectInfo, ReadOptions, ResolvedOptions, Result, Settings, Stats, VersionKey};
 
@@ -219,6 +219,18 @@ impl File for Object {
 
     fn cache_capacity(&self) -> u64 {
         self.path().blocks.capacity()
+    }
+
+    fn client_id(&self) -> u64 {
+        self.context.client.id
+    }
+
+    async fn list_table_folder(&self) -> Vec<ListedFile> {
+        sibling::list_table_folder(&self.context, &self.version.name).await
+    }
+
+    async fn open_sibling(&self, file: &ListedFile, range: Range<u64>) -> Option<Self> {
+        sibling::open(&self.context, file, range).await
     }
 }
 

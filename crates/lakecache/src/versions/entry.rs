@@ -40,14 +40,18 @@ pub(crate) enum CheckRequest {
     Range(Range<u64>),
     /// A GET of this many bytes at the end.
     Suffix(u64),
+    /// A GET of whole blocks that nobody has asked for. If it fails, its readers send a check of their own.
+    Prefetch(Range<u64>),
 }
 
 impl CheckRequest {
     /// Whether both would fetch some of the same bytes, as far as can be told without the size.
+    /// A prefetch is meant to be for the bytes that a reader asks for first.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Range(ours), Self::Range(theirs)) => ours.start < theirs.end && theirs.start < ours.end,
             (Self::Suffix(_), Self::Suffix(_)) => true,
+            (_, Self::Prefetch(_)) => true,
             _ => false,
         }
     }

@@ -11,6 +11,7 @@ mod prefixes;
 mod reads;
 mod scans;
 mod slow_origin;
+mod tables;
 mod versions;
 
 use std::ops::Range;
