@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use lakecache::peers::{Order, Outcome, PeerRead, PeerReply};
+use lakecache::peers::{Order, Outcome, PeerBytes, PeerRead, PeerReply};
 use lakecache::{Cache, Error, ErrorKind, OriginReply};
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
@@ -155,9 +155,10 @@ impl Link {
 
     pub async fn read(self: &Arc<Self>, read: PeerRead, timeout: Duration) -> Option<PeerReply> {
         let (reply, call) = self.call(&Request::Read(read), timeout).await?;
-        if let Reply::Bytes { version, range } = reply {
+        if let Reply::Bytes { version, range, misses } = reply {
             let body = call.into_body(range.end.checked_sub(range.start)?);
-            return Some(PeerReply::Bytes(OriginReply { info: version, range, body }));
+            let reply = OriginReply { info: version, range, body };
+            return Some(PeerReply::Bytes(PeerBytes { reply, misses }));
         }
         call.finish();
         if let Reply::Missing { until } = reply { Some(PeerReply::Missing { until }) } else { None }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use arc_swap::ArcSwap;
 use chitchat::transport::Transport;
 use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig, NodeState};
 use lakecache::peers::NodeId;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::placement::{Node, View};
@@ -34,6 +35,8 @@ pub(crate) struct Membership {
     gossip: ChitchatHandle,
     view: ArcSwap<View>,
     is_settled: watch::Sender<bool>,
+    /// The nodes that went without draining or leaving, and when.
+    lost: Mutex<Vec<(Node, Instant)>>,
 }
 
 impl Membership {
@@ -64,7 +67,7 @@ impl Membership {
         let since = UNIX_EPOCH + Duration::from_millis(generation);
         let this = Node { id, address, weight, since, draining: false, services: Vec::new() };
         let view = ArcSwap::from_pointee(View::new(this, Vec::new()));
-        Ok(Arc::new(Self { gossip, view, is_settled: watch::Sender::new(false) }))
+        Ok(Arc::new(Self { gossip, view, is_settled: watch::Sender::new(false), lost: Mutex::default() }))
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -106,12 +109,34 @@ impl Membership {
         let mut live = self.gossip.chitchat().lock().await.live_nodes_watcher();
         let mut absences = HashMap::new();
         loop {
-            let nodes = self.read_nodes(&live.borrow_and_update());
+            let states = live.borrow_and_update().clone();
+            let nodes = self.read_nodes(&states);
+            self.note_lost(&states, &nodes);
             self.update(nodes, &mut absences);
             if live.changed().await.is_err() {
                 return;
             }
         }
+    }
+
+    pub fn lost(&self) -> Vec<Node> {
+        let lost = self.lost.lock();
+        lost.iter()
+            .filter(|(_, at)| at.elapsed() < DEAD_NODE_RETENTION)
+            .map(|(node, _)| node.clone())
+            .collect()
+    }
+
+    /// Call it before the view takes `nodes`. A node that leaves says so while gossip still counts it as live.
+    fn note_lost(&self, live: &BTreeMap<ChitchatId, NodeState>, nodes: &[Node]) {
+        let live_ids: HashSet<NodeId> = live.keys().filter_map(|id| id.node_id.parse().ok()).collect();
+        let view = self.view();
+        let silent = view.nodes().iter().filter(|node| !node.draining && !live_ids.contains(&node.id));
+        let mut lost = self.lost.lock();
+        lost.extend(silent.map(|node| (node.clone(), Instant::now())));
+        // One that comes back with an empty disk has a new id.
+        let is_back = |old: &Node| nodes.iter().any(|node| node.id == old.id || node.address == old.address);
+        lost.retain(|(node, at)| at.elapsed() < DEAD_NODE_RETENTION && !is_back(node));
     }
 
     /// The newest start of each node that has published its weight, and has not left.

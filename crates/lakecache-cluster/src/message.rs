@@ -39,6 +39,7 @@ pub(crate) enum Reply {
     Bytes {
         version: ObjectInfo,
         range: Range<u64>,
+        misses: Vec<Range<u64>>,
     },
     Outcome(Outcome),
 }

@@ -45,6 +45,12 @@ impl ClusterPeers {
         self.links.lock().get(&(node.id, node.address)).is_some_and(|link| link.is_avoided())
     }
 
+    fn describe(&self, node: &Node) -> Member {
+        let &Node { id, address, weight, draining, .. } = node;
+        let is_self = id == self.membership.view().this().id;
+        Member { id, address, weight, is_self, draining, avoided: self.avoids(node) }
+    }
+
     /// Probes avoided nodes, and closes what is idle or leads to a node that has gone.
     pub async fn maintain(self: Arc<Self>) {
         let mut replays = JoinSet::new();
@@ -103,18 +109,10 @@ impl Peers for ClusterPeers {
     }
 
     fn members(&self) -> Vec<Member> {
-        let view = self.membership.view();
-        let member = |node: &Node| {
-            let &Node { id, address, weight, draining, .. } = node;
-            Member {
-                id,
-                address,
-                weight,
-                is_self: id == view.this().id,
-                draining,
-                avoided: self.avoids(node),
-            }
-        };
-        view.nodes().iter().map(member).collect()
+        self.membership.view().nodes().iter().map(|node| self.describe(node)).collect()
+    }
+
+    fn lost_members(&self) -> Vec<Member> {
+        self.membership.lost().iter().map(|node| self.describe(node)).collect()
     }
 }

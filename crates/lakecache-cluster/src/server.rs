@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use lakecache::peers::{Order, Outcome, PeerRead, PeerReply};
+use lakecache::peers::{Order, Outcome, PeerBytes, PeerRead, PeerReply};
 use lakecache::{Cache, Store};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -88,12 +88,12 @@ impl Server {
 
     async fn read(&self, sender: &mut Sender, read: PeerRead) -> io::Result<()> {
         let _store = (!read.cache_only).then(|| (self.open_store)(&read.object.store));
-        let mut found = match self.cache.peer_server().read(read).await {
+        let PeerBytes { reply: mut found, misses } = match self.cache.peer_server().read(read).await {
             Ok(PeerReply::Bytes(found)) => found,
             Ok(PeerReply::Missing { until }) => return reply(sender, Reply::Missing { until }).await,
             Err(_) => return reply(sender, Reply::Declined).await,
         };
-        reply(sender, Reply::Bytes { version: found.info, range: found.range }).await?;
+        reply(sender, Reply::Bytes { version: found.info, range: found.range, misses }).await?;
         while let Some(piece) = found.body.next().await {
             let Ok(piece) = piece else { return within(IDLE_TIMEOUT, sender.send(&[])).await };
             for frame in piece.chunks(MAX_FRAME_OF_BODY) {

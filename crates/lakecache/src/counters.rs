@@ -51,15 +51,15 @@ counters! {
     DataCacheReadMemBytes,
     /// Bytes served from disk.
     DataCacheReadDiskBytes,
-    /// Bytes served from another node.
+    /// Bytes served from another node's cache.
     DataCacheReadPeerBytes,
-    /// Reads served from another node.
+    /// Reads served from another node's cache.
     DataCacheReadPeerCounter,
     /// Time spent on reads from another node.
     DataCacheReadPeerTimer,
     /// Bytes sent to other nodes for their reads.
     PeerServedBytes,
-    /// Bytes served by waiting for the origin.
+    /// Bytes served by waiting for the origin, directly or through another node.
     RemoteReadBytes,
     /// Bytes fetched and stored, counted once however many tiers took them.
     DataCacheWriteBytes,
@@ -89,7 +89,7 @@ counters! {
     OriginHedges,
     /// Bytes fetched ahead by a prefetcher.
     PrefetchBytes,
-    /// Bytes of prefetched blocks that were later read.
+    /// Prefetched bytes that were later read, each counted once.
     PrefetchUsedBytes,
     /// Footers and indexes found parsed in memory.
     FooterCacheHits,

@@ -88,10 +88,12 @@ fn the_cluster_fetches_each_byte_once_and_without_copies_stores_it_once() {
         Lake::cluster("--set cluster_keep_copies=false --set disable_storage_page_cache=true");
     lake.objects.push(("striped".into(), random_bytes(99, 17 << 20)));
     lake.site.origin.put("lake/striped", lake.objects[OBJECTS].1.clone());
-    assert_eq!(nodes.iter().map(|node| lake.read_all(node)).collect::<Vec<_>>(), [1.0, 0.0, 0.0]);
+    assert_eq!(lake.read_all(&nodes[0]), 1.0);
+    assert_eq!(total(&nodes, "DataCacheReadPeerBytes"), 0, "a peer's miss is a miss");
+    assert_eq!(nodes[1..].iter().map(|node| lake.read_all(node)).collect::<Vec<_>>(), [0.0, 0.0]);
     let bytes = (OBJECTS * SIZE + (17 << 20)) as u64;
     assert_eq!(total(&nodes, "DataCacheWriteBytes"), bytes);
-    assert_eq!((total(&nodes, "BytesRead"), total(&nodes, "DataCacheReadPeerBytes")), (3 * bytes, 2 * bytes));
+    assert_eq!((total(&nodes, "BytesRead"), total(&nodes, "RemoteReadBytes")), (3 * bytes, bytes));
     assert_eq!(total(&nodes, "PeerServedBytes"), 2 * bytes);
     assert!(total(&nodes, "DataCacheReadPeerCounter") > 0 && total(&nodes, "DataCacheReadPeerTimer") > 0);
     assert_eq!(nodes[0].get("/api/status").json()["members"].as_array().unwrap().len(), 3);
@@ -186,9 +188,9 @@ fn a_dead_or_frozen_peer_fails_no_read_and_is_used_again_when_it_is_back() {
         members.len() == 2 && members.iter().all(|member| member["avoided"] == false)
     });
     succeeds(&mut lake.site.ask(&nodes[0], "evict s3://lake"));
-    let before = nodes[0].stats()["DataCacheReadPeerBytes"];
+    let before = nodes[2].stats()["PeerServedBytes"];
     lake.read_all(&nodes[0]);
-    assert!(nodes[0].stats()["DataCacheReadPeerBytes"] > before);
+    assert!(nodes[2].stats()["PeerServedBytes"] > before);
 }
 
 /// A port mapping in front of a node. It records what passes, and drops it while it is cut.
@@ -245,7 +247,7 @@ fn neither_data_nor_keys_nor_gossip_cross_the_network_in_the_clear() {
     mapping.node.set(far.logged("joined the cluster")["bound"].as_str().unwrap().parse().unwrap()).unwrap();
     agree([&near, &far], 2);
     lake.read_all(&near);
-    let from_peer = near.stats()["DataCacheReadPeerBytes"];
+    let from_peer = far.stats()["PeerServedBytes"];
     let recorded = mapping.recorded.lock().unwrap().clone();
     assert!(from_peer > 0 && recorded.len() as u64 > from_peer / 2);
     let text = String::from_utf8_lossy(&recorded);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use lakecache::object_store::ObjectStoreExt;
 use lakecache::object_store::memory::InMemory;
-use lakecache::peers::{PeerObject, PeerReply};
+use lakecache::peers::{PeerBytes, PeerObject, PeerReply};
 use lakecache::{Cache, Counter, ObjectStoreOrigin, Settings, Warmed};
 use lakecache_fuzz::{Fuzzer, fuzz};
 
@@ -55,7 +55,7 @@ fn requests() -> Vec<Vec<u8>> {
 fn any_message_is_refused_or_means_exactly_what_it_says() {
     let replies = [
         Reply::Missing { until: 7 },
-        Reply::Bytes { version: version(), range: 3..9 },
+        Reply::Bytes { version: version(), range: 3..9, misses: vec![0..4, 8..9] },
         Reply::Outcome(Outcome::Warmed(Warmed::default())),
     ];
     let fuzzer =
@@ -82,7 +82,7 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
         Request::Ping | Request::Open(_) | Request::Gossip { .. } => true,
         Request::Order(order) => cache.peer_server().execute(order).await.is_ok(),
         Request::Read(read) => match cache.peer_server().read(read).await {
-            Ok(PeerReply::Bytes(reply)) => {
+            Ok(PeerReply::Bytes(PeerBytes { reply, .. })) => {
                 let Ok(pieces) = reply.body.try_collect::<Vec<_>>().await else { return false };
                 assert!(pieces.concat() == data[reply.range.start as usize..reply.range.end as usize]);
                 true

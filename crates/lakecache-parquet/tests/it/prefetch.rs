@@ -120,7 +120,13 @@ async fn a_scan_by_any_number_of_threads_waits_a_few_times_and_fetches_only_its_
         assert_eq!(fetched, if threads == 1 { needed.clone() } else { LONG.with_probe(&needed) });
         assert!(lake.count(Counter::PrefetchBytes) > lake.count(Counter::OriginBytes) / 2);
         let unused = lake.count(Counter::PrefetchBytes) - lake.count(Counter::PrefetchUsedBytes);
-        assert_eq!(unused, (fetched.len() - needed.len()) as u64 * object.block_size());
+        // Besides the blocks that were not needed, the first and last block of each read have unread bytes.
+        let wasted = (fetched.len() - needed.len()) as u64 * object.block_size();
+        let spans =
+            (0..ROW_GROUPS).flat_map(|group| QUERY.iter().map(move |columns| LONG.span(group, columns)));
+        let edges =
+            needed.len() as u64 * object.block_size() - spans.map(|span| span.end - span.start).sum::<u64>();
+        assert!((wasted..=wasted + edges).contains(&unused), "{unused} unread with {threads} threads");
     }
 }
 

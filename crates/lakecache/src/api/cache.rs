@@ -152,6 +152,11 @@ impl Cache {
         self.path.fetcher.peers().map(|peers| peers.members()).unwrap_or_default()
     }
 
+    /// The nodes that fell silent in the last hour without leaving the cluster, and have not come back.
+    pub fn lost_members(&self) -> Vec<Member> {
+        self.path.fetcher.peers().map(|peers| peers.lost_members()).unwrap_or_default()
+    }
+
     /// Stops owning any part of the cluster's data, and hands this node's blocks to their next owners,
     /// hottest first. The node goes on serving its own readers, and can then be stopped at no cost.
     pub async fn drain(&self) -> Result<Drained> {

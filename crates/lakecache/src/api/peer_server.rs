@@ -1,6 +1,7 @@
 //! Answering peers. None of this counts as a read of this node, or is passed on to the whole cluster.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -8,11 +9,12 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::{NodeControl, drain, warm_ranges};
-use crate::peers::{Order, Outcome, PeerObject, PeerRead, PeerReply};
+use crate::fetch::Flight;
+use crate::peers::{Order, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply};
 use crate::read::{Body, Context, Resolved, resolve};
 use crate::{
     Cache, Counter, Error, ErrorKind, Get, Object, ObjectInfo, Origin, OriginReply, OriginRequest,
-    PopulateMode, ReadOptions, Result, Store,
+    PopulateMode, ReadOptions, Result, Store, join_ranges,
 };
 
 /// A program that makes a store for each job has a few at once.
@@ -115,9 +117,11 @@ impl PeerServer<'_> {
                 return Ok(PeerReply::Missing { until: range.end });
             }
         }
+        let misses = misses(&object, &range, &flights);
         let body = Body::started(&object, range.clone(), flights).await?;
         let body = body.inspect_ok(move |piece| store.count(Counter::PeerServedBytes, piece.len() as u64));
-        Ok(PeerReply::Bytes(OriginReply { info: object.info().clone(), range, body: body.boxed() }))
+        let reply = OriginReply { info: object.info().clone(), range, body: body.boxed() };
+        Ok(PeerReply::Bytes(PeerBytes { reply, misses }))
     }
 
     /// Carries out a peer's order.
@@ -154,6 +158,17 @@ impl PeerServer<'_> {
         let options = options.with_prefetch(false).for_peer();
         Store::new(self.cache.clone(), Context::new(self.cache.path.clone(), name, origin, options))
     }
+}
+
+/// The blocks of `range` that are not cached, or that this read's own check has fetched.
+fn misses(object: &Object, range: &Range<u64>, flights: &[Arc<Flight>]) -> Vec<Range<u64>> {
+    let version = &object.version;
+    let is_miss = |&number: &u32| {
+        !object.path().blocks.is_cached(version.block_key(number))
+            || flights.iter().any(|flight| flight.number == number)
+    };
+    let blocks = version.blocks(range).filter(is_miss).map(|number| version.block_range(number));
+    join_ranges(blocks, 0)
 }
 
 /// The peer's version may be one that it was asked for by id, and says nothing of the current one then.

@@ -13,7 +13,7 @@ use super::reply::OpenReply;
 use crate::counters::Tally;
 use crate::info::Validator;
 use crate::origin::{Backoff, OriginClient};
-use crate::peers::{PeerAnswer, PeerClient, Source};
+use crate::peers::{PeerAnswer, PeerBytes, PeerClient, Source};
 use crate::version::{ObjectName, Version};
 use crate::{
     ByteRange, Counter, Error, ErrorKind, OriginReply, OriginRequest, ResolvedOptions, Result, Tier,
@@ -54,6 +54,8 @@ pub(crate) struct Download {
     observer: Option<Arc<dyn OriginObserver>>,
     /// Who sent the last bytes, or failed to.
     source: Source,
+    /// What the peer that sent them had to fetch.
+    peer_misses: Vec<Range<u64>>,
     has_delivered: bool,
     backoff: Backoff,
 }
@@ -80,6 +82,7 @@ impl Download {
             peers: None,
             observer: None,
             source: Source::Origin,
+            peer_misses: Vec::new(),
             has_delivered: false,
             backoff: origin.backoff(),
         }
@@ -114,9 +117,12 @@ impl Download {
         range: &Range<u64>,
     ) -> Option<Self> {
         let started = Instant::now();
-        let reply = peers.get_current(name, version_id, range).await?;
+        let PeerBytes { reply, misses } = peers.get_current(name, version_id, range).await?;
         let waited = count_peer_wait(&origin.tally, started);
-        Some(Self::from_reply(origin, name, version_id, reply, Source::Owner, waited))
+        Some(Self {
+            peer_misses: misses,
+            ..Self::from_reply(origin, name, version_id, reply, Source::Owner, waited)
+        })
     }
 
     fn from_reply(
@@ -150,6 +156,13 @@ impl Download {
 
     pub fn source(&self) -> Source {
         self.source
+    }
+
+    /// What the last bytes, at `offset`, count as. A peer's miss is a miss.
+    pub fn tier_at(&self, offset: u64) -> Tier {
+        let is_miss =
+            self.source == Source::Origin || self.peer_misses.iter().any(|miss| miss.contains(&offset));
+        if is_miss { Tier::Origin } else { Tier::Peer }
     }
 
     pub fn tally(&self) -> &Tally {
@@ -267,7 +280,8 @@ impl Download {
         if let Some(peers) = &self.peers {
             let started = Instant::now();
             match peers.get(&self.version, self.version_id.as_deref(), &range).await {
-                PeerAnswer::Found(reply, source) => {
+                PeerAnswer::Found(PeerBytes { reply, misses }, source) => {
+                    self.peer_misses = misses;
                     return Ok(OpenReply::new(reply, source, count_peer_wait(self.tally(), started)));
                 }
                 PeerAnswer::Missing { until } => range.end = until,

@@ -127,10 +127,16 @@ impl Flight {
 
     /// Takes as much of `bytes` as the block lacks. With its last byte, the block goes to the tiers.
     /// Returns how many bytes it took, and whether the block is now whole.
-    pub(super) fn feed(self: &Arc<Self>, bytes: &[u8], source: Source, sink: Sink<'_>) -> (usize, bool) {
+    pub(super) fn feed(
+        self: &Arc<Self>,
+        bytes: &[u8],
+        source: Source,
+        tier: Tier,
+        sink: Sink<'_>,
+    ) -> (usize, bool) {
         let length = self.length() as usize;
         let mut state = self.state.lock();
-        self.is_from_peer.store(source != Source::Origin, SeqCst);
+        self.is_from_peer.store(tier == Tier::Peer, SeqCst);
         let Phase::Arriving(buffer) = &mut state.phase else { return (0, true) };
         let taken = bytes.len().min(length - buffer.len());
         if buffer.is_empty() {

@@ -96,7 +96,7 @@ impl Transfer {
                 };
                 // An adopted reply can hold blocks that are not ours to store.
                 let (taken, is_whole) = match flight.range().start.saturating_sub(offset) {
-                    0 => flight.feed(&chunk, self.download.source(), sink),
+                    0 => flight.feed(&chunk, self.download.source(), self.download.tier_at(offset), sink),
                     gap => (gap.min(chunk.len() as u64) as usize, false),
                 };
                 chunk.advance(taken);

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{NodeId, Order, Outcome, PeerObject, PeerRead, PeerReply, Peers, stripe_bytes};
+use super::{NodeId, Order, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers, stripe_bytes};
 use crate::version::{ObjectName, Version};
-use crate::{ObjectInfo, OriginReply, ResolvedOptions, Settings};
+use crate::{ObjectInfo, ResolvedOptions, Settings};
 
 /// Who sends a reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub(crate) struct PeerClient {
 }
 
 pub(crate) enum PeerAnswer {
-    Found(OriginReply, Source),
+    Found(PeerBytes, Source),
     /// The origin must send the bytes before this offset. Peers may have what follows.
     Missing {
         until: u64,
@@ -89,7 +89,7 @@ impl PeerClient {
             async_populate: self.options.async_populate,
         };
         self.peers.read(node, read, self.timeout()).await.filter(|reply| match reply {
-            PeerReply::Bytes(reply) => {
+            PeerReply::Bytes(PeerBytes { reply, .. }) => {
                 reply.range.start == range.start
                     && !reply.range.is_empty()
                     && version.is_none_or(|version| version.is_same_version(&reply.info))
@@ -104,7 +104,7 @@ impl PeerClient {
         name: &ObjectName,
         version_id: Option<&str>,
         range: &Range<u64>,
-    ) -> Option<OriginReply> {
+    ) -> Option<PeerBytes> {
         let owner = self.owner(&name.key, range.start)?;
         match self.read(owner, Source::Owner, PeerObject::new(name, version_id), None, range).await? {
             PeerReply::Bytes(reply) => Some(reply),

@@ -49,6 +49,11 @@ pub trait Peers: Send + Sync + 'static {
 
     /// Every node, this one included.
     fn members(&self) -> Vec<Member>;
+
+    /// The nodes that lately fell silent without leaving, and have not come back.
+    fn lost_members(&self) -> Vec<Member> {
+        Vec::new()
+    }
 }
 
 /// One node of a cluster.
@@ -94,11 +99,19 @@ pub struct PeerRead {
     pub async_populate: bool,
 }
 
-pub enum PeerReply {
+pub struct PeerBytes {
     /// From the start of the range, though perhaps not to its end.
-    Bytes(OriginReply),
+    pub reply: OriginReply,
+    /// The parts that the peer did not have, and fetches. They count as misses for the node that asks.
+    pub misses: Vec<Range<u64>>,
+}
+
+pub enum PeerReply {
+    Bytes(PeerBytes),
     /// The peer has nothing before this offset.
-    Missing { until: u64 },
+    Missing {
+        until: u64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -129,7 +129,9 @@ impl Body {
                     Ok(piece) if reader.purpose != Purpose::Read => {
                         return Poll::Ready(Some(Ok(piece.bytes)));
                     }
-                    Ok(piece) => return Poll::Ready(Some(Ok(hit::serve(&reader.object, piece)))),
+                    Ok(piece) => {
+                        return Poll::Ready(Some(Ok(hit::serve(&reader.object, piece, reader.position))));
+                    }
                     Err(wait) => wait,
                 },
                 State::Waiting(wait) => {

@@ -36,11 +36,11 @@ pub(super) fn from_memory(object: &Object, range: &Range<u64>) -> Option<Bytes> 
         path.prefetcher.on_read(object, range, access == Access::FirstAfterPrefetch);
     }
     path.advisor.record(version, number, within, true);
-    Some(serve(object, Piece { bytes, number, tier: Tier::Memory, access }))
+    Some(serve(object, Piece { bytes, number, tier: Tier::Memory, access }, range.end))
 }
 
-/// Counts the piece as served.
-pub(super) fn serve(object: &Object, piece: Piece) -> Bytes {
+/// Counts the piece, which ends at offset `end` of the object, as served.
+pub(super) fn serve(object: &Object, piece: Piece, end: u64) -> Bytes {
     let tally = object.context.tally();
     let counter = match piece.tier {
         Tier::Memory => Counter::DataCacheReadMemBytes,
@@ -54,8 +54,10 @@ pub(super) fn serve(object: &Object, piece: Piece) -> Bytes {
         Tier::Peer => tally.add(Counter::DataCacheReadPeerCounter, 1),
         Tier::Origin => {}
     }
-    if piece.access == Access::FirstAfterPrefetch {
-        tally.add(Counter::PrefetchUsedBytes, u64::from(object.version.block_length(piece.number)));
+    let range = end - piece.bytes.len() as u64..end;
+    let prefetched = object.path().prefetch_use.record(&object.version, piece.number, &range, piece.access);
+    if prefetched > 0 {
+        tally.add(Counter::PrefetchUsedBytes, prefetched);
     }
     piece.bytes
 }

@@ -14,6 +14,7 @@ mod listing;
 mod lookup;
 mod object;
 mod path;
+mod prefetch_use;
 mod ranges;
 mod reader;
 mod sibling;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::runtime::Handle;
 
+use super::prefetch_use::PrefetchUse;
 use crate::advice::Advisor;
 use crate::blocks::{BlockStore, memory_limit};
 use crate::budget::Budget;
@@ -29,6 +30,7 @@ pub(crate) struct ReadPath {
     pub clients: Clients,
     pub blocks: Arc<BlockStore>,
     pub advisor: Advisor,
+    pub prefetch_use: PrefetchUse,
     pub budget: Arc<Budget>,
     pub tasks: Arc<Tasks>,
     pub counters: Arc<Counters>,
@@ -63,6 +65,7 @@ impl ReadPath {
             folders,
             clients: Clients::default(),
             advisor: Advisor::new(blocks.block_size),
+            prefetch_use: PrefetchUse::default(),
             blocks,
             budget,
             tasks,

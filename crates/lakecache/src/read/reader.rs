@@ -43,7 +43,7 @@ pub(super) struct Reader {
     pub purpose: Purpose,
     options: ResolvedOptions,
     range: Range<u64>,
-    position: u64,
+    pub position: u64,
     /// The blocks before this one have been looked up, and the missing ones are being fetched.
     planned: u32,
     has_told_prefetcher: bool,

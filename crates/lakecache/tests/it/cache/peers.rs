@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakecache::peers::{Member, NodeId, Order, Outcome, PeerObject, PeerRead, PeerReply, Peers};
+use lakecache::peers::{Member, NodeId, Order, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers};
 use tokio::time::sleep;
 
 use super::origin::Fault;
@@ -115,7 +115,7 @@ async fn an_owner_without_the_store_answers_from_its_cache_only() {
         range,
         ..PeerRead::default()
     };
-    let Ok(PeerReply::Bytes(reply)) = cache.peer_server().read(read(0..MIB)).await else {
+    let Ok(PeerReply::Bytes(PeerBytes { reply, .. })) = cache.peer_server().read(read(0..MIB)).await else {
         panic!("no bytes")
     };
     assert!(reply.body.try_collect::<Vec<_>>().await.unwrap().concat() == part(&data, 0..BLOCK));

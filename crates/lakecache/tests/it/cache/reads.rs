@@ -203,3 +203,28 @@ async fn sequential_reads_are_prefetched_from_the_third_on() {
         [125 * BLOCK; 2]
     );
 }
+
+#[tokio::test]
+async fn prefetched_bytes_count_as_used_once_and_only_where_they_are_read() {
+    for settings in [&[][..], &[DISK_ONLY]] {
+        let directory = tempfile::tempdir().unwrap();
+        let rig = Rig::on_disk(Arc::default(), directory.path(), settings).await;
+        rig.origin.put("a", 4 * BLOCK);
+        assert!(rig.store.head("a", Get::default()).await.unwrap().prefetch(0..3 * BLOCK));
+        rig.cache.flush().await;
+        let reads = [
+            (900..1000, 100),
+            (100..200, 100),
+            (900..1000, 0),
+            (0..950, 800),
+            (BLOCK - 10..2 * BLOCK + 5, BLOCK + 15),
+            (BLOCK..2 * BLOCK, 0),
+            (3 * BLOCK - 1..4 * BLOCK, 1),
+        ];
+        for (range, new_bytes) in reads {
+            let before = rig.counter(Counter::PrefetchUsedBytes);
+            rig.read("a", range.clone()).await;
+            assert_eq!(rig.counter(Counter::PrefetchUsedBytes) - before, new_bytes, "{range:?}");
+        }
+    }
+}
