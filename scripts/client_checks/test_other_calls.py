@@ -3,6 +3,7 @@
 import random
 
 import urllib3
+from botocore.exceptions import ClientError, HTTPClientError
 
 from client_checks.stack import BUCKET, Check
 from rig import servers
@@ -67,3 +68,13 @@ class OtherCalls(Check):
         listed = self.s3.list_object_versions(Bucket="versions")["Versions"]
         self.assertEqual([version["VersionId"] for version in listed], [old])
         self.assertEqual(self.read("versions", Key="a"), b"old")
+
+    def test_an_upload_that_the_origin_refuses_early_breaks_no_later_call(self) -> None:
+        self.s3.put_object(Bucket=BUCKET, Key="contended", Body=b"first")
+        once = servers.s3_client(self.node.url, CLIENT_KEYS, retries={"total_max_attempts": 1})
+        for size in 1000, MIB, 4 * MIB:
+            with self.assertRaises((ClientError, HTTPClientError)):
+                once.put_object(Bucket=BUCKET, Key="contended", Body=bytes(size), IfMatch='"other"')
+            for _ in range(3):
+                self.assertEqual(once.list_objects_v2(Bucket=BUCKET, Prefix="contended")["KeyCount"], 1)
+        self.assertEqual(self.read(Key="contended"), b"first")

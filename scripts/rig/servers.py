@@ -177,7 +177,12 @@ class Node(Server):
         self.url, self.admin_url = f"http://{address}", f"http://{admin}"
         command: list[str | Path] = [tools.program("lakecache"), "serve", "--origin", origin_url, *flags]
         command += ["--listen", address, "--admin-listen", admin, "--cache-dir", cache_dir]
-        for name, value in {"datacache_disk_size": "4G", **(settings or {})}.items():
+        defaults = {
+            "datacache_disk_size": "4G",
+            "enable_origin_probe": "false",
+            "shutdown_delay_seconds": "0",
+        }
+        for name, value in {**defaults, **(settings or {})}.items():
             command += ["--set", f"{name}={value}"]
         env = environment(origin_url, ORIGIN_KEYS) | dict(variables or {})
         if keys:

@@ -1,7 +1,6 @@
 //! `lakecache serve`.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use anyhow::Result;
 use lakecache::{Cache, Counter};
@@ -19,13 +18,15 @@ Examples:
 Environment:
   LAKECACHE_<NAME>          a setting; `lakecache config` lists them
   LAKECACHE_ACCESS_KEY_ID, LAKECACHE_SECRET_ACCESS_KEY
-                            the keys of S3 clients. Without them the endpoint stays on loopback
-  LAKECACHE_ADMIN_TOKEN     without it the admin API stays on loopback
+                            the keys of S3 clients. Without them or the setting clients_path, the
+                            endpoint serves only this user, on loopback
+  LAKECACHE_ADMIN_TOKEN     without it the admin API serves only this user, on loopback
   LAKECACHE_CLUSTER_SECRET  shared by the nodes of a cluster, and needed with cluster_listen
   LAKECACHE_LOG             error, warn, info (the default), debug or trace
   LAKECACHE_LOG_FORMAT      text (the default) or json
 
-A secret can also come from the file that <VARIABLE>_FILE names. SIGTERM or Ctrl-C stops the node cleanly.";
+A secret can also come from the file that <VARIABLE>_FILE names. SIGTERM or Ctrl-C stops the node cleanly.
+SIGHUP makes it read its settings again.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -66,14 +67,23 @@ impl Serve {
         // The endpoint binds first, so that `/readyz` never answers before it does.
         let endpoint = Endpoint::bind(self.listen, buckets.clone(), options).await?;
         let cluster = node::join_cluster(cache, buckets.clone()).await?;
-        let resolver = Arc::new(move |bucket: &str| buckets.store(bucket));
-        let admin = Admin::bind(self.admin_listen, cache.clone(), resolver, token).await?;
-        let admin_url = format!("http://{}", admin.local_addr());
-        info!(version = env!("CARGO_PKG_VERSION"), endpoint = endpoint.url(), admin = admin_url, "listening");
-        tokio::spawn(announce_when_ready(cache.clone()));
+        let reload_certificates = cluster.as_ref().map(|cluster| cluster.certificate_reloader());
+        node::reload_on_hangup(self.node.clone(), cache.clone(), move || {
+            reload_certificates.iter().for_each(|reload| reload())
+        })?;
+        let admin = Admin::bind(self.admin_listen, buckets.clone(), token).await?;
+        let admin = admin.with_endpoint(&endpoint).with_stop_signal(stop.clone());
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            endpoint = endpoint.url(),
+            admin = admin.url(),
+            "listening"
+        );
         // As tasks, they accept connections on the threads that serve them.
-        let endpoint = tokio::spawn(endpoint.serve(stop.clone().received()));
-        tokio::try_join!(endpoint, tokio::spawn(admin.serve(stop.received())))?;
+        let endpoint = tokio::spawn(endpoint.serve(stop.clone().delayed(cache.clone())));
+        tokio::spawn(node::check_origin(buckets));
+        tokio::spawn(announce_when_ready(cache.clone()));
+        tokio::try_join!(endpoint, tokio::spawn(admin.serve(stop.delayed(cache.clone()))))?;
         if let Some(cluster) = cluster {
             cluster.leave().await;
         }

@@ -4,9 +4,11 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use arc_swap::ArcSwapOption;
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
@@ -25,26 +27,36 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Opens and accepts channels, with the members of one cluster only.
 pub(crate) struct Connector {
-    /// The outermost first: the operator's certificates if there are any, and always the secret's.
-    layers: Vec<Tls>,
+    from_secret: Arc<Tls>,
+    /// From `cluster_tls_path`. The secret's session runs inside this one.
+    from_folder: ArcSwapOption<Tls>,
     last_warning: Mutex<Option<Instant>>,
 }
 
 impl Connector {
-    /// `tls_path` is the setting `cluster_tls_path`, which may be empty.
-    pub fn new(secret: &str, block_size: u64, tls_path: &str) -> anyhow::Result<Self> {
-        let mut layers = Vec::new();
-        if !tls_path.is_empty() {
-            let own = Tls::from_folder(Path::new(tls_path));
-            layers.push(own.with_context(|| format!("cannot use cluster_tls_path {tls_path}"))?);
+    pub fn new(secret: &str, block_size: u64) -> anyhow::Result<Self> {
+        let from_secret = Arc::new(Tls::from_secret(secret, &format!("lakecache/{PROTOCOL}/{block_size}"))?);
+        Ok(Self { from_secret, from_folder: ArcSwapOption::empty(), last_warning: Mutex::default() })
+    }
+
+    /// Makes new connections require the certificates in `folder` too, if there is one.
+    pub fn load_certificates(&self, folder: Option<&str>) -> anyhow::Result<()> {
+        if let Some(folder) = folder {
+            let tls = Tls::from_folder(Path::new(folder))
+                .with_context(|| format!("cannot use cluster_tls_path {folder}"))?;
+            self.from_folder.store(Some(Arc::new(tls)));
         }
-        layers.push(Tls::from_secret(secret, &format!("lakecache/{PROTOCOL}/{block_size}"))?);
-        Ok(Self { layers, last_warning: Mutex::default() })
+        Ok(())
+    }
+
+    /// The outermost first.
+    fn layers(&self) -> impl Iterator<Item = Arc<Tls>> + use<> {
+        self.from_folder.load_full().into_iter().chain([self.from_secret.clone()])
     }
 
     pub async fn connect(&self, address: SocketAddr) -> io::Result<Channel> {
         let mut stream = buffered(TcpStream::connect(address).await?)?;
-        for tls in &self.layers {
+        for tls in self.layers() {
             stream = tls.connect(stream).await.inspect_err(|error| self.warn_if_refused(address, error))?;
         }
         Ok(Channel::new(stream))
@@ -53,7 +65,7 @@ impl Connector {
     pub async fn accept(&self, stream: TcpStream) -> io::Result<Channel> {
         let address = stream.peer_addr()?;
         let mut stream = buffered(stream)?;
-        for tls in &self.layers {
+        for tls in self.layers() {
             stream = tls.accept(stream).await.inspect_err(|error| self.warn_if_refused(address, error))?;
         }
         Ok(Channel::new(stream))

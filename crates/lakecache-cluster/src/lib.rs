@@ -54,6 +54,7 @@ const MIN_SECRET_BYTES: usize = 16;
 /// A cache's membership of a cluster. Dropping it leaves without notice, as a crash would.
 pub struct Cluster {
     services: Services,
+    connector: Arc<Connector>,
     _tasks: JoinSet<()>,
 }
 
@@ -83,9 +84,9 @@ impl Cluster {
         if advertised.ip().is_unspecified() {
             return Err(invalid(format!("other nodes cannot reach {advertised}: set cluster_advertise")));
         }
-        let tls_path = settings.cluster_tls_path().unwrap_or_default();
-        let connector = Connector::new(secret, settings.datacache_block_size(), tls_path);
-        let connector = Arc::new(connector.map_err(|error| invalid(format!("{error:#}")))?);
+        let unusable = |error| invalid(format!("{error:#}"));
+        let connector = Arc::new(Connector::new(secret, settings.datacache_block_size()).map_err(unusable)?);
+        connector.load_certificates(settings.cluster_tls_path()).map_err(unusable)?;
 
         let id = identity::node_id(cache, advertised);
         let (transport, gossip) = gossip::GossipTransport::new(connector.clone(), advertised);
@@ -98,7 +99,7 @@ impl Cluster {
         let listeners = Arc::<Listeners>::default();
         let server = Arc::new(Server {
             cache: cache.clone(),
-            connector,
+            connector: connector.clone(),
             open_store,
             listeners: listeners.clone(),
             gossip,
@@ -111,12 +112,27 @@ impl Cluster {
         cache.set_peers(Some(peers.clone()));
         tracing::info!(id, address = %advertised, %bound, "joined the cluster");
         let runtime = tokio::runtime::Handle::current();
-        Ok(Self { services: Services { cache: cache.clone(), peers, listeners, runtime }, _tasks: tasks })
+        Ok(Self {
+            services: Services { cache: cache.clone(), peers, listeners, runtime },
+            connector,
+            _tasks: tasks,
+        })
     }
 
     /// The services that run beside the cache.
     pub fn services(&self) -> &Services {
         &self.services
+    }
+
+    /// A function that reads the files in `cluster_tls_path` again. If they are unusable, the old ones stay.
+    pub fn certificate_reloader(&self) -> impl Fn() + Send + use<> {
+        let connector = self.connector.clone();
+        let settings = self.services.cache.settings();
+        move || {
+            if let Err(error) = connector.load_certificates(settings.cluster_tls_path()) {
+                tracing::warn!("keeping the old certificates: {error:#}");
+            }
+        }
     }
 
     /// This node's id. With a cache directory it lasts across restarts and changes of address.

@@ -32,7 +32,9 @@
 
 pub mod admin;
 mod browser_guard;
+mod counts;
 mod endpoint;
+mod file_stamp;
 mod local_user;
 pub mod mount;
 pub mod node;
@@ -47,7 +49,7 @@ pub use local_user::check_same_user;
 pub use mount::Mount;
 pub use s3::S3Service;
 pub use settings::ServerSettings;
-pub use tls::Tls;
+pub use tls::{Tls, client_tls, is_plain_server};
 
 /// Here, because this crate has every dependency that the page's examples use.
 #[cfg(doctest)]

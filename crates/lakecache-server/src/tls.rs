@@ -1,7 +1,7 @@
-//! The certificate that clients see. A renewed one is picked up without a restart.
+//! TLS for listeners and for clients. A listener picks up a renewed certificate without a restart.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use lakecache::{Error, ErrorKind, Result, Settings};
 use rustls::crypto::CryptoProvider;
@@ -9,11 +9,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
+use crate::file_stamp::FileStamp;
 use crate::settings::ServerSettings;
 
 /// The TLS back end that the program installed, or else ring.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly and without CMake")]
-pub(crate) fn crypto() -> Arc<CryptoProvider> {
+fn crypto() -> Arc<CryptoProvider> {
     CryptoProvider::get_default()
         .cloned()
         .unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
@@ -23,7 +24,7 @@ pub(crate) fn crypto() -> Arc<CryptoProvider> {
 pub struct Tls {
     /// The certificate's file and the key's.
     paths: [String; 2],
-    modified: [Option<SystemTime>; 2],
+    stamps: [FileStamp; 2],
     acceptor: TlsAcceptor,
 }
 
@@ -39,13 +40,13 @@ impl Tls {
             (Some(certificate), Some(key)) => [certificate.to_owned(), key.to_owned()],
             _ => return Err(invalid("tls_certificate_path and tls_key_path must be set together".into())),
         };
-        Ok(Some(Self { modified: modified(&paths), acceptor: load(&paths)?, paths }))
+        Ok(Some(Self { stamps: paths.each_ref().map(FileStamp::of), acceptor: load(&paths)?, paths }))
     }
 
     /// The acceptor for the next connection. While the certificate and the key do not match, the old certificate stays.
     pub fn acceptor(&mut self) -> TlsAcceptor {
-        let now = modified(&self.paths);
-        if std::mem::replace(&mut self.modified, now) != now {
+        let now = self.paths.each_ref().map(FileStamp::of);
+        if std::mem::replace(&mut self.stamps, now) != now {
             match load(&self.paths) {
                 Ok(acceptor) => self.acceptor = acceptor,
                 Err(error) => tracing::warn!("keeping the old certificate: {error}"),
@@ -55,8 +56,38 @@ impl Tls {
     }
 }
 
-fn modified(paths: &[String; 2]) -> [Option<SystemTime>; 2] {
-    paths.each_ref().map(|path| std::fs::metadata(path).and_then(|file| file.modified()).ok())
+/// A client's configuration. It trusts the PEM file that `bundle_variable` names, or else the system's roots.
+pub fn client_tls(bundle_variable: &str) -> Result<rustls::ClientConfig> {
+    let certificates = match std::env::var_os(bundle_variable).filter(|path| !path.is_empty()) {
+        None => rustls_native_certs::load_native_certs().certs,
+        Some(path) => CertificateDer::pem_file_iter(&path).and_then(Iterator::collect).map_err(|error| {
+            invalid(format!("cannot read {bundle_variable} {}: {error}", Path::new(&path).display()))
+        })?,
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    if roots.add_parsable_certificates(certificates).0 == 0 {
+        return Err(invalid(format!(
+            "found no certificate to trust: install the system's CA certificates, or name a PEM file in {bundle_variable}"
+        )));
+    }
+    client_trusting(roots)
+}
+
+pub(crate) fn client_trusting(roots: rustls::RootCertStore) -> Result<rustls::ClientConfig> {
+    let builder = rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| invalid(format!("cannot set up TLS: {error}")))?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// Whether a client's handshake failed because the server does not speak TLS.
+pub fn is_plain_server(error: &(dyn std::error::Error + 'static)) -> bool {
+    // `io::Error::source` skips the error that it wraps.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    };
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidMessage(_)))
+        || inner.is_some_and(is_plain_server)
 }
 
 fn load([certificate, key]: &[String; 2]) -> Result<TlsAcceptor> {

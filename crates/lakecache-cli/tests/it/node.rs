@@ -44,6 +44,9 @@ impl Site {
             ("AWS_SECRET_ACCESS_KEY", "origin-secret"),
             ("AWS_REGION", "us-east-1"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
+            // It would be one more request, at a time that depends on the load.
+            ("LAKECACHE_ENABLE_ORIGIN_PROBE", "false"),
+            ("LAKECACHE_SHUTDOWN_DELAY_SECONDS", "0"),
         ]);
         command
     }

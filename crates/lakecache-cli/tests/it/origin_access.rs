@@ -1,6 +1,9 @@
 //! How the program reaches its origin: the AWS configuration, and TLS.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
+use std::sync::mpsc;
 
 use lakecache_testkit::Fault;
 use serde_json::json;
@@ -79,6 +82,44 @@ fn requests_go_unsigned_without_keys_or_on_demand() {
     assert_eq!(signature(&site, &Node::start(site.serve("").env("AWS_SKIP_SIGNATURE", "true"))).0, "");
 }
 
+/// An HTTP proxy, and the head of each CONNECT that it gets.
+fn start_proxy() -> (SocketAddr, mpsc::Receiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let (sender, heads) = mpsc::channel();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let lines =
+                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head = lines.collect::<Vec<_>>().join("\n");
+            let server = TcpStream::connect(head.split(' ').nth(1).unwrap()).unwrap();
+            let _ = sender.send(head);
+            (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    (address, heads)
+}
+
+#[test]
+fn a_rewritten_credentials_file_is_used_for_the_next_request() {
+    let site = Site::new();
+    let file = site.home.path().join(".aws/credentials");
+    std::fs::create_dir(file.parent().unwrap()).unwrap();
+    let write = |id| {
+        std::fs::write(&file, format!("[default]\naws_access_key_id = {id}\naws_secret_access_key = s\n"))
+    };
+    write("first").unwrap();
+    let mut node = Node::start(&mut keyless(&site));
+    assert_eq!(node.logged("using the origin")["credentials"], "the AWS profile");
+    assert!(signature(&site, &node).0.starts_with("first/"));
+    write("second").unwrap();
+    assert!(signature(&site, &node).0.starts_with("second/"));
+}
+
 /// The origin here is a second node, which has a certificate and checks the first one's signatures.
 #[test]
 fn an_https_origin_is_used_only_if_its_certificate_is_trusted() {
@@ -103,6 +144,19 @@ fn an_https_origin_is_used_only_if_its_certificate_is_trusted() {
     };
     assert_eq!(Node::start(&mut trusting("origin.pem")).read("a"), b"data");
     fails(&mut trusting("missing.pem"), &["AWS_CA_BUNDLE", "missing.pem"]);
+
+    let (proxy, tunnels) = start_proxy();
+    let url = format!("http://user:pass@{proxy}");
+    assert_eq!(
+        Node::start(trusting("origin.pem").env("HTTPS_PROXY", &url).env("NO_PROXY", "127.0.0.1")).read("a"),
+        b"data"
+    );
+    assert!(tunnels.try_recv().is_err());
+    assert_eq!(Node::start(trusting("origin.pem").env("https_proxy", &url)).read("a"), b"data");
+    let connect = tunnels.recv().unwrap();
+    assert!(connect.starts_with("CONNECT 127.0.0.1:") && connect.contains("Basic dXNlcjpwYXNz"), "{connect}");
+    fails(trusting("origin.pem").env("HTTPS_PROXY", "socks5://127.0.0.1:1"), &["HTTPS_PROXY"]);
+
     let wary = Node::start(&mut trusting("other.pem"));
     fails(&mut site.ask(&wary, "warm s3://lake/"), &["certificate"]);
 }

@@ -22,7 +22,7 @@ const MAX_PIN_SECONDS: f64 = 10.0 * 366.0 * 86_400.0;
 
 /// Answers with a line of progress at intervals. The warm ends if its client goes away.
 pub(super) async fn warm(node: &Node, request: WarmRequest) -> Result<Reply, ApiError> {
-    let store = (node.resolver)(&request.location.bucket)?;
+    let store = node.buckets.store(&request.location.bucket)?;
     let permit = node.warms.clone().try_acquire_owned().map_err(|_| {
         ApiError(
             StatusCode::TOO_MANY_REQUESTS,
@@ -117,7 +117,7 @@ impl Running {
 }
 
 pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) -> Result<Reply, ApiError> {
-    let store = (node.resolver)(&location.bucket)?;
+    let store = node.buckets.store(&location.bucket)?;
     let permit = node.jobs.clone().acquire_owned().await;
     // It runs to its end even if the client goes away, so that no tier is left out.
     let evicting = tokio::spawn(async move {

@@ -5,8 +5,45 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use lakecache::{SettingInfo, Stats};
+use lakecache::{Counter, SettingInfo, Stats};
 use serde::{Deserialize, Serialize};
+
+pub use crate::counts::RequestCount;
+pub use crate::endpoint::{BypassCause, ClientReport, EndpointReport};
+pub use crate::s3::{OriginReport, OriginState};
+
+/// `GET /api/traffic`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Traffic {
+    /// `None` if the node has only mounts.
+    pub origin: Option<OriginReport>,
+    /// `None` if the program has no S3 endpoint.
+    pub endpoint: Option<EndpointReport>,
+    /// Every reason, with those that have not occurred.
+    pub bypasses: Vec<Bypass>,
+}
+
+/// How many reads went past the cache for one reason.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bypass {
+    pub reason: String,
+    /// One sentence for a person.
+    pub meaning: String,
+    pub count: u64,
+}
+
+impl Bypass {
+    pub(super) fn list(stats: &Stats) -> Vec<Self> {
+        let bypass = |(counter, count): (Counter, u64)| {
+            let reason = match counter {
+                Counter::DataCacheSkipReadCounter => "io_adaptor".to_owned(),
+                _ => counter.name().strip_prefix("Bypass")?.to_ascii_lowercase(),
+            };
+            Some(Self { reason, meaning: counter.meaning().to_owned(), count })
+        };
+        stats.iter().filter_map(bypass).collect()
+    }
+}
 
 pub(super) fn counters(stats: &Stats) -> BTreeMap<&'static str, u64> {
     stats.iter().map(|(counter, value)| (counter.name(), value)).collect()

@@ -3,7 +3,9 @@
 
 use std::fmt::{Display, Write};
 
-use lakecache::{Cache, Counter, DiskStatus, Histogram, Stats, Tier};
+use lakecache::{Cache, DiskStatus, Histogram, Stats, Tier};
+
+use super::messages::{ClientReport, EndpointReport, OriginState, RequestCount, Traffic};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -19,13 +21,22 @@ const DISK_GAUGES: [DiskGauge; 7] = [
     ("directory_latency_seconds", "How long the disk takes for a read.", |disk| disk.latency.as_secs_f64()),
 ];
 
-pub(super) fn render(cache: &Cache) -> String {
+type ClientCounter = (&'static str, &'static str, fn(&ClientReport) -> u64);
+
+const CLIENT_COUNTERS: [ClientCounter; 3] = [
+    ("client_requests_total", "The client's requests.", |client| client.requests),
+    ("client_denied_total", "The client's requests that got a 403.", |client| client.denied),
+    ("client_sent_bytes_total", "Bytes sent to the client.", |client| client.sent_bytes),
+];
+
+pub(super) fn render(cache: &Cache, traffic: &Traffic) -> String {
     let mut page = Page::default();
     page.family("build_info", "gauge", "The running version.");
     page.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.family("ready", "gauge", "1 once the disk index is loaded.");
     page.sample("", &[], u8::from(cache.is_ready()));
     page.counters(&cache.stats());
+    page.traffic(traffic);
     page.family(
         "read_latency_seconds",
         "histogram",
@@ -68,12 +79,9 @@ impl Page {
     }
 
     fn counters(&mut self, stats: &Stats) {
-        let mut bypasses = vec![("io_adaptor".to_owned(), stats[Counter::DataCacheSkipReadCounter])];
-        for (counter, value) in stats.iter() {
+        for (counter, value) in stats.iter().filter(|(counter, _)| !counter.name().starts_with("Bypass")) {
             let name = snake_case(counter.name());
-            if let Some(reason) = name.strip_prefix("bypass_") {
-                bypasses.push((reason.to_owned(), value));
-            } else if let Some(name) = name.strip_suffix("_timer") {
+            if let Some(name) = name.strip_suffix("_timer") {
                 self.family(&format!("{name}_seconds_total"), "counter", counter.meaning());
                 self.sample("", &[], value as f64 / 1e9);
             } else if counter.is_gauge() {
@@ -88,9 +96,70 @@ impl Page {
                 self.sample("", &[], value);
             }
         }
+    }
+
+    fn traffic(&mut self, traffic: &Traffic) {
         self.family("bypass_total", "counter", "Reads that went past the cache to the origin, by reason.");
-        for (reason, value) in bypasses {
-            self.sample("", &[("reason", &reason)], value);
+        for bypass in &traffic.bypasses {
+            self.sample("", &[("reason", &bypass.reason)], bypass.count);
+        }
+        if let Some(origin) = &traffic.origin {
+            self.family("origin_healthy", "gauge", "0 while the node cannot use its origin.");
+            self.sample(
+                "",
+                &[],
+                u8::from(matches!(origin.state, OriginState::Healthy | OriginState::Unknown)),
+            );
+            self.requests("origin_calls_total", "Requests sent to the origin.", &origin.requests);
+        }
+        traffic.endpoint.iter().for_each(|endpoint| self.endpoint(endpoint));
+    }
+
+    fn endpoint(&mut self, report: &EndpointReport) {
+        self.requests("requests_total", "Requests to the S3 endpoint.", &report.requests);
+        for (name, kind, help, value) in [
+            ("open_connections", "gauge", "Connections to the S3 endpoint.", report.open_connections),
+            (
+                "rejected_connections_total",
+                "counter",
+                "Connections past max_connections.",
+                report.rejected_connections,
+            ),
+            (
+                "unauthenticated_requests_total",
+                "counter",
+                "Requests from no known client.",
+                report.unauthenticated_requests,
+            ),
+            (
+                "access_log_dropped_total",
+                "counter",
+                "Lines that the access log lost.",
+                report.dropped_log_lines,
+            ),
+            (
+                "clients_file_valid",
+                "gauge",
+                "0 while the clients file has a mistake.",
+                report.clients_error.is_none().into(),
+            ),
+        ] {
+            self.family(name, kind, help);
+            self.sample("", &[], value);
+        }
+        for (name, help, value) in CLIENT_COUNTERS {
+            self.family(name, "counter", help);
+            report
+                .clients
+                .iter()
+                .for_each(|client| self.sample("", &[("client", &client.name)], value(client)));
+        }
+    }
+
+    fn requests(&mut self, name: &str, help: &str, requests: &[RequestCount]) {
+        self.family(name, "counter", help);
+        for row in requests {
+            self.sample("", &[("call", &row.call), ("status", &row.status.to_string())], row.count);
         }
     }
 

@@ -21,14 +21,20 @@ use history::History;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use lakecache::{Cache, Error, ErrorKind, Result, Store};
+use lakecache::{Cache, Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_rustls::TlsAcceptor;
 
+use crate::endpoint::{Buckets, Endpoint, EndpointReport};
 use crate::local_user::check_same_user;
+use crate::node::StopSignal;
+use crate::settings::ServerSettings;
+use crate::tls::Tls;
 
 /// The variable that holds the admin API's token.
 pub const TOKEN_VARIABLE: &str = "LAKECACHE_ADMIN_TOKEN";
@@ -41,20 +47,21 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head, and again for its body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Finds the store that serves a bucket.
-pub type Resolver = Arc<dyn Fn(&str) -> Result<Store> + Send + Sync>;
-
 /// The admin listener of one node.
 pub struct Admin {
     listener: TcpListener,
     address: SocketAddr,
-    node: Arc<Node>,
+    tls: Option<Tls>,
+    node: Node,
 }
 
 /// What the routes share.
 struct Node {
     cache: Cache,
-    resolver: Resolver,
+    buckets: Buckets,
+    /// `None` if the program has no S3 endpoint.
+    endpoint: Option<Box<dyn Fn() -> EndpointReport + Send + Sync>>,
+    stop: Option<StopSignal>,
     token: Option<String>,
     started: Instant,
     history: Mutex<History>,
@@ -62,43 +69,78 @@ struct Node {
     jobs: Arc<Semaphore>,
 }
 
+impl Node {
+    fn is_stopping(&self) -> bool {
+        self.stop.as_ref().is_some_and(StopSignal::has_come)
+    }
+
+    fn traffic(&self) -> messages::Traffic {
+        messages::Traffic {
+            origin: self.buckets.service().map(crate::s3::S3Service::report),
+            endpoint: self.endpoint.as_ref().map(|report| report()),
+            bypasses: messages::Bypass::list(&self.cache.stats()),
+        }
+    }
+}
+
 impl Admin {
     /// Listens on `address`, which must be a loopback one unless there is a token.
-    pub async fn bind(
-        address: SocketAddr,
-        cache: Cache,
-        resolver: Resolver,
-        token: Option<String>,
-    ) -> Result<Self> {
-        let refusal = |message: String| Error::new(ErrorKind::InvalidSetting, message);
+    pub async fn bind(address: SocketAddr, buckets: Buckets, token: Option<String>) -> Result<Self> {
+        let invalid = |message: String| Error::new(ErrorKind::InvalidSetting, message);
         match &token {
             None if !address.ip().to_canonical().is_loopback() => {
-                return Err(refusal(format!(
+                return Err(invalid(format!(
                     "without {TOKEN_VARIABLE} the admin API accepts anyone, so it cannot listen on {address}: \
                      set the token, or use a loopback address"
                 )));
             }
             Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                return Err(refusal(format!("{TOKEN_VARIABLE} must be printable ASCII without spaces")));
+                return Err(invalid(format!("{TOKEN_VARIABLE} must be printable ASCII without spaces")));
             }
             _ => {}
         }
+        let cache = buckets.cache().clone();
+        let settings = cache.settings();
+        let missing = || invalid("admin_tls needs tls_certificate_path and tls_key_path".into());
+        let tls =
+            settings.admin_tls().then(|| Tls::from_settings(&settings)?.ok_or_else(missing)).transpose()?;
         let failed =
-            |error| refusal(format!("the admin API cannot listen on {address} (--admin-listen): {error}"));
+            |error| invalid(format!("the admin API cannot listen on {address} (--admin-listen): {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         let history = Mutex::default();
         let warms = Arc::new(Semaphore::new(MAX_WARMS));
         let node = Node {
             cache,
-            resolver,
+            buckets,
+            endpoint: None,
+            stop: None,
             token,
             started: Instant::now(),
             history,
             warms,
             jobs: Arc::new(Semaphore::new(MAX_JOBS)),
         };
-        Ok(Self { listener, address, node: Arc::new(node) })
+        Ok(Self { listener, address, tls, node })
+    }
+
+    /// Also reports the traffic of this endpoint.
+    #[must_use]
+    pub fn with_endpoint(mut self, endpoint: &Endpoint) -> Self {
+        self.node.endpoint = Some(Box::new(endpoint.reporter()));
+        self
+    }
+
+    /// Fails `/readyz` once this signal has come.
+    #[must_use]
+    pub fn with_stop_signal(mut self, stop: StopSignal) -> Self {
+        self.node.stop = Some(stop);
+        self
+    }
+
+    /// The URL for `--admin` and for a browser.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
     /// The address that it listens on.
@@ -108,6 +150,8 @@ impl Admin {
 
     /// Serves until `shutdown` ends, and then drops its connections and the warms that they began.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+        let Self { listener, mut tls, node, .. } = self;
+        let node = Arc::new(node);
         let mut shutdown = std::pin::pin!(shutdown);
         let mut connections = JoinSet::new();
         let mut tick = interval(history::TICK);
@@ -116,10 +160,10 @@ impl Admin {
         loop {
             tokio::select! {
                 () = &mut shutdown => break,
-                _ = tick.tick() => self.node.history.lock().record(self.node.started.elapsed(), &self.node.cache.stats()),
+                _ = tick.tick() => node.history.lock().record(node.started.elapsed(), &node.cache.stats()),
                 Some(_) = connections.join_next() => {}
-                accepted = self.listener.accept(), if connections.len() < most => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(serve_connection(self.node.clone(), stream))),
+                accepted = listener.accept(), if connections.len() < most => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn(accept(node.clone(), stream, tls.as_mut().map(Tls::acceptor)))),
                     Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         tracing::warn!(%error, "the admin API cannot accept a connection");
@@ -132,9 +176,20 @@ impl Admin {
     }
 }
 
-async fn serve_connection(node: Arc<Node>, stream: TcpStream) {
+async fn accept(node: Arc<Node>, stream: TcpStream, tls: Option<TlsAcceptor>) {
     let _ = stream.set_nodelay(true);
     let other_user = if node.token.is_none() { check_same_user(&stream).await.err() } else { None };
+    let Some(tls) = tls else { return serve_connection(node, stream, other_user).await };
+    if let Ok(Ok(stream)) = tokio::time::timeout(REQUEST_TIMEOUT, tls.accept(stream)).await {
+        serve_connection(node, stream, other_user).await;
+    }
+}
+
+async fn serve_connection(
+    node: Arc<Node>,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    other_user: Option<String>,
+) {
     let service = service_fn(|request| async {
         Ok::<_, Infallible>(routes::answer(&node, request, other_user.as_deref()).await)
     });

@@ -77,12 +77,16 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, ApiErro
     }
     Ok(match (method, path) {
         ("GET", "/") => page::reply(),
+        ("GET", "/readyz") if node.is_stopping() => {
+            ApiError(StatusCode::SERVICE_UNAVAILABLE, "the node is stopping".to_owned()).into()
+        }
         ("GET", "/readyz") if cache.is_ready() => reply::text("ready"),
         ("GET", "/readyz") => {
             ApiError(StatusCode::SERVICE_UNAVAILABLE, "the disk index is loading".to_owned()).into()
         }
-        ("GET", "/metrics") => reply::whole(metrics::CONTENT_TYPE, metrics::render(cache)),
+        ("GET", "/metrics") => reply::whole(metrics::CONTENT_TYPE, metrics::render(cache, &node.traffic())),
         ("GET", "/api/stats") => reply::json(&counters(&cache.stats())),
+        ("GET", "/api/traffic") => reply::json(&node.traffic()),
         ("GET", "/api/advice") => reply::json(&Advice::from(cache.advice())),
         ("GET", "/api/status") => reply::json(&status::gather(node, head.uri.query())),
         ("GET", "/api/config") => {
@@ -97,9 +101,11 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, ApiErro
         ("POST", "/api/evict") => contents::evict(node, read_json(path, body).await?).await?,
         ("POST", "/api/drain") => contents::drain(node).await?,
         (_, "/api/drain" | "/api/flush" | "/api/warm" | "/api/evict") => not_allowed(path, "POST"),
-        (_, "/" | "/readyz" | "/metrics" | "/api/stats" | "/api/advice" | "/api/status" | "/api/config") => {
-            not_allowed(path, "GET, HEAD")
-        }
+        (
+            _,
+            "/" | "/readyz" | "/metrics" | "/api/stats" | "/api/traffic" | "/api/advice" | "/api/status"
+            | "/api/config",
+        ) => not_allowed(path, "GET, HEAD"),
         _ => ApiError(StatusCode::NOT_FOUND, format!("the admin API has no route {path}")).into(),
     })
 }

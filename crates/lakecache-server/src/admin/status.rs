@@ -43,6 +43,8 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "ready": node.cache.is_ready(),
+        "stopping": node.is_stopping(),
+        "traffic": node.traffic(),
         "uptime_seconds": node.started.elapsed().as_secs_f64(),
         "stats": counters(&node.cache.stats()),
         "history": history,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use lakecache::{Cache, Error, ErrorKind, Result, Settings, Store};
+use lakecache::{Cache, Counter, Error, ErrorKind, Result, Settings, Store};
 use parking_lot::RwLock;
 
 use super::error::{Code, S3Result};
@@ -77,12 +77,20 @@ impl Buckets {
         Ok(found?.store.clone())
     }
 
-    pub(super) fn cache(&self) -> &Cache {
+    pub(crate) fn cache(&self) -> &Cache {
         &self.0.cache
     }
 
-    pub(super) fn service(&self) -> Option<&S3Service> {
+    /// The origin, unless the node has only mounts.
+    pub(crate) fn service(&self) -> Option<&S3Service> {
         self.0.service.as_ref()
+    }
+
+    /// Adds a request that names no bucket to `OriginRequests`.
+    pub(crate) fn count_service_request(&self) {
+        if let Some(service) = self.service() {
+            self.0.cache.store(&service.name(""), service.origin("")).count(Counter::OriginRequests, 1);
+        }
     }
 
     pub(super) fn mounted(&self) -> impl Iterator<Item = &str> {

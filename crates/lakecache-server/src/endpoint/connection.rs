@@ -11,9 +11,11 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 
+use super::backlog::Backlog;
 use super::error::{Code, S3Error};
 use super::route::Router;
 use super::socket::{ConnectionState, RequestGuard, Socket};
+use super::traffic::Record;
 use crate::settings::ServerSettings;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -34,13 +36,17 @@ pub(super) async fn serve<S>(
     let error = {
         let state = &state;
         let service = service_fn(|request| {
-            let serving = RequestGuard::begin(state);
-            async move { Ok::<_, Infallible>(router.answer(request, state).await.map(|body| serving.reply(body))) }
+            let guard = RequestGuard::begin(state);
+            async move {
+                let mut record = Record::new(&router.traffic, state.client_address);
+                let response = router.answer(request, state, &mut record).await;
+                Ok::<_, Infallible>(guard.reply(response, record))
+            }
         });
         let mut http = http1::Builder::new();
         http.max_buf_size(BUFFER_BYTES).max_header_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
-        let mut connection =
-            pin!(http.serve_connection(TokioIo::new(Socket { stream: &mut stream, state }), service));
+        let socket = Socket { stream: &mut stream, state, backlog: Backlog::new(&router.unsent_budget) };
+        let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
         let mut timed_out = pin!(timed_out(state, router));
         let mut stopped = false;
         loop {

@@ -18,6 +18,7 @@ pub(super) async fn read(
     bypass: Option<Counter>,
     settings: &Settings,
 ) -> S3Result<Response<Payload>> {
+    store.count(Counter::OriginRequests, 1);
     let response = send(service, request, settings).await?;
     let succeeded = response.status().is_success();
     let Some(reason) = bypass else {
@@ -26,7 +27,6 @@ pub(super) async fn read(
         return Ok(if lists && succeeded { response.map(observed) } else { response });
     };
     store.count(reason, 1);
-    store.count(Counter::OriginRequests, 1);
     if !request.query.has("versionId") {
         match response.status() {
             StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
@@ -61,7 +61,7 @@ pub(super) async fn after_cache_error(
     let is_vague =
         |refusal: &s3::OriginRefusal| refusal.status == StatusCode::NOT_FOUND && refusal.body.is_empty();
     if request.method == Method::GET && error.cause().is_some_and(is_vague) {
-        return send(service, request, settings).await;
+        return read(service, store, request, None, settings).await;
     }
     Err(error)
 }

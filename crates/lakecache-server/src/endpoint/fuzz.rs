@@ -8,7 +8,8 @@ use http::Request;
 use lakecache::ObjectInfo;
 use lakecache_fuzz::{Fuzzer, fuzz};
 
-use super::auth::{Authenticator, ClientKeys};
+use super::auth;
+use super::clients::{ClientConfig, Clients};
 use super::conditions::{Conditions, Verdict};
 use super::request::{S3Request, parse_source};
 use super::upload::chunks::Decoder;
@@ -92,11 +93,11 @@ fn a_signature_that_passes_is_for_the_call_that_was_signed() {
         ))
     };
     let calls = samples.each_ref().map(|text| call(request(text.as_bytes()).unwrap()).unwrap());
-    let authenticator = Authenticator::new(ClientKeys { access_key_id: id.into(), secret: secret.into() });
+    let clients = Clients::open(Some(ClientConfig::unrestricted(id.into(), secret.into())), None).unwrap();
     let fuzzer = Fuzzer::new(samples).words(WORDS);
     fuzz!(fuzzer, |text| {
         let Some(mut request) = request(text) else { return false };
-        let passes = [new, old].into_iter().any(|now| authenticator.verify(&mut request, now).is_ok());
+        let passes = [new, old].into_iter().any(|now| auth::verify(&clients, &mut request, now).is_ok());
         assert!(!passes || call(request).is_none_or(|call| calls.contains(&call)));
         passes
     });

@@ -8,7 +8,9 @@ use futures::stream::{StreamExt, TryStreamExt};
 use http::{HeaderMap, Method, Response};
 use lakecache::{Settings, Store};
 
+use super::authorize::may_see_bucket;
 use super::buckets::{Buckets, check_allowed};
+use super::clients::ClientConfig;
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
 use super::forward;
 use super::request::S3Request;
@@ -68,6 +70,7 @@ pub(super) fn observe_stream(store: Store, request: &S3Request, body: Payload) -
 /// ListBuckets: the origin's that are allowed, and the mounts.
 pub(super) async fn list_buckets(
     buckets: &Buckets,
+    client: Option<&ClientConfig>,
     request: &S3Request,
     settings: &Settings,
 ) -> S3Result<Response<Payload>> {
@@ -81,8 +84,10 @@ pub(super) async fn list_buckets(
     let mut more = String::new();
     if let Some(service) = buckets.service() {
         let response = forward::send(service, request, settings).await?;
-        let unchanged =
-            !has_mounts && (settings.allowed_buckets().is_empty() || !response.status().is_success());
+        buckets.count_service_request();
+        let sees_all = settings.allowed_buckets().is_empty()
+            && client.is_none_or(|client| client.read.cover_everything());
+        let unchanged = !has_mounts && (sees_all || !response.status().is_success());
         if unchanged || request.method == Method::HEAD || response.status().is_server_error() {
             return Ok(response);
         }
@@ -110,6 +115,7 @@ pub(super) async fn list_buckets(
             buckets.mounted().filter(|name| name.starts_with(prefix)).map(|name| (name.to_owned(), None)),
         );
     }
+    created.retain(|name, _| client.is_none_or(|client| may_see_bucket(client, name)));
     let mut document = format!(
         "{XML_DECLARATION}<ListAllMyBucketsResult xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">\
          <Owner><ID>lakecache</ID><DisplayName>lakecache</DisplayName></Owner><Buckets>"

@@ -1,10 +1,15 @@
 //! The S3 endpoint: object reads come from the cache, and every other call goes to the origin.
 //!
-//! A connection is accepted here and watched in `connection`. `route` authenticates each request and hands
-//! it to `read` (the cache), `forward` and `write` (the origin) or `mounted`.
+//! A connection is accepted here and watched in `connection`. `route` checks each request's signature
+//! (`auth`) and rights (`authorize`), and hands it to
+//! `read` (the cache), `forward` and `write` (the origin) or `mounted`.
 
+mod access_log;
 mod auth;
+mod authorize;
+mod backlog;
 mod buckets;
+mod clients;
 mod conditions;
 mod connection;
 mod error;
@@ -19,11 +24,13 @@ mod read;
 mod request;
 mod route;
 mod socket;
+mod traffic;
 mod upload;
 mod write;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use lakecache::{Error, ErrorKind, Result};
@@ -36,12 +43,15 @@ use crate::local_user::check_same_user;
 use crate::open_files::SHARES;
 use crate::settings::ServerSettings;
 use crate::tls::Tls;
-use auth::ClientKeys;
+use access_log::AccessLog;
 pub use buckets::Buckets;
+use clients::{ClientConfig, Clients};
 use error::Code;
 use plain::Plain;
 use route::Router;
 use socket::ConnectionState;
+use traffic::OpenConnection;
+pub use traffic::{BypassCause, ClientReport, EndpointReport};
 
 const BACKLOG: u32 = 4096;
 /// How many connections past `max_connections` are sent a 503 at one time. Further ones wait in the backlog.
@@ -51,9 +61,15 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 /// What an [`Endpoint`] needs beyond the cache's settings: its secrets.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct EndpointOptions {
-    keys: Option<ClientKeys>,
+    keys: Option<ClientConfig>,
+}
+
+impl std::fmt::Debug for EndpointOptions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("EndpointOptions").field("has_keys", &self.keys.is_some()).finish()
+    }
 }
 
 impl EndpointOptions {
@@ -70,15 +86,14 @@ impl EndpointOptions {
         }
     }
 
-    /// Accepts only requests that are signed with these keys.
+    /// Requires signed requests, and gives these keys every right.
     #[must_use]
     pub fn with_keys(
         mut self,
         access_key_id: impl Into<String>,
         secret_access_key: impl Into<String>,
     ) -> Self {
-        self.keys =
-            Some(ClientKeys { access_key_id: access_key_id.into(), secret: secret_access_key.into() });
+        self.keys = Some(ClientConfig::unrestricted(access_key_id.into(), secret_access_key.into()));
         self
     }
 }
@@ -106,10 +121,12 @@ impl Endpoint {
                 format!("the S3 endpoint cannot listen on {address}: {why}"),
             )
         };
+        let settings = buckets.cache().settings();
+        let has_keys = options.keys.is_some() || settings.clients_path().is_some();
         match &options.keys {
-            None if !address.ip().to_canonical().is_loopback() => {
+            None if !has_keys && !address.ip().to_canonical().is_loopback() => {
                 return Err(refuse(
-                    &"anyone could use the node's credentials. Listen on loopback, or set \
+                    &"anyone could use the node's credentials. Listen on loopback, or set clients_path or \
                       LAKECACHE_ACCESS_KEY_ID and LAKECACHE_SECRET_ACCESS_KEY",
                 ));
             }
@@ -123,8 +140,10 @@ impl Endpoint {
                 &"that is the origin's address too (is AWS_ENDPOINT_URL meant for clients?). Give --origin",
             ));
         }
-        let tls = Tls::from_settings(&buckets.cache().settings())?;
-        if buckets.cache().settings().max_connections() > SHARES.clients as u64 {
+        let tls = Tls::from_settings(&settings)?;
+        let clients = has_keys.then(|| Clients::open(options.keys, settings.clients_path())).transpose()?;
+        let log = settings.access_log_path().map(AccessLog::open).transpose()?;
+        if settings.max_connections() > SHARES.clients as u64 {
             let open_files = SHARES.limit;
             let connections = SHARES.clients;
             tracing::warn!(
@@ -135,7 +154,7 @@ impl Endpoint {
         }
         let listener = listen(address).map_err(|error| refuse(&error))?;
         let address = listener.local_addr().map_err(|error| refuse(&error))?;
-        Ok(Self { listener, address, router: Arc::new(Router::new(buckets, options.keys)), tls })
+        Ok(Self { listener, address, router: Arc::new(Router::new(buckets, clients, log)), tls })
     }
 
     /// Where it listens.
@@ -148,12 +167,21 @@ impl Endpoint {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
+    /// A function that reports the endpoint's traffic, for as long as it runs.
+    pub(crate) fn reporter(&self) -> impl Fn() -> EndpointReport + Send + Sync + use<> {
+        let router = Arc::downgrade(&self.router);
+        move || {
+            router.upgrade().map(|router| router.traffic.report(router.clients.as_ref())).unwrap_or_default()
+        }
+    }
+
     /// Serves until `shutdown` completes, and then gives the requests under way five seconds to finish.
     pub async fn serve(mut self, shutdown: impl Future<Output = ()>) {
         let (stop, stopping) = watch::channel(false);
         let mut connections = JoinSet::new();
         let mut shutdown = std::pin::pin!(shutdown);
-        let slots = Arc::new(());
+        let mut tick = tokio::time::interval(Duration::from_secs(1));
+        let traffic = &self.router.traffic;
         loop {
             let limit =
                 || SHARES.clients.min(self.router.buckets.cache().settings().max_connections() as usize);
@@ -161,18 +189,24 @@ impl Endpoint {
             let accepted = tokio::select! {
                 () = &mut shutdown => break,
                 Some(_) = connections.join_next() => continue,
+                // So that a mistake in the clients file is logged though no request comes.
+                _ = tick.tick() => {
+                    self.router.clients.iter().for_each(Clients::refresh);
+                    continue;
+                }
                 accepted = self.listener.accept(), if has_room => accepted,
             };
             match accepted {
-                Ok((stream, _)) => {
-                    let slot = (Arc::strong_count(&slots) <= limit()).then(|| slots.clone());
-                    let client = Client {
+                Ok((stream, address)) => {
+                    let is_within_limit = traffic.open_connections.load(Relaxed) < limit() as u64;
+                    let accepted = Accepted {
                         router: self.router.clone(),
-                        slot,
+                        open: is_within_limit.then(|| OpenConnection::new(traffic.clone())),
+                        address,
                         other_user: None,
                         stopping: stopping.clone(),
                     };
-                    connections.spawn(client.accept(stream, self.tls.as_mut().map(Tls::acceptor)));
+                    connections.spawn(accepted.accept(stream, self.tls.as_mut().map(Tls::acceptor)));
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -215,18 +249,19 @@ async fn replies_on_loopback_are_not_paced() {
 }
 
 /// An accepted connection, before its first request.
-struct Client {
+struct Accepted {
     router: Arc<Router>,
     /// `None` past `max_connections`.
-    slot: Option<Arc<()>>,
+    open: Option<OpenConnection>,
+    address: SocketAddr,
     other_user: Option<String>,
     stopping: watch::Receiver<bool>,
 }
 
-impl Client {
+impl Accepted {
     async fn accept(mut self, stream: TcpStream, tls: Option<tokio_rustls::TlsAcceptor>) {
         let _ = stream.set_nodelay(true);
-        if !self.router.has_keys() {
+        if self.router.clients.is_none() {
             self.other_user = check_same_user(&stream).await.err();
         }
         let Some(tls) = tls else {
@@ -241,12 +276,13 @@ impl Client {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        match self.slot {
-            Some(slot) => {
-                let state = ConnectionState::new(slot, self.other_user);
+        match self.open {
+            Some(open) => {
+                let state = ConnectionState::new(open, self.address, self.other_user);
                 connection::serve(stream, &self.router, state, self.stopping).await;
             }
             None => {
+                self.router.traffic.rejected_connections.fetch_add(1, Relaxed);
                 let busy = Code::SlowDown
                     .because("this node has as many connections as max_connections and its open files allow");
                 connection::close(stream, Some(busy), true).await;

@@ -9,6 +9,7 @@ use http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderNam
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use lakecache::{ByteRange, ErrorKind, Get, ObjectInfo, Store};
 
+use super::backlog::CachedBody;
 use super::conditions::{Conditions, Verdict};
 use super::error::{Code, S3Result};
 use super::request::{OVERRIDES, S3Request};
@@ -64,7 +65,11 @@ pub(super) async fn read(store: &Store, request: &S3Request) -> S3Result<Respons
             });
             Payload::Stream(stream::iter([Ok(first)]).chain(rest).boxed())
         };
-        return reply(request, found.object.info(), range.as_ref(), found.range, body);
+        let mut response = reply(request, found.object.info(), range.as_ref(), found.range.clone(), body)?;
+        if let Some(body) = CachedBody::new(&found.object, &found.range) {
+            response.extensions_mut().insert(body);
+        }
+        return Ok(response);
     }
     Err(Code::ServiceUnavailable.because("the object kept changing while it was read"))
 }

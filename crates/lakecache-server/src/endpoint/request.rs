@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, Uri};
 use super::error::{Code, S3Result};
 use super::headers::text;
 use crate::browser_guard::{host_name, subdomain};
+pub(super) use crate::s3::LISTING_PARAMETERS;
 use crate::s3::uri::{Query, decode_path};
 
 pub(super) const CUSTOMER_KEY: HeaderName =
@@ -115,6 +116,11 @@ impl S3Request {
         self.headers_ending_in("-rename-source").chain(self.headers_ending_in("-move-source"))
     }
 
+    /// S3's name for the call.
+    pub fn call_name(&self) -> &'static str {
+        crate::s3::call_name(&self.method, &self.bucket, &self.key, &self.query, &self.headers)
+    }
+
     pub fn is_get_or_head(&self) -> bool {
         self.method == Method::GET || self.method == Method::HEAD
     }
@@ -155,17 +161,23 @@ impl S3Request {
     }
 }
 
-pub(super) const LISTING_PARAMETERS: [&str; 9] = [
-    "continuation-token",
-    "delimiter",
-    "encoding-type",
-    "fetch-owner",
-    "list-type",
-    "marker",
-    "max-keys",
-    "prefix",
-    "start-after",
-];
+/// Every bucket and key that a copy may read. Stores differ on whether a `?` that is not before `versionId`
+/// ends the key, so such a source has two.
+pub(super) fn copy_sources(request: &S3Request) -> S3Result<Vec<(String, String)>> {
+    let mut sources = Vec::new();
+    for value in request.headers_ending_in("-copy-source") {
+        let (bucket, key) = parse_source(value)?;
+        let text = String::from_utf8_lossy(value.as_bytes());
+        let path = text
+            .rsplit_once("?versionId=")
+            .filter(|(_, id)| !id.contains('/'))
+            .map_or(&*text, |(path, _)| path);
+        let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+        let whole_key = path.trim_start_matches('/').split_once('/').unwrap_or_default().1.to_owned();
+        sources.extend([(bucket.clone(), key), (bucket, whole_key)]);
+    }
+    Ok(sources)
+}
 
 /// The bucket and the key in a header such as `x-amz-copy-source`.
 pub(super) fn parse_source(value: &HeaderValue) -> S3Result<(String, String)> {

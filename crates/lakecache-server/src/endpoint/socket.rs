@@ -1,20 +1,28 @@
 //! Watches a client's connection from below hyper: whether it makes progress, and whether the client keeps up.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::Response;
 use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::backlog::{Backlog, Pieces};
+use super::traffic::{OpenConnection, Record};
 use crate::s3::Payload;
 
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 0x16;
+
 /// The state of one connection. Only its own task touches the fields: they are atomic to make it `Send`.
-#[derive(Default)]
 pub(super) struct ConnectionState {
+    pub client_address: SocketAddr,
     /// From a request's head until the last piece of its reply has been handed to hyper.
     serving: AtomicBool,
     /// Some of the next request's head has arrived.
@@ -23,15 +31,25 @@ pub(super) struct ConnectionState {
     blocked: AtomicBool,
     /// Counts writes and finished requests. Reads do not count, so a head that trickles in still times out.
     steps: AtomicU64,
-    /// The listener counts connections by the clones of this.
-    _slot: Arc<()>,
+    /// Of the latest reply, if it can be read again.
+    pieces: Mutex<Option<Pieces>>,
+    _open: OpenConnection,
     /// Why the client may not use a node without keys, if it may not.
     pub other_user: Option<String>,
 }
 
 impl ConnectionState {
-    pub fn new(slot: Arc<()>, other_user: Option<String>) -> Arc<Self> {
-        Arc::new(Self { _slot: slot, other_user, ..Self::default() })
+    pub fn new(open: OpenConnection, client_address: SocketAddr, other_user: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            client_address,
+            serving: AtomicBool::new(false),
+            receiving_head: AtomicBool::new(false),
+            blocked: AtomicBool::new(false),
+            steps: AtomicU64::new(0),
+            pieces: Mutex::default(),
+            _open: open,
+            other_user,
+        })
     }
 
     /// A progress count while the node waits for the client, and `None` while the client waits for the node.
@@ -58,8 +76,9 @@ impl RequestGuard {
         Self(state.clone())
     }
 
-    pub fn reply(self, payload: Payload) -> ReplyBody {
-        ReplyBody { payload, guard: self }
+    pub fn reply(self, mut response: Response<Payload>, record: Record) -> Response<ReplyBody> {
+        *self.0.pieces.lock() = response.extensions_mut().remove().map(Pieces::new);
+        response.map(|payload| ReplyBody { payload, record, guard: self })
     }
 }
 
@@ -74,6 +93,7 @@ impl Drop for RequestGuard {
 /// for the next one early, and a stalled client would hold two.
 pub(super) struct ReplyBody {
     payload: Payload,
+    record: Record,
     guard: RequestGuard,
 }
 
@@ -89,7 +109,12 @@ impl Body for ReplyBody {
             // The socket wakes this task, when it has room and again when it has been flushed.
             return Poll::Pending;
         }
-        Pin::new(&mut self.payload).poll_frame(context)
+        let frame = ready!(Pin::new(&mut self.payload).poll_frame(context));
+        if let Some(piece) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+            self.record.sent_bytes += piece.len() as u64;
+            self.guard.0.pieces.lock().iter_mut().for_each(|pieces| pieces.push(piece));
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -105,6 +130,7 @@ impl Body for ReplyBody {
 pub(super) struct Socket<'a, S> {
     pub stream: &'a mut S,
     pub state: &'a ConnectionState,
+    pub backlog: Backlog<'a>,
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
@@ -116,9 +142,31 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut *self.stream).poll_read(context, buffer))?;
         if buffer.filled().len() > before && !self.state.serving.load(Relaxed) {
-            self.state.receiving_head.store(true, Relaxed);
+            let is_first =
+                !self.state.receiving_head.swap(true, Relaxed) && self.state.steps.load(Relaxed) == 0;
+            if is_first && buffer.filled()[before] == TLS_HANDSHAKE {
+                warn_of_tls(self.state.client_address);
+            }
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+/// Such a client cannot be told in HTTP, and sees only a broken handshake.
+fn warn_of_tls(address: SocketAddr) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(%address, "a client tried https:// on a plain port: give it an http:// URL, or set tls_certificate_path");
+    });
+}
+
+impl<S: AsyncWrite + Unpin> Socket<'_, S> {
+    fn poll_backlog(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let sent = self.backlog.poll_send(self.stream, context, || self.state.step());
+        if sent.is_pending() {
+            self.state.blocked.store(true, Relaxed);
+        }
+        sent
     }
 }
 
@@ -132,12 +180,17 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut *self.stream).poll_write_vectored(context, slices);
-        match written {
-            Poll::Pending => self.state.blocked.store(true, Relaxed),
-            Poll::Ready(_) => self.state.step(),
+        ready!(self.poll_backlog(context))?;
+        let state = self.state;
+        if let Poll::Ready(written) = Pin::new(&mut *self.stream).poll_write_vectored(context, slices) {
+            state.step();
+            return Poll::Ready(written);
         }
-        written
+        state.blocked.store(true, Relaxed);
+        match state.pieces.lock().as_ref().and_then(|pieces| self.backlog.take_over(slices, pieces)) {
+            Some(length) => Poll::Ready(Ok(length)),
+            None => Poll::Pending,
+        }
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -145,6 +198,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<'_, S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes only once it has written all that it holds.
+        self.backlog.release();
+        ready!(self.poll_backlog(context))?;
         let flushed = Pin::new(&mut *self.stream).poll_flush(context);
         if flushed.is_ready() && self.state.blocked.load(Relaxed) {
             context.waker().wake_by_ref();

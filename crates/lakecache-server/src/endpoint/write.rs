@@ -11,9 +11,11 @@ use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
 use http::header::CONTENT_LENGTH;
 use http::{Method, Response, StatusCode};
-use lakecache::{Store, WriteGuard};
+use lakecache::{Counter, Store, WriteGuard};
 use tokio::sync::{Semaphore, oneshot};
 
+use super::authorize::check_write;
+use super::clients::Client;
 use super::error::{Code, S3Result};
 use super::headers::{call_for_origin, strip_connection_headers};
 use super::request::{S3Request, parse_source};
@@ -29,6 +31,8 @@ pub(super) struct Write {
     pub service: S3Service,
     pub store: Store,
     pub request: S3Request,
+    /// `None` on a node without keys.
+    pub client: Option<Arc<Client>>,
     /// The key that a form names in its body.
     pub form_key: Option<String>,
     /// Keeps the connection counted against `max_connections` while the write outlives it.
@@ -42,7 +46,11 @@ impl Write {
         let (body, keys, permit) = if self.request.method == Method::POST && self.request.query.has("delete")
         {
             let (document, permit) = into_document(upload, &mut headers, document_budget).await?;
-            (Payload::Whole(document.clone()), keys_to_delete(&document)?, Some(permit))
+            let keys = keys_to_delete(&document)?;
+            if let Some(client) = &self.client {
+                keys.iter().try_for_each(|key| check_write(&client.config, &self.request.bucket, key))?;
+            }
+            (Payload::Whole(document), keys, Some(permit))
         } else {
             let keys = self.changed_keys()?;
             (into_payload(upload, &mut headers, progress.clone()).await?, keys, None)
@@ -53,6 +61,7 @@ impl Write {
             let Self { service, store, request, connection: _connection, .. } = self;
             let _permit = permit;
             let method = request.method.clone();
+            store.count(Counter::OriginRequests, 1);
             let guards = keys.iter().map(|key| store.begin_write(key)).collect();
             let call = Call::new(method, &request.bucket, &request.key, &request.query);
             let call = Call { headers, unsigned_headers, ..call };
@@ -93,12 +102,16 @@ impl Write {
 
 fn keys_to_delete(document: &[u8]) -> S3Result<Vec<String>> {
     let mut keys = Vec::new();
+    // Parsers differ on the text of a key that has elements inside it.
+    let mut has_nested_key = false;
     let parsed = xml::walk(document, |path, text| {
-        if path.ends_with("/Key") && keys.len() <= MAX_BATCH_KEYS {
+        let path = path.to_ascii_lowercase();
+        has_nested_key |= path.contains("/key/");
+        if path.ends_with("/key") && keys.len() <= MAX_BATCH_KEYS {
             keys.push(text.to_owned());
         }
     });
-    match parsed {
+    match parsed.filter(|()| !has_nested_key) {
         None => Err(Code::MalformedXML.because("the list of objects to delete is not well-formed XML")),
         Some(()) if keys.len() > MAX_BATCH_KEYS => {
             Err(Code::MalformedXML.because(format!("one call can delete at most {MAX_BATCH_KEYS} objects")))

@@ -3,18 +3,22 @@
 
 mod cluster;
 mod process;
+mod signals;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use cluster::join_cluster;
 use lakecache::{Cache, CacheBuilder, Error, ErrorKind, Result, Settings};
 use lakecache_orc::OrcPrefetcher;
 use lakecache_parquet::ParquetPrefetcher;
-pub use process::{StopSignal, init_logging, prepare_process};
+pub use process::{init_logging, prepare_process};
+pub use signals::{StopSignal, reload_on_hangup};
 use tracing::{info, warn};
 
 pub use crate::secret::secret;
+use crate::settings::ServerSettings;
 use crate::{Buckets, Mount, S3Service};
 
 /// The flags that say what a node reads and how it caches it.
@@ -121,6 +125,30 @@ impl NodeArgs {
         }
         let mounts = futures::future::try_join_all(mounts.into_iter().map(Mount::with_s3_from_env));
         Buckets::new(cache.clone(), None, mounts.await?)
+    }
+}
+
+/// Logs the origin and where its credentials come from, and makes sure that they are tried soon, so that a node
+/// that cannot work says so though no client has come.
+pub async fn check_origin(buckets: Buckets) {
+    /// A client's request tries the credentials as well as ours would, so a node that is busy at once sends none.
+    const PROBE_DELAY: Duration = Duration::from_secs(2);
+
+    let Some(origin) = buckets.service() else { return };
+    // A failure is logged, and shows in the origin's health.
+    let _ = origin.credentials("").await;
+    let report = origin.report();
+    info!(
+        url = report.url,
+        credentials = report.credentials.as_deref().unwrap_or("none"),
+        "using the origin"
+    );
+    tokio::time::sleep(PROBE_DELAY).await;
+    let settings = buckets.cache().settings();
+    if settings.enable_origin_probe() && origin.report().requests.is_empty() {
+        buckets.count_service_request();
+        let _ = tokio::time::timeout(settings.origin_timeout_seconds(), origin.probe()).await;
+        info!(state = ?origin.report().state, "tried the origin");
     }
 }
 

@@ -4,8 +4,6 @@ use std::io::{self, IsTerminal};
 
 use lakecache::{Error, ErrorKind, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
 
 /// Chooses the TLS back end, and allows as many open files as the system will.
@@ -52,42 +50,4 @@ pub fn init_logging(level: &str) -> Result<()> {
         }
     };
     installed.map_err(|error| Error::new(ErrorKind::Unsupported, format!("cannot set up logging: {error}")))
-}
-
-/// SIGTERM or Ctrl-C. A second one ends the process at once.
-#[derive(Debug, Clone)]
-pub struct StopSignal(watch::Receiver<bool>);
-
-impl StopSignal {
-    /// Takes over both signals. Call it inside a runtime, before there is anything to stop cleanly.
-    pub fn listen() -> Result<Self> {
-        let listen = |kind| {
-            signal(kind).map_err(|error| {
-                Error::new(ErrorKind::Unsupported, format!("cannot handle signals: {error}"))
-            })
-        };
-        let mut terminate = listen(SignalKind::terminate())?;
-        let mut interrupt = listen(SignalKind::interrupt())?;
-        let (sender, receiver) = watch::channel(false);
-        tokio::spawn(async move {
-            loop {
-                let (name, kind) = tokio::select! {
-                    _ = terminate.recv() => ("SIGTERM", SignalKind::terminate()),
-                    _ = interrupt.recv() => ("SIGINT", SignalKind::interrupt()),
-                };
-                if sender.send_replace(true) {
-                    tracing::warn!(signal = name, "stopping at once, without the pending fills");
-                    std::process::exit(128 + kind.as_raw_value());
-                }
-                tracing::info!(signal = name, "stopping");
-            }
-        });
-        Ok(Self(receiver))
-    }
-
-    /// Ends once a signal has come, before or after this call.
-    pub async fn received(mut self) {
-        // The sender lives as long as the runtime.
-        let _ = self.0.wait_for(|&received| received).await;
-    }
 }

@@ -1,8 +1,10 @@
-//! Keeps the node's credentials for the origin fresh.
+//! Keeps credentials for the origin fresh.
 //!
 //! They are renewed in the background well before they expire, so a request waits only for the first
-//! ones, and a provider's brief outage costs nothing while the old ones last.
+//! ones, and a provider's brief outage costs nothing while the old ones last. They are also loaded again
+//! when a profile's file changes, and when the origin rejects them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +13,8 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use lakecache::{Error, ErrorKind, Result};
+
+use crate::file_stamp::FileStamp;
 
 /// Credentials are renewed this long before they expire, or half-way if they live less than twice that.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
@@ -23,6 +27,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(super) struct CredentialCache {
     provider: SharedCredentialsProvider,
+    /// The files that the provider may read.
+    files: Vec<PathBuf>,
     current: ArcSwapOption<Loaded>,
     /// Held while the provider runs.
     loading: Arc<tokio::sync::Mutex<()>>,
@@ -33,6 +39,7 @@ pub(super) struct CredentialCache {
 struct Loaded {
     /// `Ok(None)`: the machine has none, and requests go unsigned.
     outcome: Result<Option<Credentials>>,
+    stamps: Vec<FileStamp>,
     at: SystemTime,
     renew_at: Option<SystemTime>,
     expires_at: Option<SystemTime>,
@@ -49,12 +56,14 @@ impl Loaded {
 }
 
 impl CredentialCache {
-    pub fn new(provider: SharedCredentialsProvider) -> Arc<Self> {
-        Arc::new(Self { provider, current: ArcSwapOption::empty(), loading: Arc::default() })
+    pub fn new(provider: SharedCredentialsProvider, files: Vec<PathBuf>) -> Arc<Self> {
+        Arc::new(Self { provider, files, current: ArcSwapOption::empty(), loading: Arc::default() })
     }
 
     pub async fn get(self: &Arc<Self>) -> Result<Option<Credentials>> {
-        if let Some(loaded) = self.current.load_full().filter(|loaded| loaded.is_usable()) {
+        let stamps = self.stamps();
+        let is_current = |loaded: &Loaded| loaded.is_usable() && loaded.stamps == stamps;
+        if let Some(loaded) = self.current.load_full().filter(|loaded| is_current(loaded)) {
             if loaded.is_due()
                 && let Ok(lock) = self.loading.clone().try_lock_owned()
             {
@@ -64,10 +73,19 @@ impl CredentialCache {
             return loaded.outcome.clone();
         }
         let _lock = self.loading.lock().await;
-        self.load(|loaded| !loaded.is_usable()).await
+        self.load(|loaded| !is_current(loaded)).await
     }
 
-    /// The origin called the credentials expired: a file that holds them may have been rewritten.
+    /// The credentials last loaded, without asking the provider.
+    pub fn latest(&self) -> Option<Credentials> {
+        self.current.load_full()?.outcome.clone().ok()?
+    }
+
+    fn stamps(&self) -> Vec<FileStamp> {
+        self.files.iter().map(FileStamp::of).collect()
+    }
+
+    /// Asks the provider again, because the origin rejected the credentials.
     pub async fn renew(&self) {
         let _lock = self.loading.lock().await;
         let _ = self.load(|loaded| !loaded.at.elapsed().is_ok_and(|age| age < MIN_RELOAD_INTERVAL)).await;
@@ -79,6 +97,7 @@ impl CredentialCache {
         if let Some(loaded) = old.as_ref().filter(|loaded| !still_needed(loaded)) {
             return loaded.outcome.clone();
         }
+        let stamps = self.stamps();
         let answer = tokio::time::timeout(TIMEOUT, self.provider.provide_credentials()).await;
         let answer = answer.unwrap_or_else(|_| Err(CredentialsError::provider_timed_out(TIMEOUT)));
         let at = SystemTime::now();
@@ -90,6 +109,7 @@ impl CredentialCache {
                 let renew_at = life.map(|life| at + life - RENEWAL_MARGIN.min(life / 2));
                 Loaded {
                     outcome: Ok(Some(credentials)),
+                    stamps,
                     at,
                     renew_at,
                     expires_at: life.map(|life| at + life),
@@ -99,7 +119,7 @@ impl CredentialCache {
                 if old.is_none() {
                     tracing::warn!("no AWS credentials were found, so only public buckets can be read");
                 }
-                Loaded { outcome: Ok(None), at, renew_at: Some(at + RECHECK), expires_at: None }
+                Loaded { outcome: Ok(None), stamps, at, renew_at: Some(at + RECHECK), expires_at: None }
             }
             Err(error) => {
                 let message = format!("cannot load credentials for the origin: {}", super::causes(&error));
@@ -110,7 +130,7 @@ impl CredentialCache {
                         (Err(Error::new(ErrorKind::Unavailable, message)), Some(at + MIN_RELOAD_INTERVAL))
                     }
                 };
-                Loaded { outcome, at, renew_at: Some(at + 10 * MIN_RELOAD_INTERVAL), expires_at }
+                Loaded { outcome, stamps, at, renew_at: Some(at + 10 * MIN_RELOAD_INTERVAL), expires_at }
             }
         };
         let outcome = loaded.outcome.clone();
@@ -144,7 +164,7 @@ mod tests {
     fn cache<const N: usize>(answers: [Answer; N]) -> Arc<CredentialCache> {
         let answers = Mutex::new(VecDeque::from(answers));
         let next = move || std::future::ready(answers.lock().pop_front().unwrap());
-        CredentialCache::new(SharedCredentialsProvider::new(provide_credentials_fn(next)))
+        CredentialCache::new(SharedCredentialsProvider::new(provide_credentials_fn(next)), Vec::new())
     }
 
     /// The key's id, as if `seconds` had passed since any renewal under way had ended.
@@ -153,6 +173,7 @@ mod tests {
         let earlier = |time| time - Duration::from_secs(seconds);
         let aged = |old: Arc<Loaded>| Loaded {
             outcome: old.outcome.clone(),
+            stamps: Vec::new(),
             at: earlier(old.at),
             renew_at: old.renew_at.map(earlier),
             expires_at: old.expires_at.map(earlier),

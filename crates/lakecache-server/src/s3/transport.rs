@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
@@ -17,14 +16,13 @@ use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::{Connected, HttpConnector, capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use lakecache::{Error, ErrorKind, Result};
+use lakecache::Result;
 use parking_lot::Mutex;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::proxy::{Proxy, ProxyConnector};
 use crate::open_files::SHARES;
-use crate::tls::crypto;
+use crate::tls::{client_tls, client_trusting};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// S3 closes a connection that has idled for 20 seconds.
@@ -38,7 +36,7 @@ pub(crate) const ORIGIN_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How many failed requests are remembered, for their retries.
 const MAX_FAILED_URLS: usize = 256;
 
-type Pool = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Payload>;
+type Pool = hyper_util::client::legacy::Client<HttpsConnector<ProxyConnector>, Payload>;
 
 /// Connections to the origin. One that may be broken is never used again, and the retry of the request that
 /// failed on it gets a new one.
@@ -90,33 +88,17 @@ pub(super) fn is_unknown(status: StatusCode) -> bool {
     status.canonical_reason().is_none() && !status.is_server_error()
 }
 
-/// A pooling client. If `tls`, it trusts the certificates in `ca_bundle`, or else the system's.
-pub(super) fn client(tls: bool, ca_bundle: Option<&Path>) -> Result<Client> {
-    let invalid = |message: String| Error::new(ErrorKind::InvalidSetting, message);
-    let mut roots = rustls::RootCertStore::empty();
-    if tls {
-        let certificates = match ca_bundle {
-            None => rustls_native_certs::load_native_certs().certs,
-            Some(path) => CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .map_err(|error| invalid(format!("cannot read AWS_CA_BUNDLE {}: {error}", path.display())))?,
-        };
-        if roots.add_parsable_certificates(certificates).0 == 0 {
-            let advice = "install the system's CA certificates, or name a PEM file in AWS_CA_BUNDLE";
-            return Err(invalid(format!("found no certificate to check the origin's against: {advice}")));
-        }
-    }
-    let config = rustls::ClientConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| invalid(format!("cannot set up TLS: {error}")))?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+/// A pooling client. If `tls`, it trusts the certificates in `AWS_CA_BUNDLE`, or else the system's.
+pub(super) fn client(tls: bool, proxy: Option<&Proxy>) -> Result<Client> {
+    let config =
+        if tls { client_tls("AWS_CA_BUNDLE")? } else { client_trusting(rustls::RootCertStore::empty())? };
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let connector = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1();
-    let connector = connector.wrap_connector(tcp);
+    let https =
+        || HttpsConnectorBuilder::new().with_tls_config(config.clone()).https_or_http().enable_http1();
+    let connector = https().wrap_connector(ProxyConnector::new(https().wrap_connector(tcp), proxy));
     let pool = |size| {
         hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())

@@ -50,7 +50,7 @@ fn provider(url: &Url) -> Option<Provider> {
     Some(Provider { id: id.parse().ok()?, address: address.parse().ok()? })
 }
 
-/// Each with the time of its last use. One that breaks connects again at the next.
+/// Each connection, with the time of its last use. One that breaks is opened again when it is next used.
 pub(super) type Connections = Mutex<HashMap<Provider, (Channel, Instant)>>;
 
 pub(super) fn serve(node: &Arc<Node>, worker: Worker) {
@@ -71,32 +71,31 @@ pub(super) fn serve(node: &Arc<Node>, worker: Worker) {
     });
 }
 
-impl Node {
-    fn channel(&self, to: Provider) -> Channel {
-        let connect = || {
-            let services = self.services.clone();
-            let service = self.service.clone();
-            let connector = tower::service_fn(move |_: Uri| {
-                let services = services.clone();
-                let service = service.clone();
-                async move { services.connect(to, &service).await.map(TokioIo::new) }
-            });
-            let endpoint = Endpoint::from_static("http://lakecache")
-                .initial_stream_window_size(STREAM_WINDOW)
-                .initial_connection_window_size(CONNECTION_WINDOW)
-                .http2_max_header_list_size(MAX_HEADER_BYTES)
-                .http2_max_concurrent_reset_streams(MAX_RESETS)
-                .http2_max_local_error_reset_streams(None);
-            (endpoint.connect_with_connector_lazy(connector), Instant::now())
-        };
-        let mut connections = self.connections.lock();
-        let (channel, used) = connections.entry(to).or_insert_with(connect);
-        *used = Instant::now();
-        channel.clone()
-    }
+/// The connection to a node, which is opened at its first use.
+fn channel(node: &Node, to: Provider) -> Channel {
+    let connect = || {
+        let services = node.services.clone();
+        let service = node.service.clone();
+        let connector = tower::service_fn(move |_: Uri| {
+            let services = services.clone();
+            let service = service.clone();
+            async move { services.connect(to, &service).await.map(TokioIo::new) }
+        });
+        let endpoint = Endpoint::from_static("http://lakecache")
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .http2_max_header_list_size(MAX_HEADER_BYTES)
+            .http2_max_concurrent_reset_streams(MAX_RESETS)
+            .http2_max_local_error_reset_streams(None);
+        (endpoint.connect_with_connector_lazy(connector), Instant::now())
+    };
+    let mut connections = node.connections.lock();
+    let (channel, used) = connections.entry(to).or_insert_with(connect);
+    *used = Instant::now();
+    channel.clone()
 }
 
-/// Hears once from each of a query's tasks whether its worker took it, and again if that worker is lost.
+/// Gets a message when each of a query's tasks is accepted or refused, and another if its worker is lost.
 pub(super) type Starts = UnboundedSender<Result<()>>;
 
 pub(super) struct Resolver {
@@ -109,8 +108,8 @@ pub(super) struct Resolver {
 impl ChannelResolver for Resolver {
     async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
         let Some(to) = provider(url) else { refuse!("{url} names no node") };
-        Ok(Box::new(Watched {
-            inner: create_worker_client(BoxCloneSyncChannel::new(self.node.channel(to))),
+        Ok(Box::new(WatchedWorker {
+            inner: create_worker_client(BoxCloneSyncChannel::new(channel(&self.node, to))),
             loss: Failure::Lost { node: to.id, by: self.node.id() },
             starts: self.starts.clone(),
         }))
@@ -118,7 +117,7 @@ impl ChannelResolver for Resolver {
 }
 
 /// Tells a worker's own errors from the loss of that worker.
-struct Watched {
+struct WatchedWorker {
     inner: Box<dyn WorkerChannel>,
     loss: Failure,
     starts: Option<Starts>,
@@ -136,7 +135,7 @@ fn classify(error: DataFusionError, loss: Failure) -> DataFusionError {
 }
 
 #[async_trait]
-impl WorkerChannel for Watched {
+impl WorkerChannel for WatchedWorker {
     /// Its failures go to `starts` alone: a query that has all its rows need not fail with a worker.
     async fn coordinator_channel(
         &mut self,

@@ -154,18 +154,10 @@ impl Arguments {
         };
         let (_running, stopped) = tokio::sync::oneshot::channel::<()>();
         if let Some(address) = self.admin_listen {
-            let (buckets, token) = (
-                stores.buckets().await.map_err(plain)?.clone(),
-                node::secret(TOKEN_VARIABLE).map_err(plain)?,
-            );
-            let bind = Admin::bind(
-                address,
-                cache.clone(),
-                Arc::new(move |bucket: &str| buckets.store(bucket)),
-                token,
-            );
+            let buckets = stores.buckets().await.map_err(plain)?.clone();
+            let bind = Admin::bind(address, buckets, node::secret(TOKEN_VARIABLE).map_err(plain)?);
             let admin = io.spawn(bind).await?.map_err(plain)?;
-            tracing::info!(admin = format!("http://{}", admin.local_addr()), "listening");
+            tracing::info!(admin = admin.url(), "listening");
             io.spawn(admin.serve(async { drop(stopped.await) }));
         }
 
@@ -174,6 +166,12 @@ impl Arguments {
             let (cache, buckets) = (cache.clone(), stores.buckets().await.map_err(plain)?.clone());
             cluster =
                 io.spawn(async move { node::join_cluster(&cache, buckets).await }).await?.map_err(plain)?;
+        }
+        // A shell or a script still ends with its terminal.
+        if server.is_some() {
+            let reload_certificates = cluster.as_ref().map(Cluster::certificate_reloader);
+            let also = move || reload_certificates.iter().for_each(|reload| reload());
+            node::reload_on_hangup(self.node.clone(), cache.clone(), also).map_err(plain)?;
         }
         let builder = Session::builder(cache.clone()).with_resolver(stores).with_io_runtime(io.clone());
         let ending = self

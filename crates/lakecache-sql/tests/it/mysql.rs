@@ -314,3 +314,20 @@ fn bad_statements_and_packets_end_nothing_but_themselves() {
     let (succeeded, out, _) = outcome(client(&site, ports[0], "SELECT 1").output().unwrap());
     assert!(succeeded && out == "1\n");
 }
+
+#[test]
+fn without_a_password_another_user_of_the_machine_is_refused() {
+    use std::os::unix::process::CommandExt;
+
+    if Command::new("id").arg("-u").output().unwrap().stdout != b"0\n" {
+        return eprintln!("skipped: acting as another user needs root");
+    }
+    let site = Site::new();
+    let (_server, ports) = Running::server(&mut site.program(&[]));
+    assert_eq!(succeed(&mut client(&site, ports[0], "SELECT 1")), "1\n");
+    let mut as_nobody = Command::new("bash");
+    as_nobody.args(["-c", &format!("cat </dev/tcp/127.0.0.1/{}", ports[0])]).current_dir("/").uid(65534);
+    let reply = as_nobody.output().unwrap().stdout;
+    assert_eq!(reply[4..7], [0xff, 0x15, 0x04], "error 1045");
+    assert!(String::from_utf8_lossy(&reply).contains("LAKECACHE_MYSQL_PASSWORD"));
+}

@@ -1,4 +1,4 @@
-//! Checks that a request was signed with the node's client keys. Hits pass through here as misses do.
+//! Checks that a request was signed by one of the node's clients. Hits pass through here as misses do.
 //!
 //! The node signs what it forwards, so whatever a client's signature leaves out and the origin would act
 //! on must be refused here.
@@ -6,11 +6,12 @@
 mod v2;
 mod v4;
 
-use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::header::{AUTHORIZATION, DATE};
 
+use super::clients::{Client, Clients};
 use super::error::{Code, S3Error, S3Result};
 use super::headers::{find_unsigned, text};
 use super::request::S3Request;
@@ -21,85 +22,53 @@ pub(super) use v4::ChunkSigner;
 /// How far a client's clock may be from ours, which is also how long a captured request can be replayed.
 const MAX_SKEW: Duration = Duration::from_secs(15 * 60);
 
-#[derive(Clone)]
-pub(super) struct ClientKeys {
-    pub access_key_id: String,
-    pub secret: String,
+/// A request whose signature is valid.
+pub(super) struct Verified {
+    pub client: Arc<Client>,
+    /// Checks the body's chunks, if they are signed.
+    pub signer: Option<ChunkSigner>,
 }
 
-impl fmt::Debug for ClientKeys {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("ClientKeys(..)")
+/// A form is signed through its policy.
+pub(super) fn verify_form(clients: &Clients, form: &Form) -> S3Result<Arc<Client>> {
+    let field =
+        |name| form.field(name).ok_or_else(|| Code::AccessDenied.because(format!("the form has no {name}")));
+    let policy = field("policy")?;
+    match form.field("awsaccesskeyid") {
+        Some(id) => v2::verify_policy(clients, id, policy, field("signature")?),
+        None => v4::verify_policy(clients, field("x-amz-credential")?, policy, field("x-amz-signature")?),
     }
 }
 
-impl ClientKeys {
-    fn check_id(&self, claimed: &str) -> S3Result<()> {
-        match subtle::ConstantTimeEq::ct_eq(claimed.as_bytes(), self.access_key_id.as_bytes()).into() {
-            true => Ok(()),
-            false => Err(Code::InvalidAccessKeyId.because("the access key is not this node's client key")),
+pub(super) fn verify(clients: &Clients, request: &mut S3Request, now: SystemTime) -> S3Result<Verified> {
+    let header = request.headers.get(AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
+    let presigned = (request.query.has("X-Amz-Algorithm"), request.query.has("AWSAccessKeyId"));
+    let without_chunks = |client| Verified { client, signer: None };
+    let verified = match (header.map(|header| header.split_once(' ').unwrap_or_default()), presigned) {
+        (Some((sigv4::ALGORITHM, fields)), (false, false)) => {
+            let verified = v4::verify_header(clients, request, fields, now)?;
+            if request.is_write() {
+                // Without this header, the signature was checked as that of an empty body.
+                let empty = http::HeaderValue::from_static(sigv4::EMPTY_SHA256);
+                request.headers.entry(sigv4::CONTENT_SHA256).or_insert(empty);
+            }
+            verified
         }
-    }
-}
-
-pub(super) struct Authenticator {
-    keys: ClientKeys,
-    signing_keys: v4::SigningKeys,
-}
-
-impl Authenticator {
-    pub fn new(keys: ClientKeys) -> Self {
-        Self { keys, signing_keys: v4::SigningKeys::default() }
-    }
-
-    /// A form is signed through its policy.
-    pub fn verify_form(&self, form: &Form) -> S3Result<()> {
-        let field = |name| {
-            form.field(name).ok_or_else(|| Code::AccessDenied.because(format!("the form has no {name}")))
-        };
-        let policy = field("policy")?;
-        match form.field("awsaccesskeyid") {
-            Some(id) => v2::verify_policy(&self.keys, id, policy, field("signature")?),
-            None => {
-                v4::verify_policy(&self.keys, field("x-amz-credential")?, policy, field("x-amz-signature")?)
-            }
+        (Some(("AWS", fields)), (false, false)) => {
+            without_chunks(v2::verify_header(clients, request, fields, now)?)
         }
-    }
-
-    /// Also gives what checks the body's chunks, if they are signed.
-    pub fn verify(&self, request: &mut S3Request, now: SystemTime) -> S3Result<Option<ChunkSigner>> {
-        let signer = self.verify_signature(request, now)?;
-        request.unsigned_headers = find_unsigned(request, v4::signed_headers(request))?;
-        Ok(signer)
-    }
-
-    fn verify_signature(&self, request: &mut S3Request, now: SystemTime) -> S3Result<Option<ChunkSigner>> {
-        let header = request.headers.get(AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
-        let presigned = (request.query.has("X-Amz-Algorithm"), request.query.has("AWSAccessKeyId"));
-        match (header.map(|header| header.split_once(' ').unwrap_or_default()), presigned) {
-            (Some((sigv4::ALGORITHM, fields)), (false, false)) => {
-                let signer = v4::verify_header(self, request, fields, now)?;
-                if request.is_write() {
-                    // Without this header, the signature was checked as that of an empty body.
-                    let empty = http::HeaderValue::from_static(sigv4::EMPTY_SHA256);
-                    request.headers.entry(sigv4::CONTENT_SHA256).or_insert(empty);
-                }
-                Ok(signer)
-            }
-            (Some(("AWS", fields)), (false, false)) => {
-                v2::verify_header(&self.keys, request, fields, now).map(|()| None)
-            }
-            (Some(_), (false, false)) => {
-                Err(Code::InvalidRequest.because("sign requests with AWS4-HMAC-SHA256"))
-            }
-            (None, (true, false)) => v4::verify_query(self, request, now).map(|()| None),
-            (None, (false, true)) => v2::verify_query(&self.keys, request, now).map(|()| None),
-            (None, (false, false)) => {
-                Err(Code::AccessDenied.because("this node accepts only signed requests"))
-            }
-            _ => Err(Code::InvalidArgument.because("the request is signed in more than one way")),
+        (None, (true, false)) => without_chunks(v4::verify_query(clients, request, now)?),
+        (None, (false, true)) => without_chunks(v2::verify_query(clients, request, now)?),
+        (Some(_), (false, false)) => {
+            return Err(Code::InvalidRequest.because("sign requests with AWS4-HMAC-SHA256"));
         }
-    }
+        (None, (false, false)) => {
+            return Err(Code::AccessDenied.because("this node accepts only signed requests"));
+        }
+        _ => return Err(Code::InvalidArgument.because("the request is signed in more than one way")),
+    };
+    request.unsigned_headers = find_unsigned(request, v4::signed_headers(request))?;
+    Ok(verified)
 }
 
 /// When a request says that it was signed, if that is near enough to `now`.

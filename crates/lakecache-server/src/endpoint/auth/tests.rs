@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::*;
+use crate::endpoint::clients::ClientConfig;
 use crate::endpoint::upload::chunks::Decoder;
 
 const HOST: &str = "http://examplebucket.s3.amazonaws.com";
@@ -22,10 +23,11 @@ fn verify_at(
     headers: Headers<'_>,
 ) -> Result<Option<ChunkSigner>, Code> {
     let secret = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY".into();
-    let authenticator =
-        Authenticator::new(ClientKeys { access_key_id: "AKIAIOSFODNN7EXAMPLE".into(), secret });
+    let clients =
+        Clients::open(Some(ClientConfig::unrestricted("AKIAIOSFODNN7EXAMPLE".into(), secret)), None).unwrap();
     let check = || {
-        authenticator.verify(&mut S3Request::example(method, url, headers), now).map_err(|error| error.code)
+        let verified = verify(&clients, &mut S3Request::example(method, url, headers), now);
+        verified.map(|verified| verified.signer).map_err(|error| error.code)
     };
     let derived = check();
     let cached = check();

@@ -1,13 +1,15 @@
 //! Signature Version 2, in which boto3 still presigns URLs unless it is told otherwise.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::DATE;
 use ring::hmac;
 
-use super::{ClientKeys, expired, mismatch, signing_time};
+use super::{expired, mismatch, signing_time};
+use crate::endpoint::clients::{Client, Clients};
 use crate::endpoint::error::{Code, S3Result};
 use crate::endpoint::headers::text;
 use crate::endpoint::request::{LISTING_PARAMETERS, OVERRIDES, S3Request};
@@ -19,48 +21,53 @@ const SUBRESOURCES: &str = "accelerate acl analytics cors delete inventory lifec
     torrent uploadId uploads versionId versioning versions website";
 
 pub(super) fn verify_header(
-    keys: &ClientKeys,
+    clients: &Clients,
     request: &S3Request,
     fields: &str,
     now: SystemTime,
-) -> S3Result<()> {
+) -> S3Result<Arc<Client>> {
     let fields = fields.rsplit_once(':');
     let (id, signature) =
         fields.ok_or_else(|| Code::InvalidArgument.because("Authorization must be AWS KEY:SIGNATURE"))?;
-    keys.check_id(id)?;
+    let client = clients.find(id)?;
     signing_time(request, now)?;
     let date = text(&request.headers, DATE).filter(|_| !request.headers.contains_key(sigv4::DATE));
-    verify(keys, request, date.unwrap_or_default(), signature)
+    verify(&client, request, date.unwrap_or_default(), signature).map(|()| client)
 }
 
-pub(super) fn verify_query(keys: &ClientKeys, request: &S3Request, now: SystemTime) -> S3Result<()> {
+pub(super) fn verify_query(clients: &Clients, request: &S3Request, now: SystemTime) -> S3Result<Arc<Client>> {
     let parameter = |name| {
         request.query.get(name).ok_or_else(|| Code::AccessDenied.because(format!("{name} is missing")))
     };
-    keys.check_id(parameter("AWSAccessKeyId")?)?;
+    let client = clients.find(parameter("AWSAccessKeyId")?)?;
     let expires = parameter("Expires")?;
     let seconds: u64 =
         expires.parse().map_err(|_| Code::AccessDenied.because("Expires must be seconds since 1970"))?;
     if now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() > seconds {
         return Err(expired());
     }
-    verify(keys, request, expires, parameter("Signature")?)
+    verify(&client, request, expires, parameter("Signature")?).map(|()| client)
 }
 
-pub(super) fn verify_policy(keys: &ClientKeys, id: &str, policy: &str, signature: &str) -> S3Result<()> {
-    keys.check_id(id)?;
-    signs(keys, policy.as_bytes(), signature).then_some(()).ok_or_else(mismatch)
+pub(super) fn verify_policy(
+    clients: &Clients,
+    id: &str,
+    policy: &str,
+    signature: &str,
+) -> S3Result<Arc<Client>> {
+    let client = clients.find(id)?;
+    signs(&client, policy.as_bytes(), signature).then_some(client).ok_or_else(mismatch)
 }
 
-fn signs(keys: &ClientKeys, text: &[u8], signature: &str) -> bool {
-    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, keys.secret.as_bytes());
+fn signs(client: &Client, text: &[u8], signature: &str) -> bool {
+    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, client.config.secret.as_bytes());
     // A `+` that the client did not escape has been decoded to a space.
     BASE64_STANDARD
         .decode(signature.replace(' ', "+"))
         .is_ok_and(|signature| hmac::verify(&key, text, &signature).is_ok())
 }
 
-fn verify(keys: &ClientKeys, request: &S3Request, date: &str, signature: &str) -> S3Result<()> {
+fn verify(client: &Client, request: &S3Request, date: &str, signature: &str) -> S3Result<()> {
     let is_header =
         |name: &str| name.starts_with("x-amz-") || name == "content-md5" || name == "content-type";
     let mut headers = BTreeMap::<String, Vec<&[u8]>>::new();
@@ -102,7 +109,7 @@ fn verify(keys: &ClientKeys, request: &S3Request, date: &str, signature: &str) -
     let path = if request.virtual_host { format!("/{}{path}", request.bucket) } else { path.to_owned() };
 
     let fits =
-        |slash| signs(keys, &[&head, format!("{path}{slash}{mark}{query}").as_bytes()].concat(), signature);
+        |slash| signs(client, &[&head, format!("{path}{slash}{mark}{query}").as_bytes()].concat(), signature);
     // Clients disagree on whether a bucket's path ends in a slash.
     (fits("") || (request.key.is_empty() && !path.ends_with('/') && fits("/")))
         .then_some(())

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arc_swap::ArcSwap;
 use http::header::AUTHORIZATION;
 
-use super::{Authenticator, ClientKeys, MAX_SKEW, expired, mismatch, signing_time};
+use super::{MAX_SKEW, Verified, expired, mismatch, signing_time};
+use crate::endpoint::clients::{Client, Clients};
 use crate::endpoint::error::{Code, S3Result};
 use crate::endpoint::headers::text;
 use crate::endpoint::request::S3Request;
@@ -18,10 +18,6 @@ use crate::s3::uri::{decode_path, encode_path};
 const MAX_EXPIRES_SECONDS: u64 = 7 * 24 * 3600;
 /// A week of presigned URLs in a few regions.
 const MAX_SIGNING_KEYS: usize = 32;
-
-/// The keys of the latest scopes that had a valid signature. Deriving one costs several times a check.
-#[derive(Default)]
-pub(super) struct SigningKeys(ArcSwap<Vec<Arc<SigningKey>>>);
 
 /// What a client says about its signature.
 struct Claim<'a> {
@@ -51,11 +47,11 @@ fn field<'a>(fields: &'a str, name: &str) -> Option<&'a str> {
 }
 
 pub(super) fn verify_header(
-    authenticator: &Authenticator,
+    clients: &Clients,
     request: &S3Request,
     fields: &str,
     now: SystemTime,
-) -> S3Result<Option<ChunkSigner>> {
+) -> S3Result<Verified> {
     let malformed = Code::AuthorizationHeaderMalformed;
     let [Some(credential), Some(signed_headers), Some(signature)] =
         ["Credential", "SignedHeaders", "Signature"].map(|name| field(fields, name))
@@ -74,19 +70,16 @@ pub(super) fn verify_header(
         _ => return Err(Code::InvalidArgument.because("x-amz-content-sha256 must be given once, as text")),
     };
     let claim = Claim { credential, signed_headers, signature, timestamp: &timestamp, payload, malformed };
-    let seed = claim.verify(authenticator, request)?;
-    Ok(payload.starts_with("STREAMING-AWS4-HMAC-SHA256-").then(|| ChunkSigner {
-        key: SigningKey::derive(&authenticator.keys.secret, split_credential(credential).1),
+    let (client, seed) = claim.verify(clients, request)?;
+    let signer = payload.starts_with("STREAMING-AWS4-HMAC-SHA256-").then(|| ChunkSigner {
+        key: SigningKey::derive(&client.config.secret, split_credential(credential).1),
         timestamp: timestamp.to_string(),
         previous: seed,
-    }))
+    });
+    Ok(Verified { client, signer })
 }
 
-pub(super) fn verify_query(
-    authenticator: &Authenticator,
-    request: &S3Request,
-    now: SystemTime,
-) -> S3Result<()> {
+pub(super) fn verify_query(clients: &Clients, request: &S3Request, now: SystemTime) -> S3Result<Arc<Client>> {
     let malformed = Code::AuthorizationQueryParametersError;
     let parameter =
         |name| request.query.get(name).ok_or_else(|| malformed.because(format!("{name} is missing")));
@@ -116,21 +109,21 @@ pub(super) fn verify_query(
         timestamp,
         malformed,
     };
-    claim.verify(authenticator, request).map(drop)
+    claim.verify(clients, request).map(|(client, _)| client)
 }
 
 pub(super) fn verify_policy(
-    keys: &ClientKeys,
+    clients: &Clients,
     credential: &str,
     policy: &str,
     signature: &str,
-) -> S3Result<()> {
+) -> S3Result<Arc<Client>> {
     let (id, scope) = split_credential(credential);
-    keys.check_id(id)?;
-    SigningKey::derive(&keys.secret, scope)
+    let client = clients.find(id)?;
+    SigningKey::derive(&client.config.secret, scope)
         .sign_text(policy)
         .matches(signature)
-        .then_some(())
+        .then_some(client)
         .ok_or_else(mismatch)
 }
 
@@ -142,20 +135,19 @@ fn split_credential(credential: &str) -> (&str, &str) {
 
 impl Claim<'_> {
     /// Any region will do: a client need not know where the origin keeps the bucket.
-    fn verify(&self, authenticator: &Authenticator, request: &S3Request) -> S3Result<Hex> {
+    fn verify(&self, clients: &Clients, request: &S3Request) -> S3Result<(Arc<Client>, Hex)> {
         let (id, scope) = split_credential(self.credential);
         if !scope.ends_with("/s3/aws4_request") || scope.split('/').next() != self.timestamp.get(..8) {
             return Err(self
                 .malformed
                 .because("the credential must be KEY/DATE/REGION/s3/aws4_request, with the request's date"));
         }
-        authenticator.keys.check_id(id)?;
+        let client = clients.find(id)?;
         self.check_coverage(request)?;
 
-        let known = authenticator.signing_keys.0.load();
+        let known = client.signing_keys.load();
         let cached = known.iter().find(|key| key.scope == scope);
-        let derived =
-            cached.is_none().then(|| Arc::new(SigningKey::derive(&authenticator.keys.secret, scope)));
+        let derived = cached.is_none().then(|| Arc::new(SigningKey::derive(&client.config.secret, scope)));
         let key = cached.or(derived.as_ref()).expect("one of the two is there");
         let query = request.query.canonical();
         let path = request.uri.path();
@@ -180,9 +172,9 @@ impl Claim<'_> {
             .ok_or_else(mismatch)?;
         if let Some(key) = derived {
             let newest_first = [key].into_iter().chain(known.iter().cloned());
-            authenticator.signing_keys.0.store(Arc::new(newest_first.take(MAX_SIGNING_KEYS).collect()));
+            client.signing_keys.store(Arc::new(newest_first.take(MAX_SIGNING_KEYS).collect()));
         }
-        Ok(signature)
+        Ok((client, signature))
     }
 
     /// An unsigned `x-amz-copy-source` would turn a presigned upload into a read of any object.

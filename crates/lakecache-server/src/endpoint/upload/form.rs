@@ -132,6 +132,10 @@ impl Form {
         self.fields.iter().find(|field| field.0 == name).map(|field| field.1.as_str())
     }
 
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|(name, _)| name.as_str())
+    }
+
     pub fn key(&self) -> S3Result<&str> {
         let key = self.field("key").filter(|key| !key.is_empty() && !key.contains("${filename}"));
         key.ok_or_else(|| malformed("has no valid key before its file"))

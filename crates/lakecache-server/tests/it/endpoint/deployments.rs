@@ -54,9 +54,12 @@ async fn a_bucket_in_another_region_is_found_once() {
 
 #[tokio::test]
 async fn a_400_that_will_pass_is_tried_again() {
-    for (code, status) in
-        [("RequestTimeout", 200), ("ExpiredToken", 200), ("TokenRefreshRequired", 200), ("InvalidToken", 400)]
-    {
+    for (code, status) in [
+        ("RequestTimeout", 200),
+        ("ExpiredToken", 200),
+        ("TokenRefreshRequired", 200),
+        ("InvalidArgument", 400),
+    ] {
         let refusal = Mutex::new(Some(format!("<Error><Code>{code}</Code></Error>")));
         let url = scripted::origin(move |exchange| {
             let refusal = refusal.lock().take();

@@ -143,3 +143,30 @@ async fn stopping_closes_idle_connections_and_finishes_the_busy_ones() {
     assert_eq!(Reply::read(busy).await.status, 200);
     node.stopped.await.unwrap();
 }
+
+#[tokio::test]
+async fn slow_readers_past_the_budget_get_their_bytes_from_the_cache_again() {
+    // No piece fits an eighth of this budget.
+    let (origin, node) = start(&[("max_inflight_bytes", "1M")]).await;
+    let data = random_bytes(1, 12 * MIB + 5);
+    origin.put("lake/a", data.clone());
+    node.get("/lake/a").await;
+    let served = node.cache.stats()[Counter::BytesRead];
+    let read_slowly = async |start: usize| {
+        let call = node.call("GET", "/lake/a").with("range", &format!("bytes={start}-"));
+        let mut client = call.clone().with("connection", "keep-alive").open().await;
+        client.write_all(&call.bytes()).await.unwrap();
+        for _ in 0..2 {
+            read_until(&mut client, "\r\n\r\n").await;
+            let mut body = vec![0; data.len() - start];
+            for part in body.chunks_mut(MIB) {
+                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                client.read_exact(part).await.unwrap();
+            }
+            assert!(body == data[start..]);
+        }
+        2 * (data.len() - start) as u64
+    };
+    let read: u64 = futures::future::join_all([0, 7, 300_001].map(read_slowly)).await.iter().sum();
+    assert_eq!(node.cache.stats()[Counter::BytesRead] - served, read, "a second read is not counted");
+}

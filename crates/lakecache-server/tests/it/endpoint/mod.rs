@@ -1,6 +1,7 @@
 //! The endpoint over real sockets, before a test origin.
 
 mod access;
+mod clients;
 mod deployments;
 mod forms;
 mod fuzz;

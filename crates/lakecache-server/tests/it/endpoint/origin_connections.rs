@@ -43,3 +43,16 @@ async fn a_failed_write_is_not_repeated_and_its_connection_is_dropped() {
         assert!(requests.len() == 2 && requests[0].connection != requests[1].connection, "{status}");
     }
 }
+
+#[tokio::test]
+async fn a_client_is_told_that_it_was_the_nodes_credentials_that_were_refused() {
+    let refusal =
+        "<Error><Code>SignatureDoesNotMatch</Code><CanonicalRequest>token</CanonicalRequest></Error>";
+    let url = scripted::origin(async move |exchange| exchange.answer(403, "", refusal).await);
+    let node = Node::start(&url.await, &[], EndpointOptions::default()).await;
+    for (method, target, size) in [("GET", "/lake/a", 0), ("GET", "/lake", 0), ("PUT", "/lake/a", MIB)] {
+        let reply = node.call(method, target).body(vec![0; size]).send().await;
+        assert_eq!(reply.outcome(), (403, "AccessDenied"));
+        assert!(reply.text().contains("the origin refused the node") && !reply.text().contains("token"));
+    }
+}

@@ -14,7 +14,7 @@ use tokio::sync::futures::Notified;
 use super::handshake::{Login, Socket};
 use super::packet::{self, AUTOCOMMIT, Closed, MORE_RESULTS, Outbox, Refusal};
 use super::results::{Rows, column_definition};
-use super::{Clients, Seat};
+use super::{Clients, Registration};
 use crate::error::describe;
 use crate::session::MAX_PACKET_BYTES;
 use crate::statement::{Script, Statement};
@@ -76,7 +76,7 @@ pub(super) struct Connection<'a> {
     pub socket: BufReader<&'a mut Box<dyn Socket>>,
     pub outbox: &'a mut Outbox,
     pub clients: &'a Clients,
-    pub seat: &'a Seat,
+    pub registration: &'a Registration,
     pub login: Login,
     pub session: Arc<Session>,
 }
@@ -113,7 +113,8 @@ impl Connection<'_> {
             [PING] => {}
             [RESET_CONNECTION] => {
                 let (catalog, database) = self.session.scope();
-                self.session = Arc::new(self.clients.session.fork_for_client(self.seat.id, &self.login.user));
+                self.session =
+                    Arc::new(self.clients.session.fork_for_client(self.registration.id, &self.login.user));
                 self.session.use_database(&vec![catalog, database]).await?;
             }
             // Clients ask this of every table when they start, to complete names. Opening them all would be slow.
@@ -151,8 +152,8 @@ impl Connection<'_> {
         if statements.is_empty() || !self.login.multi_statements {
             statements = vec![sql];
         }
-        let (seat, session) = (self.seat, Arc::clone(&self.session));
-        let mut killed = pin!(seat.switches.query.notified());
+        let (registration, session) = (self.registration, Arc::clone(&self.session));
+        let mut killed = pin!(registration.kill.query.notified());
         for (position, sql) in statements.iter().enumerate() {
             let status = if position + 1 < statements.len() { AUTOCOMMIT | MORE_RESULTS } else { AUTOCOMMIT };
             let output = match Statement::parse(sql)? {

@@ -34,7 +34,8 @@ const FIXED_FIELDS: usize = 32;
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-pub(super) struct Door {
+/// What a client must have to log in.
+pub(super) struct LoginPolicy {
     pub password: Option<String>,
     pub requires_tls: bool,
 }
@@ -59,11 +60,13 @@ fn capabilities(payload: &[u8]) -> u32 {
 
 impl<'a> Reply<'a> {
     fn parse(payload: &'a [u8]) -> Option<Self> {
-        let (capabilities, mut fields) = (capabilities(payload), Fields(payload));
+        let capabilities = capabilities(payload);
+        let mut fields = Fields(payload);
         let has = |flag: u32| capabilities & flag != 0;
         (has(PROTOCOL_41) && has(SECURE_CONNECTION)).then_some(())?;
         fields.take(FIXED_FIELDS)?;
-        let (user, proof) = (fields.until_nul()?, fields.counted()?);
+        let user = fields.until_nul()?;
+        let proof = fields.counted()?;
         let database =
             has(CONNECT_WITH_DB).then(|| fields.until_nul()).flatten().filter(|name| !name.is_empty());
         let plugin = has(PLUGIN_AUTH).then(|| fields.until_nul()).flatten().unwrap_or(NATIVE);
@@ -91,9 +94,9 @@ fn expected_proof(password: &str, nonce: &[u8], plugin: &[u8]) -> Vec<u8> {
     once.as_ref().iter().zip(digest(algorithm, &salted.concat()).as_ref()).map(|(a, b)| a ^ b).collect()
 }
 
-impl Door {
-    /// On success, the caller still owes the client its OK. `socket` is replaced if TLS begins.
-    pub async fn admit(
+impl LoginPolicy {
+    /// On success, the caller must still send the OK packet. `socket` is replaced if TLS begins.
+    pub async fn log_in(
         &self,
         connection: u32,
         socket: &mut Box<dyn Socket>,
@@ -124,7 +127,8 @@ impl Door {
         };
         let user = String::from_utf8_lossy(reply.user).into_owned();
         if let Some(password) = &self.password {
-            let (mut plugin, mut proof) = (reply.plugin, reply.proof.to_vec());
+            let mut plugin = reply.plugin;
+            let mut proof = reply.proof.to_vec();
             if reply.capabilities & PLUGIN_AUTH != 0
                 && (![NATIVE, SHA2].contains(&plugin) || proof.is_empty())
             {

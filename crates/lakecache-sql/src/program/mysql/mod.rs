@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use lakecache::Settings;
-use lakecache_server::{Tls, node};
+use lakecache_server::{Tls, check_same_user, node};
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use super::plain;
 use crate::Session;
 use connection::Connection;
-use handshake::{Door, Socket};
+use handshake::{LoginPolicy, Socket};
 use packet::{AUTOCOMMIT, Closed, Outbox, Refusal};
 
 const PASSWORD_VARIABLE: &str = "LAKECACHE_MYSQL_PASSWORD";
@@ -35,34 +35,34 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) struct Server {
     listener: TcpListener,
     tls: Option<Tls>,
-    door: Door,
+    policy: LoginPolicy,
 }
 
-/// What `KILL` presses.
+/// How `KILL` reaches a connection.
 #[derive(Default)]
-struct Switches {
+struct KillSignals {
     query: Notify,
     connection: Notify,
 }
 
 struct Clients {
-    /// Each connection's is forked from it.
+    /// Each connection's session is forked from it.
     session: Session,
-    door: Door,
-    connected: Mutex<HashMap<u32, Arc<Switches>>>,
+    policy: LoginPolicy,
+    connected: Mutex<HashMap<u32, Arc<KillSignals>>>,
 }
 
-/// A connection's place among the clients, until it is dropped.
-struct Seat {
+/// Keeps a connection in the list of clients, until it is dropped.
+struct Registration {
     id: u32,
-    switches: Arc<Switches>,
+    kill: Arc<KillSignals>,
     clients: Arc<Clients>,
 }
 
 impl Server {
     pub async fn bind(address: SocketAddr, settings: &Settings, requires_tls: bool) -> Result<Self> {
-        let (password, tls) =
-            (node::secret(PASSWORD_VARIABLE).map_err(plain)?, Tls::from_settings(settings).map_err(plain)?);
+        let password = node::secret(PASSWORD_VARIABLE).map_err(plain)?;
+        let tls = Tls::from_settings(settings).map_err(plain)?;
         if password.is_none() && !address.ip().to_canonical().is_loopback() {
             bail!(
                 "a MySQL server on {address} would let anyone in: set {PASSWORD_VARIABLE}, or listen on 127.0.0.1"
@@ -72,14 +72,16 @@ impl Server {
         }
         let listener =
             TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { listener, tls, door: Door { password, requires_tls } })
+        Ok(Self { listener, tls, policy: LoginPolicy { password, requires_tls } })
     }
 
     /// At `stop`, it cancels the statements that are running.
     pub async fn serve(self, session: Session, stop: node::StopSignal) {
-        let Self { listener, mut tls, door } = self;
-        let clients = Arc::new(Clients { session, door, connected: Mutex::default() });
-        let (mut connections, mut shutdown, mut last_id) = (JoinSet::new(), pin!(stop.received()), 0u32);
+        let Self { listener, mut tls, policy } = self;
+        let clients = Arc::new(Clients { session, policy, connected: Mutex::default() });
+        let mut connections = JoinSet::new();
+        let mut shutdown = pin!(stop.received());
+        let mut last_id = 0u32;
         if let Ok(address) = listener.local_addr() {
             tracing::info!(mysql = address.to_string(), "listening");
         }
@@ -92,9 +94,10 @@ impl Server {
             match accepted {
                 Ok((socket, peer)) => {
                     last_id = last_id.checked_add(1).unwrap_or(1);
-                    let (seat, tls) = (clients.seat(last_id), tls.as_mut().map(Tls::acceptor));
+                    let registration = clients.register(last_id);
+                    let tls = tls.as_mut().map(Tls::acceptor);
                     let _ = socket.set_nodelay(true);
-                    connections.spawn(attend(Box::new(socket), peer, seat, tls));
+                    connections.spawn(check_and_serve(socket, peer, registration, tls));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a MySQL connection");
@@ -106,26 +109,28 @@ impl Server {
 }
 
 impl Clients {
-    fn seat(self: &Arc<Self>, id: u32) -> Option<Seat> {
-        let (mut connected, switches) = (self.connected.lock(), Arc::<Switches>::default());
+    fn register(self: &Arc<Self>, id: u32) -> Result<Registration, Refusal> {
+        let mut connected = self.connected.lock();
+        let kill = Arc::<KillSignals>::default();
         if connected.len() >= MAX_CONNECTIONS || connected.contains_key(&id) {
-            return None;
+            let message = format!("too many connections: the limit is {MAX_CONNECTIONS}");
+            return Err(Refusal::new(1040, "08004", message));
         }
-        connected.insert(id, Arc::clone(&switches));
-        Some(Seat { id, switches, clients: Arc::clone(self) })
+        connected.insert(id, Arc::clone(&kill));
+        Ok(Registration { id, kill, clients: Arc::clone(self) })
     }
 
     fn kill(&self, id: u32, query_only: bool) -> Result<(), Refusal> {
         match self.connected.lock().get(&id) {
-            Some(switches) if query_only => switches.query.notify_waiters(),
-            Some(switches) => switches.connection.notify_one(),
+            Some(kill) if query_only => kill.query.notify_waiters(),
+            Some(kill) => kill.connection.notify_one(),
             None => return Err(Refusal::new(1094, "HY000", format!("there is no connection {id}"))),
         }
         Ok(())
     }
 }
 
-impl Drop for Seat {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.clients.connected.lock().remove(&self.id);
     }
@@ -133,22 +138,45 @@ impl Drop for Seat {
 
 /// Serves one remote client on the caller's thread, for the fuzzers.
 pub async fn serve_one(session: &Session, password: Option<&str>, socket: DuplexStream) {
-    let door = Door { password: password.map(String::from), requires_tls: false };
-    let clients = Arc::new(Clients { session: session.fork(), door, connected: Mutex::default() });
-    attend(Box::new(socket), ([127, 0, 0, 1], 0).into(), clients.seat(1), None).await;
+    let policy = LoginPolicy { password: password.map(String::from), requires_tls: false };
+    let clients = Arc::new(Clients { session: session.fork(), policy, connected: Mutex::default() });
+    serve_client(Box::new(socket), ([127, 0, 0, 1], 0).into(), clients.register(1), None).await;
 }
 
-async fn attend(mut socket: Box<dyn Socket>, peer: SocketAddr, seat: Option<Seat>, tls: Option<TlsAcceptor>) {
+/// A server without a password turns the machine's other users away before the handshake.
+async fn check_and_serve(
+    socket: TcpStream,
+    peer: SocketAddr,
+    registration: Result<Registration, Refusal>,
+    tls: Option<TlsAcceptor>,
+) {
+    let registration = match registration {
+        Ok(registration) if registration.clients.policy.password.is_none() => {
+            check_same_user(&socket).await.map(|()| registration).map_err(|reason| {
+                let message = format!(
+                    "a server without a password serves only its own user and root, but {reason}. To let \
+                     others in, set {PASSWORD_VARIABLE} on the server"
+                );
+                Refusal::new(1045, "28000", message)
+            })
+        }
+        other => other,
+    };
+    serve_client(Box::new(socket), peer, registration, tls).await;
+}
+
+async fn serve_client(
+    mut socket: Box<dyn Socket>,
+    peer: SocketAddr,
+    registration: Result<Registration, Refusal>,
+    tls: Option<TlsAcceptor>,
+) {
     let mut outbox = Outbox::default();
-    let ending = match &seat {
-        None => Err(Closed::Refused(Refusal::new(
-            1040,
-            "08004",
-            format!("too many connections: the limit is {MAX_CONNECTIONS}"),
-        ))),
-        Some(seat) => tokio::select! {
-            ending = converse(&mut socket, &mut outbox, seat, tls) => ending,
-            () = seat.switches.connection.notified() => return,
+    let ending = match registration {
+        Err(refusal) => Err(Closed::Refused(refusal)),
+        Ok(ref registration) => tokio::select! {
+            ending = log_in_and_serve(&mut socket, &mut outbox, registration, tls) => ending,
+            () = registration.kill.connection.notified() => return,
         },
     };
     match ending {
@@ -159,25 +187,25 @@ async fn attend(mut socket: Box<dyn Socket>, peer: SocketAddr, seat: Option<Seat
             outbox.error(&refusal);
         }
     }
-    let farewell = async { outbox.send(&mut socket).await.and(socket.shutdown().await) };
-    let _ = timeout(HANDSHAKE_TIMEOUT, farewell).await;
+    let closing = async { outbox.send(&mut socket).await.and(socket.shutdown().await) };
+    let _ = timeout(HANDSHAKE_TIMEOUT, closing).await;
 }
 
-async fn converse(
+async fn log_in_and_serve(
     socket: &mut Box<dyn Socket>,
     outbox: &mut Outbox,
-    seat: &Seat,
+    registration: &Registration,
     tls: Option<TlsAcceptor>,
 ) -> Result<(), Closed> {
-    let clients = &*seat.clients;
-    let login = timeout(HANDSHAKE_TIMEOUT, clients.door.admit(seat.id, socket, outbox, tls))
+    let clients = &*registration.clients;
+    let login = timeout(HANDSHAKE_TIMEOUT, clients.policy.log_in(registration.id, socket, outbox, tls))
         .await
         .map_err(std::io::Error::from)??;
-    let session = Arc::new(clients.session.fork_for_client(seat.id, &login.user));
+    let session = Arc::new(clients.session.fork_for_client(registration.id, &login.user));
     if let Some(database) = &login.database {
         let used = session.use_database(&connection::database_name(database)).await;
         used.map_err(|error| Closed::Refused(connection::refusal(&error)))?;
     }
     outbox.ok(0, AUTOCOMMIT);
-    Connection { socket: BufReader::new(socket), outbox, clients, seat, login, session }.serve().await
+    Connection { socket: BufReader::new(socket), outbox, clients, registration, login, session }.serve().await
 }
