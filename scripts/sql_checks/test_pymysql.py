@@ -77,9 +77,9 @@ class PyMySql(unittest.TestCase):
 
     def test_results_stream_follow_each_other_and_may_end_in_an_error(self) -> None:
         cursor = self.connect(client_flag=CLIENT.MULTI_STATEMENTS).cursor(pymysql.cursors.SSCursor)
-        cursor.execute("SELECT 1; SELECT 1 / (100000 - value) FROM range(100001) LIMIT 200000")
+        cursor.execute("SELECT 1; SELECT 9223372036854675808 + value FROM range(100001) LIMIT 200000")
         self.assertEqual(cursor.fetchall(), [(1,)])
-        with self.assertRaisesRegex(pymysql.OperationalError, "Divide by zero"):
+        with self.assertRaisesRegex(pymysql.OperationalError, "out of range for BIGINT"):
             cursor.nextset()
             cursor.fetchall()
         cursor.execute("SELECT @@version_comment")

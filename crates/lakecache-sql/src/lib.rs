@@ -42,6 +42,7 @@
 )]
 
 mod cluster;
+mod dialect;
 #[cfg(feature = "program")]
 mod distributed;
 mod error;

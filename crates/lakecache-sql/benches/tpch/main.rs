@@ -18,7 +18,7 @@ use lakecache_testkit::TestOrigin;
 use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 use tokio::runtime::{Handle, Runtime};
-use workload::{TABLES, answer, query};
+use workload::{TABLES, agree, answer, query};
 
 const DELAY: Duration = Duration::from_millis(30);
 const BYTES_PER_SECOND: u64 = 90_000_000;
@@ -121,7 +121,7 @@ impl Bench {
                 answers.push(answer(&batches));
                 engine.settle().await;
             }
-            assert!(answers[0] == answers[1], "the answers differ for {sql}");
+            assert!(agree(&answers[0], &answers[1]), "the answers differ for {sql}");
             times.push(pair);
         }
         report("Cold: stock DataFusion on the origin, and an empty cache for each query", &times);
@@ -144,7 +144,7 @@ impl Bench {
                     let started = Instant::now();
                     let batches = engine.sql(&sql).await;
                     runs.push(started.elapsed());
-                    assert!(answer(&batches) == expected, "the answers differ for {sql}");
+                    assert!(agree(&answer(&batches), &expected), "the answers differ for {sql}");
                     engine.settle().await;
                 }
             }

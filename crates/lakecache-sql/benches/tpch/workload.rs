@@ -151,3 +151,13 @@ pub fn answer(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     rows.sort();
     rows
 }
+
+/// Numbers may differ in their last digits. Stock DataFusion cuts a decimal quotient off after six places, and takes
+/// a written fraction for a double.
+pub fn agree(left: &[Vec<String>], right: &[Vec<String>]) -> bool {
+    let same = |(left, right): (&String, &String)| match (left.parse::<f64>(), right.parse::<f64>()) {
+        (Ok(left), Ok(right)) => (left - right).abs() <= 1e-6,
+        _ => left == right,
+    };
+    left.len() == right.len() && left.iter().flatten().zip(right.iter().flatten()).all(same)
+}

@@ -203,8 +203,9 @@ impl Arguments {
             let mounts = self.node.mounts().map_err(plain)?;
             let directories =
                 mounts.iter().filter(|mount| mount.is_directory()).map(|mount| mount.bucket().to_owned());
-            let coordinator =
-                Coordinator::start(cluster.services().clone(), session.context().state(), directories, io)?;
+            let mut state = session.context().state();
+            crate::dialect::register_kernels(&mut state);
+            let coordinator = Coordinator::start(cluster.services().clone(), state, directories, io)?;
             // A script ends when it likes, which would fail the queries of others.
             if scripts.is_empty() || server.is_some() {
                 coordinator.offer_to_work().await;

@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use super::Session;
 use super::query::Prepared;
 use crate::cluster::{Distributor, Metrics, Plan};
+use crate::dialect::guards;
 use crate::scan::ScanProfile;
 
 /// The most rows that each scalar subquery can have.
@@ -47,10 +48,12 @@ impl Session {
         plan: &'a LogicalPlan,
     ) -> BoxFuture<'a, Result<Plan>> {
         Box::pin(async move {
+            let plan = &guards::rewrite(plan.clone())?;
+            let mut state = state.clone();
+            guards::configure(state.config_mut().options_mut(), plan)?;
             if self.distributor().is_none() {
                 return state.create_physical_plan(plan).await;
             }
-            let mut state = state.clone();
             // For one partition, the optimizer adds none of the steps that bring partial results together.
             let execution = &mut state.config_mut().options_mut().execution;
             execution.target_partitions = execution.target_partitions.max(2);

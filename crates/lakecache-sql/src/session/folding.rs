@@ -1,7 +1,7 @@
 //! Column names ignore case: the planner sees every table's in lower case, and results get theirs back.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -15,8 +15,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType}
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::sql::sqlparser::ast::{self, Ident, Query, Select, SelectItem, SetExpr, VisitMut};
+use datafusion::sql::sqlparser::ast::{self, Ident, Query, Select, SetExpr, VisitMut};
 use futures::future::BoxFuture;
+
+use crate::dialect::syntax::typed_name;
 
 /// How the names in a statement's tables are spelled, by their lower case.
 #[derive(Default)]
@@ -66,10 +68,12 @@ impl Spellings {
         if typed.len() == schema.fields().len() && typed.iter().all(Option::is_some) {
             return typed.into_iter().flatten().collect();
         }
+        // A name that is repeated has its position after a colon.
         let spell = |name: &String| {
+            let repeated = name.rsplit_once(':').map(|(name, _)| name);
             let mut typed = typed.iter().flatten();
             typed
-                .find(|typed| typed.to_lowercase() == *name)
+                .find(|typed| [Some(name.as_str()), repeated].contains(&Some(&typed.to_lowercase())))
                 .or(self.columns.get(name))
                 .unwrap_or(name)
                 .clone()
@@ -84,42 +88,6 @@ fn first_select(body: &SetExpr) -> Option<&Select> {
         SetExpr::Query(query) => first_select(&query.body),
         SetExpr::SetOperation { left, .. } => first_select(left),
         _ => None,
-    }
-}
-
-fn typed_name(item: &SelectItem) -> Option<String> {
-    match item {
-        SelectItem::ExprWithAlias { alias: name, .. }
-        | SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => Some(name.value.clone()),
-        SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(parts)) if !parts[0].value.starts_with('@') => {
-            parts.last().map(|name| name.value.clone())
-        }
-        SelectItem::UnnamedExpr(expr) => Some(expr.to_string()),
-        _ => None,
-    }
-}
-
-/// MySQL lets a result repeat a column, and DataFusion wants distinct names.
-pub(super) fn alias_repeats(body: &mut SetExpr) {
-    let select = match body {
-        SetExpr::Select(select) => select,
-        SetExpr::Query(query) => return alias_repeats(&mut query.body),
-        SetExpr::SetOperation { left, right, .. } => {
-            return [left, right].into_iter().for_each(|side| alias_repeats(side));
-        }
-        _ => return,
-    };
-    let Some(names) = select.projection.iter().map(typed_name).collect::<Option<Vec<_>>>() else { return };
-    let mut seen = HashSet::new();
-    for (position, (item, name)) in select.projection.iter_mut().zip(names).enumerate() {
-        let is_repeat = !seen.insert(name.to_lowercase());
-        // DataFusion names a cast after its input, and two variables may have one value.
-        if let SelectItem::UnnamedExpr(expr) = item
-            && (is_repeat || matches!(expr, ast::Expr::Value(_) | ast::Expr::Cast { .. }))
-        {
-            let alias = Ident::new(format!("column {position}"));
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
-        }
     }
 }
 

@@ -4,7 +4,6 @@ mod analyze;
 mod builder;
 mod cache_select;
 mod catalogs;
-mod decimals;
 mod define;
 mod distribute;
 mod explain;
@@ -166,6 +165,7 @@ impl Session {
     /// The state for one statement, which collects its scans.
     fn statement_state(&self, is_select: bool) -> SessionState {
         let mut state = self.context.state();
+        crate::dialect::register_kernels(&mut state);
         ScanContext { is_select, scans: Some(Arc::default()), ..self.scans.clone() }.install(&mut state);
         state
     }

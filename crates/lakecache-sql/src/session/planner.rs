@@ -13,7 +13,6 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
@@ -28,6 +27,8 @@ use futures::future::BoxFuture;
 use super::Session;
 use super::folding::{self, Spellings};
 use super::view::View;
+use crate::dialect::planner::{Expressions, simplify_context};
+use crate::dialect::{self, SetOperations, is_kernel, syntax};
 use crate::error::refuse;
 use crate::statement::Parsed;
 
@@ -99,15 +100,10 @@ impl Session {
             if let ControlFlow::Break(error) = ast::visit_expressions_mut(&mut statement, substitute) {
                 return Err(error);
             }
-            if let ast::Statement::Query(query)
-            | ast::Statement::Insert(ast::Insert { source: Some(query), .. }) = &mut *statement
-            {
-                folding::alias_repeats(&mut query.body);
-            }
-            if let ast::Statement::Insert(insert) = &mut *statement {
-                super::decimals::keep_exact(insert, |name| Some(tables.get(name)?.schema()));
-            }
-            let plan = Names { state, tables, scope }.planner(true).sql_statement_to_plan(*statement)?;
+            syntax::rewrite(&mut statement)?;
+            let names = Names::new(state, tables, scope).with_dialect();
+            let options = dialect::planner::parser_options(names.parser_options());
+            let plan = SqlToRel::new_with_options(&names, options).sql_statement_to_plan(*statement)?;
             if !matches!(plan, LogicalPlan::Dml(_)) && as_query(&parsed.folded).is_none()
                 || matches!(plan, LogicalPlan::Ddl(_))
             {
@@ -163,9 +159,9 @@ impl Session {
 
     /// Plans a definition, whose columns keep their case.
     pub(super) fn plan_definition(&self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        Names { state, tables: HashMap::new(), scope: self.scope() }
-            .planner(false)
-            .statement_to_plan(statement)
+        let names = Names::new(state, HashMap::new(), self.scope());
+        let options = names.parser_options().with_enable_ident_normalization(false);
+        SqlToRel::new_with_options(&names, options).statement_to_plan(statement)
     }
 }
 
@@ -174,13 +170,30 @@ struct Names<'a> {
     state: &'a SessionState,
     tables: HashMap<TableReference, Arc<dyn TableSource>>,
     scope: (String, String),
+    expression_planners: Vec<Arc<dyn ExprPlanner>>,
+    relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
 
-impl Names<'_> {
-    fn planner(&self, folds_case: bool) -> SqlToRel<'_, Self> {
-        let options =
-            ParserOptions::from(&self.options().sql_parser).with_enable_ident_normalization(folds_case);
-        SqlToRel::new_with_options(self, options)
+impl<'a> Names<'a> {
+    fn new(
+        state: &'a SessionState,
+        tables: HashMap<TableReference, Arc<dyn TableSource>>,
+        scope: (String, String),
+    ) -> Self {
+        let expression_planners = state.expr_planners().to_vec();
+        let relation_planners = state.relation_planners().to_vec();
+        Self { state, tables, scope, expression_planners, relation_planners }
+    }
+
+    fn with_dialect(mut self) -> Self {
+        let context = simplify_context(self.state);
+        self.expression_planners.insert(0, Arc::new(Expressions(context.clone())));
+        self.relation_planners.insert(0, Arc::new(SetOperations(context)));
+        self
+    }
+
+    fn parser_options(&self) -> ParserOptions {
+        ParserOptions::from(&self.options().sql_parser).with_enable_ident_normalization(true)
     }
 }
 
@@ -196,10 +209,7 @@ impl ContextProvider for Names<'_> {
         let Some(function) = self.state.table_functions().get(name) else {
             refuse!("table function '{name}' not found")
         };
-        let context = SimplifyContext::builder()
-            .with_config_options(Arc::clone(self.state.config_options()))
-            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
-        let simplifier = ExprSimplifier::new(context.build());
+        let simplifier = ExprSimplifier::new(simplify_context(self.state));
         let constant = |argument| simplifier.simplify(simplifier.coerce(argument, &DFSchema::empty())?);
         let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         function
@@ -212,11 +222,11 @@ impl ContextProvider for Names<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        self.state.expr_planners()
+        &self.expression_planners
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
-        self.state.relation_planners()
+        &self.relation_planners
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
@@ -224,7 +234,7 @@ impl ContextProvider for Names<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        self.state.scalar_functions().get(name).filter(|_| !is_kernel(name)).cloned()
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -232,7 +242,7 @@ impl ContextProvider for Names<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        self.state.aggregate_functions().get(name).cloned()
+        self.state.aggregate_functions().get(name).filter(|_| !is_kernel(name)).cloned()
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
@@ -248,7 +258,7 @@ impl ContextProvider for Names<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.state.scalar_functions().keys().cloned().collect()
+        self.state.scalar_functions().keys().filter(|name| !is_kernel(name)).cloned().collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
@@ -256,7 +266,7 @@ impl ContextProvider for Names<'_> {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        self.state.aggregate_functions().keys().cloned().collect()
+        self.state.aggregate_functions().keys().filter(|name| !is_kernel(name)).cloned().collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {

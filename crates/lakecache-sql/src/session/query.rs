@@ -7,16 +7,18 @@ use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, UInt64Type};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement as DataFusionStatement};
+use datafusion::sql::sqlparser::ast::SetExpr;
 use futures::{StreamExt, TryStreamExt};
 
 use super::explain::QueryProfile;
 use super::planner::as_query;
 use super::{Output, Session};
 use crate::cluster::{Metrics, Plan};
+use crate::dialect::guards;
 use crate::error::{from_panic, refuse};
 use crate::statement::{Parsed, Statement};
 use crate::storage::Location;
@@ -44,14 +46,31 @@ impl Session {
             return self.prepare_copy(state, copy, as_typed).await;
         }
         let planned = self.plan(&state, parsed).await?;
-        let names = match &planned.plan {
-            LogicalPlan::Dml(change) if matches!(change.op, WriteOp::Insert(_)) => None,
+        let (plan, names) = match &planned.plan {
+            LogicalPlan::Dml(change) if matches!(change.op, WriteOp::Insert(_)) => (planned.plan, None),
             LogicalPlan::Dml(change) => {
                 refuse!("{} is not supported: tables only grow, by INSERT", change.op.name().to_uppercase())
             }
-            _ => Some(planned.names),
+            _ => {
+                let plan = self.with_select_limit(planned.plan, parsed)?;
+                (guards::in_session_zone(plan, state.config_options())?, Some(planned.names))
+            }
         };
-        Ok(Prepared { plan: self.physical_plan(&state, &planned.plan).await?, state, names })
+        Ok(Prepared { plan: self.physical_plan(&state, &plan).await?, state, names })
+    }
+
+    /// A query's own `LIMIT` overrides `sql_select_limit`.
+    fn with_select_limit(&self, plan: LogicalPlan, parsed: &Parsed) -> Result<LogicalPlan> {
+        let mut queries = std::iter::successors(as_query(&parsed.folded), |query| match &*query.body {
+            SetExpr::Query(in_parentheses) => Some(in_parentheses),
+            _ => None,
+        });
+        match self.client.lock().select_limit {
+            Some(rows) if queries.all(|query| query.limit_clause.is_none()) => {
+                LogicalPlanBuilder::from(plan).limit(0, Some(rows))?.build()
+            }
+            _ => Ok(plan),
+        }
     }
 
     async fn prepare_copy(

@@ -15,7 +15,7 @@ pub(crate) const SERVER_VERSION: &str = concat!("8.0.33-lakecache-", env!("CARGO
 pub(crate) const MAX_PACKET_BYTES: usize = 16 << 20;
 
 /// Variables that clients read or set when they connect. A new value is accepted, and changes nothing.
-const FOR_CLIENTS: [(&str, &str); 25] = [
+const FOR_CLIENTS: [(&str, &str); 23] = [
     ("auto_increment_increment", "1"),
     ("character_set_client", "utf8mb4"),
     ("character_set_connection", "utf8mb4"),
@@ -32,8 +32,6 @@ const FOR_CLIENTS: [(&str, &str); 25] = [
     ("max_allowed_packet", "16777216"),
     ("net_write_timeout", "600"),
     ("performance_schema", "0"),
-    ("sql_mode", "ONLY_FULL_GROUP_BY"),
-    ("sql_select_limit", "9223372036854775807"),
     ("system_time_zone", "UTC"),
     ("transaction_isolation", "READ-COMMITTED"),
     ("transaction_read_only", "0"),
@@ -41,6 +39,21 @@ const FOR_CLIENTS: [(&str, &str); 25] = [
     ("version", SERVER_VERSION),
     ("version_comment", "lakecache-sql"),
     ("wait_timeout", "28800"),
+];
+
+/// How queries are read, whatever a client sets.
+const SQL_MODE: &str = "PIPES_AS_CONCAT,ONLY_FULL_GROUP_BY";
+
+/// The modes that would give a query another meaning. The others concern writes and warnings that we do not have.
+const REFUSED_MODES: [&str; 8] = [
+    "ANSI",
+    "ANSI_QUOTES",
+    "DOUBLE_LITERAL",
+    "GROUP_CONCAT_LEGACY",
+    "HIGH_NOT_PRECEDENCE",
+    "MODE_DOUBLE_LITERAL",
+    "NO_BACKSLASH_ESCAPES",
+    "SORT_NULLS_LAST",
 ];
 
 const DISTRIBUTED: &str = "enable_distributed_query";
@@ -60,6 +73,8 @@ pub(super) struct Client {
     wrote: bool,
     /// `enable_distributed_query` is false.
     pub runs_alone: bool,
+    /// `sql_select_limit`.
+    pub select_limit: Option<usize>,
 }
 
 impl Client {
@@ -93,8 +108,17 @@ impl Session {
                         .is_some_and(|value| ["0", "off", "false"].contains(&value.to_lowercase().as_str()));
                     self.client.lock().manual_commit = is_off;
                 }
+                "sql_mode" => {
+                    let modes = value.unwrap_or_default().to_uppercase();
+                    if let Some(mode) = modes.split(',').find(|mode| REFUSED_MODES.contains(&mode.trim())) {
+                        refuse!(
+                            "the sql_mode {mode} is not supported: queries are always read as {SQL_MODE}"
+                        );
+                    }
+                }
                 _ if *global
-                    && (name == "time_zone" || name == DISTRIBUTED || name.starts_with("datafusion.")) =>
+                    && (["time_zone", "sql_select_limit", DISTRIBUTED].contains(&name.as_str())
+                        || name.starts_with("datafusion.")) =>
                 {
                     refuse!("{name} belongs to a session: leave out GLOBAL")
                 }
@@ -104,6 +128,13 @@ impl Session {
                         Some("0" | "off" | "false") => true,
                         Some(other) => refuse!("{name} must be true or false, not {other:?}"),
                     };
+                }
+                "sql_select_limit" => {
+                    let Ok(rows) = value.map(str::parse::<u64>).transpose() else {
+                        refuse!("{name} must be a number of rows, or DEFAULT");
+                    };
+                    let rows = rows.filter(|&rows| rows < i64::MAX as u64);
+                    self.client.lock().select_limit = rows.and_then(|rows| rows.try_into().ok());
                 }
                 "time_zone" => self.set_option("datafusion.execution.time_zone", value)?,
                 _ if name.starts_with("datafusion.") => self.set_option(name, value)?,
@@ -164,7 +195,10 @@ impl Session {
             .map(|setting| (setting.name, setting.value));
         let zone = self.context.state_ref().read().config_options().execution.time_zone.clone();
         let is_distributed = global || !self.client.lock().runs_alone;
+        let select_limit = self.client.lock().select_limit.filter(|_| !global);
         let others = [
+            ("sql_mode", SQL_MODE.to_owned()),
+            ("sql_select_limit", select_limit.map_or(i64::MAX.to_string(), |rows| rows.to_string())),
             (DISTRIBUTED, is_distributed.to_string()),
             ("autocommit", u8::from(!self.client.lock().manual_commit).to_string()),
             ("time_zone", zone.unwrap_or_else(|| "+00:00".to_owned())),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::DataType as SqlType;
+use datafusion::sql::sqlparser::ast::{DataType as SqlType, TimezoneInfo};
 
 use crate::statement::quote_string;
 
-/// Adds `DATETIME`, the binary types, and `ARROW('...')` for any type at all.
+/// Adds `DATETIME`, `SIGNED`, `UNSIGNED`, the binary types, and `ARROW('...')` for any type at all.
 #[derive(Debug)]
 pub(super) struct Types;
 
@@ -19,6 +19,9 @@ impl TypePlanner for Types {
             SqlType::Datetime(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
             SqlType::Binary(_) | SqlType::Varbinary(_) | SqlType::Blob(_) => DataType::Binary,
             SqlType::Double(_) => DataType::Float64,
+            SqlType::Signed | SqlType::SignedInteger => DataType::Int64,
+            SqlType::Unsigned | SqlType::UnsignedInteger => DataType::UInt64,
+            SqlType::Time(Some(_), TimezoneInfo::None) => DataType::Time64(TimeUnit::Nanosecond),
             SqlType::Custom(name, text)
                 if name.to_string().eq_ignore_ascii_case("arrow") && text.len() == 1 =>
             {

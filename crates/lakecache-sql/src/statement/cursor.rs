@@ -5,6 +5,7 @@ use datafusion::sql::parser::{DFParserBuilder, Statement as DataFusionStatement}
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::grammar::Grammar;
 use super::text::is_blank;
 use super::{Name, Parsed, limits, text};
 use crate::error::refuse;
@@ -23,7 +24,7 @@ fn is_word(token: &Token, expected: &str) -> bool {
 }
 
 pub(super) fn parse(tokens: Vec<TokenWithSpan>) -> Result<DataFusionStatement> {
-    let mut statements = DFParserBuilder::new(tokens).build()?.parse_statements()?;
+    let mut statements = DFParserBuilder::new(tokens).with_dialect(&Grammar).build()?.parse_statements()?;
     statements
         .pop_front()
         .ok_or_else(|| ParserError::ParserError("the statement ends too early".into()).into())

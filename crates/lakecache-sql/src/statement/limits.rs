@@ -15,7 +15,7 @@ const MAX_NESTING: usize = 100;
 const MAX_PARENTHESES_IN_TYPE: usize = 1000;
 
 /// Each makes what stands before it an operand.
-const CHAINING: [Keyword; 29] = [
+const CHAINING: [Keyword; 30] = [
     AND,
     APPLY,
     AT,
@@ -32,6 +32,7 @@ const CHAINING: [Keyword; 29] = [
     MATCH_RECOGNIZE,
     MEMBER,
     MINUS,
+    MOD,
     NOT,
     NOTNULL,
     OPERATOR,

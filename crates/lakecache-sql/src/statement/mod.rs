@@ -3,6 +3,7 @@
 mod control;
 mod cursor;
 mod define;
+mod grammar;
 mod limits;
 mod text;
 

@@ -6,6 +6,7 @@ mod cluster;
 mod control;
 #[cfg(feature = "delta")]
 mod delta;
+mod dialect;
 #[cfg(all(feature = "iceberg", feature = "program"))]
 mod docs;
 #[cfg(feature = "program")]

@@ -72,7 +72,7 @@ async fn dropping_removes_a_native_tables_files_and_no_others() {
 async fn a_failed_or_refused_definition_leaves_nothing() {
     let lake = Lake::with(WAREHOUSE).await;
     for (sql, cause) in [
-        ("CREATE TABLE t AS SELECT 1 / (value - 5) AS n FROM range(9)", "ivide by zero"),
+        ("CREATE TABLE t AS SELECT 9223372036854775803 + value AS n FROM range(9)", "out of range"),
         ("CREATE TABLE t (id INT) PRIMARY KEY (id)", "PRIMARY KEY"),
         ("CREATE TABLE t (id INT, ID INT)", "two columns"),
         ("CREATE TABLE t (id INT) PARTITION BY (day)", "day"),

@@ -47,7 +47,8 @@ async fn every_answer_equals_stock_datafusions_cold_and_warm() {
         for run in ["cold", "warm"] {
             let before = lake.cache.stats()[Counter::OriginBytes];
             let batches = lake.session.sql(&sql).await.unwrap().collect().await.unwrap();
-            assert_eq!(workload::answer(&batches), expected, "query {number}, {run}");
+            let found = workload::answer(&batches);
+            assert!(workload::agree(&found, &expected), "query {number}, {run}: {found:?} for {expected:?}");
             lake.settle().await;
             assert!(
                 run == "warm" || lake.cache.stats()[Counter::OriginBytes] > before,

@@ -73,9 +73,8 @@ async fn a_failed_upload_is_aborted_and_leaves_the_old_file() {
     let lake = Lake::new().await;
     lake.put("out.csv", "old");
     lake.rows("SET datafusion.execution.batch_size = 1, datafusion.execution.target_partitions = 1").await;
-    let sql =
-        "COPY (SELECT lpad('', 5000000, 'x') AS wide, 1 / (2 - value) FROM range(3)) TO 's3://lake/out.csv'";
-    lake.assert_refused(sql, "ivide by zero").await;
+    let sql = "COPY (SELECT lpad('', 5000000, 'x') AS wide, 9223372036854775806 + value FROM range(3)) TO 's3://lake/out.csv'";
+    lake.assert_refused(sql, "out of range").await;
     let requests = lake.origin.requests();
     assert!(
         requests.iter().any(|request| request.method == "DELETE" && request.parameter("uploadId").is_some())

@@ -171,7 +171,7 @@ async fn every_kind_of_operator_and_file_gives_one_nodes_rows_over_tls() {
     }
     assert!(wrong.is_empty() && local.is_empty(), "wrong: {wrong:#?}\nnot distributed: {local:#?}");
     client.assert_refused("SELECT count(*) FROM s WHERE id > (SELECT id FROM one)", "more than one row");
-    client.assert_refused("SELECT sum(id / (k - 3)) FROM s", "Divide by zero");
+    client.assert_refused("SELECT max(id * 9223372036854775807) FROM s", "out of range for BIGINT");
 
     client.rows("INSERT INTO one SELECT id FROM s");
     assert_eq!(client.readers().len().min(2), 2);
