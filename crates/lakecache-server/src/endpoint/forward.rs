@@ -18,14 +18,18 @@ pub(super) async fn read(
     bypass: Option<Counter>,
     settings: &Settings,
 ) -> S3Result<Response<Payload>> {
+    let lists_versions =
+        request.method == Method::GET && request.key.is_empty() && request.query.has("versions");
+    if request.is_listing() || lists_versions {
+        call_for_origin(request)?;
+        let service = service.clone();
+        let send = move |request| listing::list_at_origin(service.clone(), request);
+        return listing::list_objects(store, request, send).await;
+    }
     store.count(Counter::OriginRequests, 1);
     let response = send(service, request, settings).await?;
     let succeeded = response.status().is_success();
-    let Some(reason) = bypass else {
-        let lists = request.is_listing() || (request.key.is_empty() && request.query.has("versions"));
-        let observed = |body| listing::observe_stream(store.clone(), request, body);
-        return Ok(if lists && succeeded { response.map(observed) } else { response });
-    };
+    let Some(reason) = bypass else { return Ok(response) };
     store.count(reason, 1);
     if !request.query.has("versionId") {
         match response.status() {

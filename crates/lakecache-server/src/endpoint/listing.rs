@@ -3,68 +3,82 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
-use futures::stream::{StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures::stream::{self, StreamExt, TryStreamExt};
 use http::{HeaderMap, Method, Response};
-use lakecache::{Settings, Store};
+use lakecache::{Error, ErrorKind, ListingItem, ObjectInfo, Settings, Store};
 
 use super::authorize::may_see_bucket;
 use super::buckets::{Buckets, check_allowed};
 use super::clients::ClientConfig;
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
 use super::forward;
+use super::headers::{call_for_origin, may_change_a_read, strip_connection_headers};
 use super::request::S3Request;
-use crate::s3::uri::decode_component;
-use crate::s3::{MAX_XML_BYTES, Payload, xml};
+use crate::s3::{MAX_XML_BYTES, OriginRefusal, Payload, S3Service, xml};
 use crate::settings::ServerSettings;
 
-const ENTRIES: [&[u8]; 3] = [b"Contents>", b"Version>", b"DeleteMarker>"];
-/// An entry has a key of up to 1 KiB. Anything much longer is not one.
-const MAX_ENTRY_BYTES: usize = 64 << 10;
-
-/// Parses a listing as it streams past, in pieces that may end anywhere.
-pub(super) struct Observer {
-    store: Store,
-    url_encoded: bool,
-    /// What follows the last whole entry.
-    rest: Vec<u8>,
+/// A listing of objects, whole.
+#[derive(Clone)]
+pub(super) struct ListingReply {
+    pub headers: HeaderMap,
+    pub document: Bytes,
 }
 
-impl Observer {
-    pub fn new(store: Store, request: &S3Request) -> Self {
-        Self { store, url_encoded: request.query.get("encoding-type") == Some("url"), rest: Vec::new() }
+impl ListingItem for ListingReply {
+    fn objects(&self) -> Vec<(Arc<str>, ObjectInfo)> {
+        let objects = xml::objects_in_listing(&self.document).unwrap_or_default();
+        objects.into_iter().map(|(key, info)| (key.into(), info)).collect()
     }
 
-    pub fn feed(&mut self, piece: &[u8]) {
-        self.rest.extend_from_slice(piece);
-        let is_tag = |at: usize, opening: &[u8]| {
-            self.rest[at..]
-                .strip_prefix(opening)
-                .and_then(|name| ENTRIES.iter().find(|entry| name.starts_with(entry)))
-        };
-        let end = (0..self.rest.len()).rev().find_map(|at| Some(at + 2 + is_tag(at, b"</")?.len()));
-        if let Some(end) = end {
-            let start = (0..end).find(|&at| is_tag(at, b"<").is_some()).unwrap_or(end);
-            xml::listed_objects(&self.rest[start..end], |key, info| {
-                // Whether the origin heeded `encoding-type` may show only at the end. A wrong guess is harmless.
-                if let Some(decoded) = self
-                    .url_encoded
-                    .then(|| decode_component(&key))
-                    .flatten()
-                    .filter(|decoded| *decoded != key)
-                {
-                    self.store.observe(&decoded, &info);
-                }
-                self.store.observe(&key, &info);
-            });
-        }
-        self.rest.drain(..end.unwrap_or(0).max(self.rest.len().saturating_sub(MAX_ENTRY_BYTES)));
+    fn size(&self) -> usize {
+        self.document.len() + 100 * self.headers.len()
     }
 }
 
-pub(super) fn observe_stream(store: Store, request: &S3Request, body: Payload) -> Payload {
-    let mut observer = Observer::new(store, request);
-    Payload::Stream(body.inspect_ok(move |piece| observer.feed(piece)).boxed())
+/// Answers a listing of objects or versions with what `send` gets. The cache retries it, and learns from it.
+pub(super) async fn list_objects<F>(
+    store: &Store,
+    request: &S3Request,
+    send: impl Fn(S3Request) -> F + Send + 'static,
+) -> S3Result<Response<Payload>>
+where
+    F: Future<Output = lakecache::Result<ListingReply>> + Send + 'static,
+{
+    let options: Vec<_> = request.headers.iter().filter(|(name, _)| may_change_a_read(name)).collect();
+    let identity = format!("{} {options:?}", request.query.canonical());
+    let owned = request.clone();
+    let send = move || stream::once(send(owned.clone())).boxed();
+    let replies = store.list_with(request.query.get("prefix").unwrap_or_default(), identity, send);
+    let ListingReply { headers, document } = replies.try_collect::<Vec<_>>().await?.remove(0);
+    let mut response = Response::new(Payload::Whole(document));
+    *response.headers_mut() = headers;
+    Ok(response)
+}
+
+/// Sends a client's listing to the origin once.
+pub(super) async fn list_at_origin(
+    service: S3Service,
+    request: S3Request,
+) -> lakecache::Result<ListingReply> {
+    let failure = |kind, cause: &dyn std::fmt::Display| {
+        Error::new(kind, format!("cannot list {}: {cause}", service.name(&request.bucket)))
+    };
+    let call =
+        call_for_origin(&request).map_err(|error| failure(ErrorKind::InvalidSetting, &error.message))?;
+    let (mut head, body) = service.send(&call, Payload::EMPTY).await?.into_parts();
+    let document =
+        body.into_bytes(MAX_XML_BYTES).await.map_err(|error| failure(ErrorKind::Unavailable, &error))?;
+    if !head.status.is_success() {
+        let refusal = OriginRefusal { status: head.status, headers: head.headers, body: document };
+        return Err(failure(refusal.kind(), &refusal)
+            .with_throttling(refusal.is_throttling())
+            .with_source(refusal));
+    }
+    strip_connection_headers(&mut head.headers);
+    Ok(ListingReply { headers: head.headers, document })
 }
 
 /// ListBuckets: the origin's that are allowed, and the mounts.

@@ -1,10 +1,11 @@
 //! Calls on a mounted bucket, other than reads of its objects.
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method, Response};
 use lakecache::Store;
 
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
-use super::listing::Observer;
+use super::listing::{self, ListingReply};
 use super::request::{CUSTOMER_KEY, S3Request};
 use crate::mount::{Mounted, list_objects};
 use crate::s3::Payload;
@@ -17,9 +18,16 @@ pub(super) async fn answer(
     let bucket = &request.bucket;
     let of_bucket = request.key.is_empty();
     if request.is_listing() {
-        let document = list_objects(mount, &request.query).await?;
-        Observer::new(store.clone(), request).feed(document.as_bytes());
-        return Ok(xml_reply(HeaderMap::new(), document));
+        let mount = mount.clone();
+        let send = move |request: S3Request| {
+            let mount = mount.clone();
+            async move {
+                let headers =
+                    HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/xml"))]);
+                Ok(ListingReply { headers, document: list_objects(&mount, &request.query).await?.into() })
+            }
+        };
+        return listing::list_objects(store, request, send).await;
     }
     if of_bucket && request.method == Method::HEAD {
         // Clients find a bucket's region here. It is the one that an empty LocationConstraint stands for.

@@ -24,6 +24,7 @@ pub(super) const OVERRIDES: [&str; 6] = [
 ];
 
 /// A request's head. The bucket and the key are decoded, and empty when it names none.
+#[derive(Clone)]
 pub(super) struct S3Request {
     pub method: Method,
     pub uri: Uri,

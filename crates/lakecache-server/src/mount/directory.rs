@@ -155,6 +155,10 @@ async fn blocking<T: Send + 'static>(
 
 #[async_trait]
 impl Origin for Directory {
+    fn is_local(&self) -> bool {
+        true
+    }
+
     async fn get(&self, request: OriginRequest<'_>) -> Result<OriginReply> {
         let (file, info) = self.open_version(request.key, request.version_id).await?;
         let changed =

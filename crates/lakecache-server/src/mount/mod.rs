@@ -197,4 +197,16 @@ impl Origin for Mounted {
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
         walk::objects(self.entries(prefix, "", true))
     }
+
+    fn list_after(
+        &self,
+        prefix: &str,
+        after: &str,
+    ) -> Option<BoxStream<'static, Result<(String, ObjectInfo)>>> {
+        Some(walk::objects(self.entries(prefix, after, true)))
+    }
+
+    fn is_local(&self) -> bool {
+        self.origin.is_local()
+    }
 }

@@ -37,7 +37,7 @@ impl Lister for S3Lister {
                 .ok_or_else(|| failed(ErrorKind::Origin, "the reply is not a valid ListObjectsV2 page"));
         }
         let refusal = OriginRefusal { status: head.status, headers: head.headers, body };
-        Err(failed(refusal.kind(), &refusal.to_string()))
+        Err(failed(refusal.kind(), &refusal.to_string()).with_throttling(refusal.is_throttling()))
     }
 }
 

@@ -10,7 +10,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, HeaderName, IF_MATCH, LA
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use lakecache::{ByteRange, Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest, Result};
 
-use super::uri::{Query, decode_component};
+use super::uri::Query;
 use super::{Call, MAX_ERROR_BYTES, MAX_XML_BYTES, Payload, S3Service, xml};
 
 #[derive(Debug, Clone)]
@@ -28,6 +28,10 @@ pub(crate) struct OriginRefusal {
 }
 
 impl OriginRefusal {
+    pub fn is_throttling(&self) -> bool {
+        matches!(self.status.as_u16(), 429 | 503)
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self.status.as_u16() {
             400 if xml::text_at(&self.body, "Error/Code").is_some_and(|code| code == "RequestTimeout") => {
@@ -88,18 +92,17 @@ impl BucketOrigin {
         headers: HeaderMap,
     ) -> Result<Response<Payload>> {
         let call = Call { headers, ..Call::new(method, &self.bucket, key, &query) };
-        // The cache retries reads of objects itself, but not listings.
-        let response = match key {
-            "" => self.service.read(&call).await?,
-            _ => self.service.send(&call, Payload::EMPTY).await?,
-        };
+        let response = self.service.send(&call, Payload::EMPTY).await?;
         if matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
         let body = body.into_bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
         let refusal = OriginRefusal { status: head.status, headers: head.headers, body };
-        Err(self.error(refusal.kind(), key, &refusal).with_source(refusal))
+        Err(self
+            .error(refusal.kind(), key, &refusal)
+            .with_throttling(refusal.is_throttling())
+            .with_source(refusal))
     }
 
     /// An empty key would name the bucket, and read its listing as an object.
@@ -111,37 +114,47 @@ impl BucketOrigin {
     async fn list_page(
         &self,
         prefix: &str,
+        after: Option<&str>,
         token: Option<&str>,
     ) -> Result<(Vec<(String, ObjectInfo)>, Option<String>)> {
         let query = Query::of([
             ("list-type", Some("2")),
             ("encoding-type", Some("url")),
             ("prefix", Some(prefix)),
+            ("start-after", after),
             ("continuation-token", token),
         ]);
         let page = self.call(Method::GET, "", query, HeaderMap::new()).await?.into_body();
         let page = page.into_bytes(MAX_XML_BYTES).await;
         let page = page.map_err(|error| self.error(ErrorKind::Unavailable, prefix, error))?;
         let mut is_listing = false;
-        let mut encoded = false;
         let mut truncated = false;
         let mut next = None;
         xml::walk(&page, |path, text| match path {
             "ListBucketResult" => is_listing = true,
-            "ListBucketResult/EncodingType" => encoded = text == "url",
             "ListBucketResult/IsTruncated" => truncated = text == "true",
             "ListBucketResult/NextContinuationToken" => next = Some(text.to_owned()),
             _ => {}
         });
         let next = next.filter(|next| truncated && !next.is_empty() && Some(next.as_str()) != token);
-        let mut objects = Vec::new();
-        let parsed = xml::listed_objects(&page, |key, info| {
-            objects.push((if encoded { decode_component(&key).unwrap_or(key) } else { key }, info));
+        let objects = xml::objects_in_listing(&page).filter(|_| is_listing && truncated == next.is_some());
+        let invalid = || self.error(ErrorKind::Origin, prefix, "the reply is not a valid ListObjectsV2 page");
+        Ok((objects.ok_or_else(invalid)?, next))
+    }
+
+    fn list_from(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+    ) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
+        let listing = (self.clone(), prefix.to_owned(), after.map(str::to_owned));
+        let pages = stream::try_unfold(Some((listing, None::<String>)), async |state| {
+            let Some((listing, token)) = state else { return Ok::<_, Error>(None) };
+            let (origin, prefix, after) = &listing;
+            let (objects, next) = origin.list_page(prefix, after.as_deref(), token.as_deref()).await?;
+            Ok(Some((stream::iter(objects).map(Ok), next.map(|next| (listing, Some(next))))))
         });
-        if !is_listing || parsed.is_none() || truncated != next.is_some() {
-            return Err(self.error(ErrorKind::Origin, prefix, "the reply is not a valid ListObjectsV2 page"));
-        }
-        Ok((objects, next))
+        pages.try_flatten().boxed()
     }
 }
 
@@ -209,13 +222,15 @@ impl Origin for BucketOrigin {
     }
 
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {
-        let first = Some((self.clone(), prefix.to_owned(), None::<String>));
-        let pages = stream::try_unfold(first, async |state| {
-            let Some((origin, prefix, token)) = state else { return Ok::<_, Error>(None) };
-            let (objects, next) = origin.list_page(&prefix, token.as_deref()).await?;
-            Ok(Some((stream::iter(objects).map(Ok), next.map(|next| (origin, prefix, Some(next))))))
-        });
-        pages.try_flatten().boxed()
+        self.list_from(prefix, None)
+    }
+
+    fn list_after(
+        &self,
+        prefix: &str,
+        after: &str,
+    ) -> Option<BoxStream<'static, Result<(String, ObjectInfo)>>> {
+        Some(self.list_from(prefix, Some(after)))
     }
 }
 

@@ -7,6 +7,8 @@ use quick_xml::Reader;
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::Event;
 
+use super::uri::decode_component;
+
 const MAX_DEPTH: usize = 16;
 
 /// Calls `visit` at the end of each element, with the names that lead to it (joined by `/`, without
@@ -56,8 +58,8 @@ pub(crate) fn text_at(xml: &[u8], path: &str) -> Option<String> {
     found
 }
 
-/// Calls `visit` with each current object in a listing of objects or of versions, or in a run of its
-/// entries. A key that has been deleted has a blank description.
+/// Calls `visit` with each current object in a listing of objects or of versions.
+/// A key that has been deleted has a blank description.
 pub(crate) fn listed_objects(xml: &[u8], mut visit: impl FnMut(String, ObjectInfo)) -> Option<()> {
     let mut key = String::new();
     let mut info = ObjectInfo::default();
@@ -79,6 +81,17 @@ pub(crate) fn listed_objects(xml: &[u8], mut visit: impl FnMut(String, ObjectInf
         }
         _ => {}
     })
+}
+
+/// The current objects in a listing, with their keys decoded. `None` if the XML is malformed.
+pub(crate) fn objects_in_listing(xml: &[u8]) -> Option<Vec<(String, ObjectInfo)>> {
+    let mut is_encoded = false;
+    walk(xml, |path, text| is_encoded |= path.ends_with("Result/EncodingType") && text == "url")?;
+    let mut objects = Vec::new();
+    listed_objects(xml, |key, info| {
+        objects.push((if is_encoded { decode_component(&key).unwrap_or(key) } else { key }, info));
+    })?;
+    Some(objects)
 }
 
 /// Escapes `text` for an element. Control characters that XML cannot hold become U+FFFD.

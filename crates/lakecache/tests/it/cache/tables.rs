@@ -44,7 +44,8 @@ fn table(files: usize, extension: &str, size: u64) -> (Rig, Vec<String>) {
     let cache = Cache::builder(settings).prefetcher(BlockPerColumn).build().unwrap();
     let origin = Arc::<MockOrigin>::default();
     origin.state().latency = ROUND_TRIP;
-    let keys: Vec<_> = (0..files).map(|number| format!("t/day={:03}/{number:04}.{extension}", number / 4)).collect();
+    let keys: Vec<_> =
+        (0..files).map(|number| format!("t/day={:03}/{number:04}.{extension}", number / 4)).collect();
     for key in &keys {
         origin.put(key, size);
         origin.set_header(key, "content-type", "application/octet-stream");
@@ -61,7 +62,10 @@ async fn scan(rig: &Rig, keys: &[String], ranges: &[Range<u64>]) -> u128 {
     let started = Instant::now();
     for key in keys {
         for range in ranges {
-            assert_eq!(rig.read(key, range.clone()).await, part(&rig.origin.history(key)[0].1, range.clone()));
+            assert_eq!(
+                rig.read(key, range.clone()).await,
+                part(&rig.origin.history(key)[0].1, range.clone())
+            );
         }
     }
     started.elapsed().as_millis() / ROUND_TRIP.as_millis()
