@@ -61,5 +61,9 @@ struct LibraryPage;
 struct ParquetPage;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/prefetch.md")]
+struct PrefetchPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;

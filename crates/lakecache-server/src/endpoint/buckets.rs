@@ -30,6 +30,13 @@ pub(super) struct Bucket {
     pub source: Source,
 }
 
+impl Bucket {
+    pub fn for_client(&self, identity: impl std::hash::Hash) -> Self {
+        Self { store: self.store.for_client(identity), source: self.source.clone() }
+    }
+}
+
+#[derive(Clone)]
 pub(super) enum Source {
     Origin(S3Service),
     Mount(Mounted),

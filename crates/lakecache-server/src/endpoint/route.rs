@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
@@ -116,6 +116,10 @@ impl Router {
             authorize::check_call(client, &request)?;
         }
         let bucket = self.buckets.find(&request.bucket, &request.key, &settings)?;
+        // Requests that agree in these are one client's, and share its scans.
+        let key = record.client.as_ref().map(|client| &client.config.name);
+        let bucket =
+            bucket.for_client((connection.client_address.ip(), key, request.headers.get(USER_AGENT)));
         if request.is_object_read() {
             return self.read_object(&bucket, &request, record, &settings).await;
         }
