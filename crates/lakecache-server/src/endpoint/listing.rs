@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use http::{HeaderMap, Method, Response};
+use http::{HeaderMap, Method, Response, StatusCode};
 use lakecache::{Error, ErrorKind, ListingItem, ObjectInfo, Settings, Store};
 
 use super::authorize::may_see_bucket;
@@ -23,6 +23,7 @@ use crate::settings::ServerSettings;
 /// A listing of objects, whole.
 #[derive(Clone)]
 pub(super) struct ListingReply {
+    pub status: StatusCode,
     pub headers: HeaderMap,
     pub document: Bytes,
 }
@@ -52,8 +53,9 @@ where
     let owned = request.clone();
     let send = move || stream::once(send(owned.clone())).boxed();
     let replies = store.list_with(request.query.get("prefix").unwrap_or_default(), identity, send);
-    let ListingReply { headers, document } = replies.try_collect::<Vec<_>>().await?.remove(0);
+    let ListingReply { status, headers, document } = replies.try_collect::<Vec<_>>().await?.remove(0);
     let mut response = Response::new(Payload::Whole(document));
+    *response.status_mut() = status;
     *response.headers_mut() = headers;
     Ok(response)
 }
@@ -78,7 +80,7 @@ pub(super) async fn list_at_origin(
             .with_source(refusal));
     }
     strip_connection_headers(&mut head.headers);
-    Ok(ListingReply { headers: head.headers, document })
+    Ok(ListingReply { status: head.status, headers: head.headers, document })
 }
 
 /// ListBuckets: the origin's that are allowed, and the mounts.

@@ -1,7 +1,7 @@
 //! Calls on a mounted bucket, other than reads of its objects.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method, Response};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use lakecache::Store;
 
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
@@ -24,7 +24,11 @@ pub(super) async fn answer(
             async move {
                 let headers =
                     HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/xml"))]);
-                Ok(ListingReply { headers, document: list_objects(&mount, &request.query).await?.into() })
+                Ok(ListingReply {
+                    status: StatusCode::OK,
+                    headers,
+                    document: list_objects(&mount, &request.query).await?.into(),
+                })
             }
         };
         return listing::list_objects(store, request, send).await;
