@@ -21,11 +21,33 @@ INFINITY = float("inf")
 VALUES: dict[str, tuple[Any, Sequence[Any]]] = {
     "i": (pa.int32(), [-(2**31), -7, -1, 0, 1, 2, 3, 7, 100000, 2**31 - 1]),
     "b": (pa.int64(), [-(2**63) + 1, -5, 0, 1, 2, 3, 2**53, 2**53 + 1, 2**63 - 1]),
-    "f": (pa.float64(), [-INFINITY, -2.5, -0.0, 0.0, 0.5, 1.0, 3.0, 3.0, 1e300, INFINITY, float("nan"), NEGATIVE_NAN]),
-    "m": (pa.decimal128(9, 2), [Decimal(text) for text in ["-9999999.99", "-1.50", "0", "1", "1.49", "2", "9.50", "9999999.99"]]),
-    "w": (pa.decimal128(30, 4), [Decimal(text) for text in ["-5", "0", "0.0001", "1", "1.5", "5", "9" * 24 + ".9999"]]),
-    "s": (pa.string(), ["", "1", "10", "9", "A", "a", "a%", "ab", "b", "Zoë", LONG, LONG + "a", LONG + "b", "🌊"]),
-    "d": (pa.date32(), [date(1, 1, 2), date(1969, 12, 31), date(2024, 2, 29), date(2025, 1, 1), date(2025, 1, 31), date(9999, 1, 1)]),
+    "f": (
+        pa.float64(),
+        [-INFINITY, -2.5, -0.0, 0.0, 0.5, 1.0, 3.0, 3.0, 1e300, INFINITY, float("nan"), NEGATIVE_NAN],
+    ),
+    "m": (
+        pa.decimal128(9, 2),
+        [Decimal(text) for text in ["-9999999.99", "-1.50", "0", "1", "1.49", "2", "9.50", "9999999.99"]],
+    ),
+    "w": (
+        pa.decimal128(30, 4),
+        [Decimal(text) for text in ["-5", "0", "0.0001", "1", "1.5", "5", "9" * 24 + ".9999"]],
+    ),
+    "s": (
+        pa.string(),
+        ["", "1", "10", "9", "A", "a", "a%", "ab", "b", "Zoë", LONG, LONG + "a", LONG + "b", "🌊"],
+    ),
+    "d": (
+        pa.date32(),
+        [
+            date(1, 1, 2),
+            date(1969, 12, 31),
+            date(2024, 2, 29),
+            date(2025, 1, 1),
+            date(2025, 1, 31),
+            date(9999, 1, 1),
+        ],
+    ),
     "ts": (
         pa.timestamp("us"),
         [
@@ -62,7 +84,9 @@ def table(rng: random.Random, rows: int) -> Any:
             is_null = name != "part" and rng.random() < 0.2
             values += [None if is_null else rng.choice(choices)] * rng.choice([1, 1, 2, 5])
         columns[name] = pa.array(values[:rows], kind)
-    schema = pa.schema([pa.field(name, column.type, nullable=name != "id") for name, column in columns.items()])
+    schema = pa.schema(
+        [pa.field(name, column.type, nullable=name != "id") for name, column in columns.items()]
+    )
     return pa.table(columns, schema=schema)
 
 
@@ -133,10 +157,27 @@ FORMS = {
         "(@m % 1)",
         "(-(<decimal>))",
     ],
-    "double": ["(<double> + <double>)", "(<double> * @i)", "(-(<double>))", "(@i / {|divisor}(@id))", "CAST(@m AS DOUBLE)"],
-    "text": ["{concat|strict_concat}(<text>, <text>)", "upper(<text>)", "left(<text>, 1)", "substring(<text>, 2, 3)", "CAST(@i AS VARCHAR)"],
+    "double": [
+        "(<double> + <double>)",
+        "(<double> * @i)",
+        "(-(<double>))",
+        "(@i / {|divisor}(@id))",
+        "CAST(@m AS DOUBLE)",
+    ],
+    "text": [
+        "{concat|strict_concat}(<text>, <text>)",
+        "upper(<text>)",
+        "left(<text>, 1)",
+        "substring(<text>, 2, 3)",
+        "CAST(@i AS VARCHAR)",
+    ],
     "date": ["CAST(@ts AS DATE)"],
-    "datetime": ["(@d + INTERVAL 1 HOUR)", "(@ts + INTERVAL 1 MONTH)", "(@ts - INTERVAL 1 DAY)", "date_trunc('day', @ts)"],
+    "datetime": [
+        "(@d + INTERVAL 1 HOUR)",
+        "(@ts + INTERVAL 1 MONTH)",
+        "(@ts - INTERVAL 1 DAY)",
+        "date_trunc('day', @ts)",
+    ],
 }
 FORMS_OF_ANY_KIND = [
     "coalesce(<same>, <same>)",
@@ -146,6 +187,7 @@ FORMS_OF_ANY_KIND = [
     "{greatest|strict_greatest}(<same>, <same>)",
 ]
 COMPARABLE = {"int": ["decimal", "double"], "decimal": ["int"], "date": ["datetime"], "datetime": ["date"]}
+PATTERNS = ["a%", "%b", "_", "%", "zz%a"]
 OPERATORS = ["=", "=", "<>", "<", "<=", ">", ">=", "IS NOT DISTINCT FROM"]
 
 
@@ -201,7 +243,7 @@ class Generator:
             lambda: self.pick(
                 [
                     f"{negation}{self.pick(tables)}.flag",
-                    f"{self.column('text', tables)} {negation}LIKE '{self.pick(['a%', '%b', '_', '%', 'zz%a'])}'",
+                    f"{self.column('text', tables)} {negation}LIKE '{self.pick(PATTERNS)}'",
                     f"CAST({self.pick(tables)}.ts AS TIME) {self.pick(OPERATORS)} '09:00:00'",
                 ]
             ),
@@ -213,7 +255,9 @@ class Generator:
             return self.comparison(tables, depth)
         left = self.test(tables, depth - 1)
         right = self.test(tables, depth - 1)
-        return self.pick([f"({left} AND {right})", f"({left} OR {right})", f"(NOT {left})", f"({left} IS NOT TRUE)"])
+        return self.pick(
+            [f"({left} AND {right})", f"({left} OR {right})", f"(NOT {left})", f"({left} IS NOT TRUE)"]
+        )
 
     def where(self, tables: str) -> str:
         return self.pick(["", f"WHERE {self.test(tables, 1)}"])
@@ -253,7 +297,10 @@ class Generator:
     def top_rows(self) -> Query:
         values = [self.value(self.kind(), "t") for _ in range(self.rng.randint(1, 2))]
         distinct = self.pick(["", "DISTINCT"])
-        return Query(f"SELECT {distinct} {', '.join(values)} FROM t {self.where('t')} {self.order(len(values))}", is_ordered=True)
+        return Query(
+            f"SELECT {distinct} {', '.join(values)} FROM t {self.where('t')} {self.order(len(values))}",
+            is_ordered=True,
+        )
 
     def totals(self) -> Query:
         aggregates = [self.aggregate("t") for _ in range(self.rng.randint(1, 3))]
@@ -262,15 +309,20 @@ class Generator:
     def grouped(self) -> Query:
         key = self.value(self.kind(), "t")
         having = self.pick(["", "HAVING count(*) > 2"])
-        return Query(f"SELECT {key}, {self.aggregate('t')}, {self.aggregate('t')} FROM t {self.where('t')} GROUP BY 1 {having}")
+        aggregates = f"{self.aggregate('t')}, {self.aggregate('t')}"
+        return Query(f"SELECT {key}, {aggregates} FROM t {self.where('t')} GROUP BY 1 {having}")
 
     def top_groups(self) -> Query:
         best = f"{self.pick(['min', 'max'])}({self.column(self.kind(), 't')})"
-        return Query(f"SELECT {best} FROM t GROUP BY {self.column(self.kind(), 't')} {self.order(1)}", is_ordered=True)
+        return Query(
+            f"SELECT {best} FROM t GROUP BY {self.column(self.kind(), 't')} {self.order(1)}", is_ordered=True
+        )
 
     def rolled_up(self) -> Query:
         keys = ", ".join(self.rng.sample(["i", "m", "s", "d", "f", "flag", "part"], 2))
-        return Query(f"SELECT {keys}, {self.aggregate('t')} FROM t GROUP BY {{|ROLLUP (}}{keys}{{ WITH ROLLUP|)}}")
+        return Query(
+            f"SELECT {keys}, {self.aggregate('t')} FROM t GROUP BY {{|ROLLUP (}}{keys}{{ WITH ROLLUP|)}}"
+        )
 
     def matching(self) -> str:
         kind = self.kind()
@@ -289,13 +341,14 @@ class Generator:
         correlation = f"WHERE {self.column('int', 'u')} = {self.column('int', 't')}"
         where = self.pick([self.where("u"), self.where("u"), correlation])
         negation = self.pick(["", "NOT"])
+        quantified = self.pick(["< ANY", ">= ANY", "<> ANY", "< ALL", ">= ALL", "= ALL"])
         test = self.pick(
             [
                 f"{value} {negation} IN (SELECT {item} FROM u {where})",
                 f"{value} NOT IN (SELECT {item} FROM u {where})",
                 f"{negation} EXISTS (SELECT 1 FROM u WHERE {self.matching()})",
                 f"{value} {self.pick(OPERATORS[:-1])} (SELECT max({item}) FROM u {where})",
-                f"{value} {self.pick(['<', '>='])} {self.pick(['ANY', 'ALL'])} (SELECT {item} FROM u {self.where('u')})",
+                f"{value} {quantified} (SELECT {item} FROM u {self.where('u')})",
                 f"(SELECT count(*) FROM u {where}) = 0",
                 f"(SELECT u.id FROM u WHERE u.id = {self.pick([1, 1000])}) IS NULL",
             ]
@@ -321,17 +374,22 @@ class Generator:
         partition = self.pick(["", f"PARTITION BY {self.column(self.kind(), 't')}"])
         order = f"ORDER BY {self.value(self.kind(), 't')} {self.pick(['ASC', 'DESC'])}"
         number = self.column(self.pick(["int", "decimal", "double"]), "t")
-        frame = self.pick(["", "ROWS BETWEEN 2 PRECEDING AND CURRENT ROW", "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING"])
+        frame = self.pick(
+            ["", "ROWS BETWEEN 2 PRECEDING AND CURRENT ROW", "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING"]
+        )
+        function = self.pick(["sum", "min", "max", "count", "last_value"])
         call = self.pick(
             [
                 f"{self.pick(['rank', 'dense_rank'])}() OVER ({partition} {order})",
                 f"{self.pick(['lag', 'lead'])}({number}) OVER ({partition} {order}, id)",
-                f"{self.pick(['sum', 'min', 'max', 'count', 'last_value'])}({number}) OVER ({partition} {order}, id {frame})",
+                f"{function}({number}) OVER ({partition} {order}, id {frame})",
             ]
         )
         return Query(f"SELECT id, {call} FROM t {self.where('t')}")
 
     def query(self) -> Query:
-        shapes = [self.filtered] * 4 + [self.with_subquery] * 3 + [self.projected, self.joined, self.totals] * 2
+        shapes = (
+            [self.filtered] * 4 + [self.with_subquery] * 3 + [self.projected, self.joined, self.totals] * 2
+        )
         shapes += [self.sorted_twice, self.top_rows, self.grouped, self.top_groups, self.rolled_up]
         return self.pick([*shapes, self.combined, self.windowed])()

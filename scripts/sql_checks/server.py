@@ -46,7 +46,12 @@ class MariaDb(Server):
         self._socket = folder / "mariadb.sock"
         (folder / "mariadb" / "checks").mkdir(parents=True)
         command = [program, "--no-defaults", f"--datadir={folder}/mariadb", f"--socket={self._socket}"]
-        command += ["--skip-networking", "--skip-grant-tables", "--skip-innodb", f"--user={getpass.getuser()}"]
+        command += [
+            "--skip-networking",
+            "--skip-grant-tables",
+            "--skip-innodb",
+            f"--user={getpass.getuser()}",
+        ]
         command += ["--default-storage-engine=MyISAM", "--default-time-zone=+00:00"]
         command += ["--character-set-server=utf8mb4", "--collation-server=utf8mb4_nopad_bin"]
         super().__init__(command, servers.environment(UNUSED_ORIGIN, ORIGIN_KEYS), probe_url="")

@@ -59,9 +59,13 @@ class MountedFiles(PyArrowFileIO):
 
 def write_iceberg(rows: Any, folder: Path) -> str:
     properties = {"mount": str(folder.parent), "py-io-impl": f"{__name__}.MountedFiles"}
-    with SqlCatalog("lake", uri="sqlite:///:memory:", warehouse=f"s3://lake/{folder.name}", **properties) as catalog:
+    with SqlCatalog(
+        "lake", uri="sqlite:///:memory:", warehouse=f"s3://lake/{folder.name}", **properties
+    ) as catalog:
         catalog.create_namespace("lake")
-        table = catalog.create_table("lake.rows", rows.schema, properties={"write.parquet.row-group-limit": "6"})
+        table = catalog.create_table(
+            "lake.rows", rows.schema, properties={"write.parquet.row-group-limit": "6"}
+        )
         with table.update_spec() as spec:
             spec.add_identity("flag")
         for piece in pieces(rows):
@@ -82,7 +86,9 @@ class SameRowsAsDuckDb(unittest.TestCase):
     def check(self, seed: int, folder: Path) -> None:
         rng = random.Random(seed)
         kind = FORMATS[seed % len(FORMATS)]
-        reference = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+        reference = self.enterContext(
+            duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+        )
         reference.execute(random_queries.DUCKDB_SETUP)
         definitions = []
         for name, count in [("t", 72), ("u", 18)]:
@@ -94,13 +100,15 @@ class SameRowsAsDuckDb(unittest.TestCase):
             for definition in definitions:
                 query(connection, definition)
             generator = random_queries.Generator(seed)
-            outcomes = [self.compare(connection, reference, generator.query()) for _ in range(QUERIES_PER_SEED)]
+            outcomes = [
+                self.compare(connection, reference, generator.query()) for _ in range(QUERIES_PER_SEED)
+            ]
         faults = [outcome for outcome in outcomes if outcome not in ("same", "overflow")]
         self.assertFalse(bool(faults), f"on {kind}:\n" + "\n".join(faults))
         self.assertGreater(outcomes.count("same"), 0.8 * QUERIES_PER_SEED)
 
     def compare(self, connection: Any, reference: Any, sql: random_queries.Query) -> str:
-        """Either engine may refuse a number that is too large for it. They draw that line in different places."""
+        """Either engine may refuse a number that is too large for it. Their limits differ."""
         try:
             expected = reference.execute(sql.duckdb).fetchall()
         except (duckdb.OutOfRangeException, duckdb.ConversionException):
@@ -111,6 +119,12 @@ class SameRowsAsDuckDb(unittest.TestCase):
             return "overflow" if "is out of range for" in str(error) else f"{sql.ours}\n  failed: {error}"
         if same_rows(found, expected, in_order=sql.is_ordered):
             return "same"
-        extra = [row for row in found if not any(same_rows([row], [other], in_order=True) for other in expected)]
-        missing = [row for row in expected if not any(same_rows([row], [other], in_order=True) for other in found)]
-        return f"{sql.ours}\n  {len(found)} rows for {len(expected)}, with {extra[:3]} and without {missing[:3]}"
+        extra = [
+            row for row in found if not any(same_rows([row], [other], in_order=True) for other in expected)
+        ]
+        missing = [
+            row for row in expected if not any(same_rows([row], [other], in_order=True) for other in found)
+        ]
+        return (
+            f"{sql.ours}\n  {len(found)} rows for {len(expected)}, with {extra[:3]} and without {missing[:3]}"
+        )

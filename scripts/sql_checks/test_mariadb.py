@@ -20,11 +20,16 @@ TABLE = """CREATE TABLE v (
 )"""
 # `n` is a number as text, and `e` a date as text.
 ROWS = """INSERT INTO v VALUES
-    (1, 7, 2, 9.50, 2.5, TRUE, 'hello', '10', '2025-01-31 23:05:09', '2025-01-31', '2025-01-31 23:05:09', '23:05:09'),
-    (2, -7, 3, -1.25, -0.75, FALSE, 'Zoë', '9', '2024-02-29', '2024-02-29', '2024-12-30 00:00:00.250000', '00:00:00'),
-    (3, 0, 0, 0, 0, TRUE, '', '0', '2023-1-1 8:05', '2023-01-01', '1969-12-31 12:00:00', '12:00:00'),
-    (4, 2147483647, 5, 1234567.89, 1234.5678, TRUE, ' a,b,1% ', '-7', '20210103', '2021-01-03', '2000-02-29 01:02:03', '01:02:03'),
-    (5, 15, 2, 2.55, 1, FALSE, 'a,b,c', '007', 'soon', '2024-12-30', '2026-01-01 13:00:00', '13:00:00'),
+    (1, 7, 2, 9.50, 2.5, TRUE, 'hello', '10', '2025-01-31 23:05:09',
+        '2025-01-31', '2025-01-31 23:05:09', '23:05:09'),
+    (2, -7, 3, -1.25, -0.75, FALSE, 'Zoë', '9', '2024-02-29',
+        '2024-02-29', '2024-12-30 00:00:00.250000', '00:00:00'),
+    (3, 0, 0, 0, 0, TRUE, '', '0', '2023-1-1 8:05',
+        '2023-01-01', '1969-12-31 12:00:00', '12:00:00'),
+    (4, 2147483647, 5, 1234567.89, 1234.5678, TRUE, ' a,b,1% ', '-7', '20210103',
+        '2021-01-03', '2000-02-29 01:02:03', '01:02:03'),
+    (5, 15, 2, 2.55, 1, FALSE, 'a,b,c', '007', 'soon',
+        '2024-12-30', '2026-01-01 13:00:00', '13:00:00'),
     (6, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)"""
 
 
@@ -66,7 +71,9 @@ class SameValuesAsMariaDb(unittest.TestCase):
 
     def test_every_function_of_the_dialect_has_a_case(self) -> None:
         source = "".join(path.read_text() for path in FUNCTIONS.glob("*.rs"))
-        names = set(re.findall(r'(?:rewrite|RowFunction::new|of_double!|^    )\(\s*"([a-z_0-9]+)"', source, re.M))
+        names = set(
+            re.findall(r'(?:rewrite|RowFunction::new|of_double!|^    )\(\s*"([a-z_0-9]+)"', source, re.M)
+        )
         self.assertGreater(len(names), 100)
         used = set(re.findall(r"\w+", " ".join(case for case, _ in cases())))
         self.assertEqual(names - used, set())

@@ -31,6 +31,8 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::ScalarUDF;
 
+#[cfg(feature = "program")]
+pub(crate) use kernels::convert::convert;
 pub(crate) use kernels::is_kernel;
 pub(crate) use set_operations::SetOperations;
 

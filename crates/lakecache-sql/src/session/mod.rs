@@ -8,6 +8,7 @@ mod define;
 mod distribute;
 mod explain;
 mod folding;
+mod information_schema;
 mod native;
 mod output;
 mod planner;
@@ -148,11 +149,11 @@ impl Session {
             Statement::Refresh(name) => self.refresh(name).boxed().await,
             Statement::Use(name) => self.use_database(name).boxed().await,
             Statement::UseCatalog(name) => self.use_catalog(name),
-            Statement::Set(assignments) => self.set(assignments),
+            Statement::Set(assignments) => self.set(assignments).boxed().await,
             Statement::UpdateConfig { name, value, node } => {
                 self.update_config(name, value, *node).boxed().await
             }
-            Statement::Show { what, like } => self.show(what, like.as_deref()).boxed().await,
+            Statement::Show { what, filter } => self.show(what, filter.as_ref()).boxed().await,
             Statement::Transaction(step) => self.transaction(*step),
             Statement::Kill { .. } => refuse!("KILL works on the MySQL server's connections only"),
         }

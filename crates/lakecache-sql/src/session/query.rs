@@ -4,12 +4,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Schema, UInt64Type};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Schema, UInt64Type};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect, execute_stream};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement as DataFusionStatement};
 use datafusion::sql::sqlparser::ast::SetExpr;
 use futures::{StreamExt, TryStreamExt};
@@ -57,6 +58,31 @@ impl Session {
             }
         };
         Ok(Prepared { plan: self.physical_plan(&state, &plan).await?, state, names })
+    }
+
+    /// The columns of a query's result, without running it. `None` if it is no query that can be planned.
+    #[cfg(feature = "program")]
+    pub(crate) async fn result_columns(&self, sql: &str) -> Option<Vec<datafusion::arrow::datatypes::Field>> {
+        let state = self.statement_state(true);
+        let parsed = parse_query(sql).ok()?;
+        let planning =
+            futures::FutureExt::catch_unwind(AssertUnwindSafe(Box::pin(self.plan_query(&state, &parsed))));
+        let planned = planning.await.ok()?.ok()?;
+        let fields = planned.plan.schema().fields().iter().zip(planned.names);
+        Some(fields.map(|(field, name)| field.as_ref().clone().with_name(name).with_nullable(true)).collect())
+    }
+
+    /// The first column of a small query that another statement needs, as text.
+    pub(super) async fn evaluate(&self, query: &Parsed) -> Result<Vec<Option<String>>> {
+        let state = self.statement_state(true);
+        let plan = self.physical_plan(&state, &self.plan_query(&state, query).await?.plan).await?;
+        let mut values = Vec::new();
+        for batch in collect(plan, state.task_ctx()).await? {
+            let Some(column) = batch.columns().first() else { refuse!("expected a value") };
+            let texts = cast(column, &DataType::Utf8)?;
+            values.extend(texts.as_string::<i32>().iter().map(|text| text.map(String::from)));
+        }
+        Ok(values)
     }
 
     /// A query's own `LIMIT` overrides `sql_select_limit`.

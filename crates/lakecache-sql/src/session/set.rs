@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{Expr, FunctionArguments, Value};
 
 use super::{Output, Session};
 use crate::error::refuse;
-use crate::statement::{Assignment, Transaction};
+use crate::statement::{Assigned, Assignment, Transaction};
 use crate::storage::Access;
 
 pub(crate) const SERVER_VERSION: &str = concat!("8.0.33-lakecache-", env!("CARGO_PKG_VERSION"));
@@ -15,7 +15,7 @@ pub(crate) const SERVER_VERSION: &str = concat!("8.0.33-lakecache-", env!("CARGO
 pub(crate) const MAX_PACKET_BYTES: usize = 16 << 20;
 
 /// Variables that clients read or set when they connect. A new value is accepted, and changes nothing.
-const FOR_CLIENTS: [(&str, &str); 23] = [
+const FOR_CLIENTS: &[(&str, &str)] = &[
     ("auto_increment_increment", "1"),
     ("character_set_client", "utf8mb4"),
     ("character_set_connection", "utf8mb4"),
@@ -23,6 +23,7 @@ const FOR_CLIENTS: [(&str, &str); 23] = [
     ("character_set_results", "utf8mb4"),
     ("character_set_server", "utf8mb4"),
     ("collation_connection", "utf8mb4_bin"),
+    ("collation_database", "utf8mb4_bin"),
     ("collation_server", "utf8mb4_bin"),
     ("enable_profile", "true"),
     ("init_connect", ""),
@@ -30,12 +31,19 @@ const FOR_CLIENTS: [(&str, &str); 23] = [
     ("license", "Apache-2.0"),
     ("lower_case_table_names", "1"),
     ("max_allowed_packet", "16777216"),
+    ("net_buffer_length", "16384"),
+    ("net_read_timeout", "600"),
     ("net_write_timeout", "600"),
     ("performance_schema", "0"),
+    ("query_cache_size", "0"),
+    ("query_cache_type", "OFF"),
+    ("sql_auto_is_null", "0"),
+    ("sql_safe_updates", "0"),
     ("system_time_zone", "UTC"),
     ("transaction_isolation", "READ-COMMITTED"),
     ("transaction_read_only", "0"),
     ("tx_isolation", "READ-COMMITTED"),
+    ("tx_read_only", "0"),
     ("version", SERVER_VERSION),
     ("version_comment", "lakecache-sql"),
     ("wait_timeout", "28800"),
@@ -89,8 +97,15 @@ impl Client {
 }
 
 impl Session {
-    pub(super) fn set(&self, assignments: &[Assignment]) -> Result<Output> {
+    pub(super) async fn set(&self, assignments: &[Assignment]) -> Result<Output> {
         for Assignment { global, name, value } in assignments {
+            let value = match value {
+                Assigned::Default => None,
+                Assigned::Text(text) => Some(text.clone()),
+                Assigned::Query(query) => {
+                    Some(self.evaluate(query).await?.pop().flatten().unwrap_or("NULL".to_owned()))
+                }
+            };
             let value = value.as_deref();
             match name.as_str() {
                 _ if name.starts_with('@') => refuse!("user variables such as {name} are not supported"),
@@ -203,7 +218,7 @@ impl Session {
             ("autocommit", u8::from(!self.client.lock().manual_commit).to_string()),
             ("time_zone", zone.unwrap_or_else(|| "+00:00".to_owned())),
         ];
-        let fixed = FOR_CLIENTS.map(|(name, value)| (name, value.to_owned()));
+        let fixed = FOR_CLIENTS.iter().map(|&(name, value)| (name, value.to_owned()));
         ours.chain(others).chain(fixed).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 

@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::compute::kernels::comparison::ilike;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::logical_expr::TableType;
 
 use super::catalogs::INFORMATION_SCHEMA;
-use super::types::sql_type;
+use super::information_schema::{CHARACTER_SET, COLLATION, ENGINE};
+use super::query::parse_query;
+use super::types::{mysql_type, sql_type};
 use super::{Output, Session};
 use crate::error::refuse;
-use crate::statement::{Name, Show};
+use crate::statement::{Name, RowFilter, Show, quote_name, quote_string};
+use crate::storage::Access;
 
 type Row = Vec<Option<String>>;
 
@@ -26,14 +30,14 @@ fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
 }
 
 impl Session {
-    pub(super) async fn show(&self, what: &Show, like: Option<&str>) -> Result<Output> {
+    pub(super) async fn show(&self, what: &Show, filter: Option<&RowFilter>) -> Result<Output> {
         let heading;
-        let (columns, mut rows): (Vec<&str>, Vec<Row>) = match what {
+        let (columns, rows): (Vec<&str>, Vec<Row>) = match what {
             Show::Profile => return self.show_profile().await,
             Show::Warnings => (vec!["Level", "Code", "Message"], Vec::new()),
             Show::Variables { global } => {
                 let mut variables = self.variables(*global);
-                if like.is_some_and(|pattern| pattern.starts_with("datafusion")) {
+                if matches!(filter, Some(RowFilter::Like(pattern)) if pattern.starts_with("datafusion")) {
                     let options = self.context.state_ref().read().config_options().entries();
                     variables.extend(
                         options.into_iter().map(|entry| (entry.key, entry.value.unwrap_or_default())),
@@ -62,29 +66,112 @@ impl Session {
                     if *full { vec![heading.as_str(), "Table_type"] } else { vec![heading.as_str()] };
                 (columns, sorted(self.table_rows(&catalog, &database).await?))
             }
-            Show::Columns(name) => (
-                vec!["Field", "Type", "Null", "Key", "Default", "Extra"],
-                column_rows(&*self.described(name).await?),
-            ),
-            Show::CreateTable(name) => {
-                let name = self.table_name(name)?;
-                let Some(table) = self.registered(&name).await? else { refuse!("table '{name}' not found") };
-                let Some(sql) = table.get_table_definition() else {
-                    refuse!("{name} was not made by a statement")
-                };
-                (vec!["Table", "Create Table"], vec![row([&name.table, sql])])
+            Show::TableStatus { database } => {
+                let (catalog, database) =
+                    database.as_ref().map_or_else(|| Ok(self.scope()), |name| self.database_name(name))?;
+                let names = self.table_names(&catalog, &database).await?;
+                let rows =
+                    names.iter().map(|name| [row([name, ENGINE]), vec![None], row([COLLATION, ""])].concat());
+                (vec!["Name", "Engine", "Rows", "Collation", "Comment"], sorted(rows.collect()))
             }
+            Show::Columns { table, full } => {
+                // A MySQL client's driver must know the names of the types.
+                let type_name = if self.scans.access == Access::Remote { mysql_type } else { sql_type };
+                let columns = match full {
+                    true => "Field Type Collation Null Key Default Extra Privileges Comment",
+                    false => "Field Type Null Key Default Extra",
+                };
+                (columns.split(' ').collect(), column_rows(&*self.described(table).await?, type_name, *full))
+            }
+            Show::CreateTable(name) => {
+                (vec!["Table", "Create Table"], vec![self.definition_row(name).await?])
+            }
+            Show::Keys(table) => {
+                self.described(table).await?;
+                let columns = "Table Non_unique Key_name Seq_in_index Column_name Collation Cardinality Sub_part Packed \
+                               Null Index_type Comment Index_comment";
+                (columns.split(' ').collect(), Vec::new())
+            }
+            Show::CharacterSets => (
+                vec!["Charset", "Description", "Default collation", "Maxlen"],
+                vec![row([CHARACTER_SET, "UTF-8 Unicode", COLLATION, "4"])],
+            ),
+            Show::Collations => (
+                vec!["Collation", "Charset", "Id", "Default", "Compiled", "Sortlen"],
+                vec![row([COLLATION, CHARACTER_SET, "46", "Yes", "Yes", "1"])],
+            ),
+            Show::Engines => (
+                vec!["Engine", "Support", "Comment", "Transactions", "XA", "Savepoints"],
+                vec![row([
+                    ENGINE,
+                    "DEFAULT",
+                    "Tables in a data lake, read through the cache",
+                    "NO",
+                    "NO",
+                    "NO",
+                ])],
+            ),
+            Show::Status => (vec!["Variable_name", "Value"], Vec::new()),
             Show::Stats(name) => {
                 (vec!["Column", "Rows", "Nulls", "Distinct", "Avg_bytes"], self.stats_rows(name).await?)
             }
         };
-        if let Some(pattern) = like {
-            let names: StringArray = rows.iter().map(|row| row[0].as_deref()).collect();
-            let matches = ilike(&names, &StringArray::new_scalar(pattern))?;
-            rows =
-                rows.into_iter().zip(&matches).filter_map(|(row, matches)| matches?.then_some(row)).collect();
-        }
+        let rows = match filter {
+            Some(RowFilter::Like(pattern)) => {
+                let names: StringArray = rows.iter().map(|row| row[0].as_deref()).collect();
+                let matches = ilike(&names, &StringArray::new_scalar(pattern))?;
+                rows.into_iter().zip(&matches).filter_map(|(row, matches)| matches?.then_some(row)).collect()
+            }
+            Some(RowFilter::Where(condition)) if !rows.is_empty() => {
+                self.rows_where(&columns, rows, condition).await?
+            }
+            _ => rows,
+        };
         Output::of_rows(&columns, &rows)
+    }
+
+    async fn rows_where(&self, columns: &[&str], rows: Vec<Row>, condition: &str) -> Result<Vec<Row>> {
+        let values = |(number, row): (usize, &Row)| {
+            let cells: Vec<_> =
+                row.iter().map(|cell| cell.as_deref().map_or("NULL".to_owned(), quote_string)).collect();
+            format!("({number}, {})", cells.join(", "))
+        };
+        let values = rows.iter().enumerate().map(values).collect::<Vec<_>>().join(", ");
+        let columns = columns.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", ");
+        let query = format!(
+            "SELECT `#` FROM (VALUES {values}) shown (`#`, {columns}) WHERE ({condition}) ORDER BY 1"
+        );
+        let numbers = self.evaluate(&parse_query(&query)?).await?;
+        Ok(numbers
+            .into_iter()
+            .filter_map(|number| rows.get(number?.parse::<usize>().ok()?).cloned())
+            .collect())
+    }
+
+    /// SQLAlchemy learns a table's columns from this text, in MySQL's layout. So for a MySQL client they follow the
+    /// definition as a comment, which leaves it a statement that makes the same table.
+    async fn definition_row(&self, name: &Name) -> Result<Row> {
+        let resolved = self.table_name(name)?;
+        let Some(table) = self.registered(&resolved).await? else { refuse!("table '{resolved}' not found") };
+        let is_remote = self.scans.access == Access::Remote;
+        let sql = match table.get_table_definition() {
+            Some(sql) if is_remote && table.table_type() != TableType::View => {
+                match self.described(name).await {
+                    Ok(opened) => format!("{sql} /* {} */", column_list(&*opened).replace("*/", "* /")),
+                    Err(_) => sql.to_owned(),
+                }
+            }
+            Some(sql) => sql.to_owned(),
+            None if is_remote => {
+                format!(
+                    "CREATE TABLE {} {}",
+                    quote_name(&resolved.table),
+                    column_list(&*self.described(name).await?)
+                )
+            }
+            None => refuse!("{resolved} was not made by a statement"),
+        };
+        Ok(row([&resolved.table, &sql]))
     }
 
     async fn database_names(&self, catalog: &str) -> Result<Vec<String>> {
@@ -132,18 +219,25 @@ impl Session {
     }
 }
 
-fn column_rows(table: &dyn TableProvider) -> Vec<Row> {
-    let schema = table.schema();
-    let rows = schema.fields().iter().map(|field| {
-        let mut cells = row([
-            field.name(),
-            &sql_type(field.data_type()),
-            if field.is_nullable() { "YES" } else { "NO" },
-            "",
-        ]);
-        let default = table.get_column_default(field.name());
-        cells.extend([default.map(|default| default.human_display().to_string()), Some(String::new())]);
+fn column_list(table: &dyn TableProvider) -> String {
+    let line = |field: &FieldRef| {
+        let constraint = if field.is_nullable() { "" } else { " NOT NULL" };
+        format!("  {} {}{constraint}", quote_name(field.name()), mysql_type(field.data_type()))
+    };
+    format!("(\n{}\n)", table.schema().fields().iter().map(line).collect::<Vec<_>>().join(",\n"))
+}
+
+fn column_rows(table: &dyn TableProvider, type_name: fn(&DataType) -> String, full: bool) -> Vec<Row> {
+    let describe = |field: &FieldRef| {
+        let is_nullable = if field.is_nullable() { "YES" } else { "NO" };
+        let mut cells = row([field.name(), &type_name(field.data_type()), is_nullable, ""]);
+        cells.push(table.get_column_default(field.name()).map(|default| default.human_display().to_string()));
+        cells.extend(row([""]));
+        if full {
+            cells.insert(2, field.data_type().is_string().then(|| COLLATION.to_owned()));
+            cells.extend(row(["select", ""]));
+        }
         cells
-    });
-    rows.collect()
+    };
+    table.schema().fields().iter().map(describe).collect()
 }

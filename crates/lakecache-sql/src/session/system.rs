@@ -14,6 +14,7 @@ use lakecache::internal::NodeControl;
 use lakecache::peers::{NodeId, Report, ReportedSetting};
 use serde_json::json;
 
+use super::information_schema::{self, EMPTY_TABLES};
 use super::{Output, Session};
 use crate::error::{external, refuse};
 use crate::storage::Access;
@@ -103,14 +104,21 @@ impl Session {
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         if NODE_TABLES.contains(&name) {
             return self.node_table(name).await;
-        } else if name == "columns" {
-            self.open_tables(state).await;
+        } else if let Some((_, columns)) = EMPTY_TABLES.iter().find(|(own, _)| *own == name) {
+            return information_schema::empty_table(columns).map(Some);
         }
-        self.information_schema().table(name).await
+        let table = if name == "columns" {
+            self.open_tables(state).await;
+            Some(information_schema::columns(&**state.catalog_list()).await?)
+        } else {
+            self.information_schema().table(name).await?
+        };
+        table.map(|table| information_schema::with_constant_columns(name, table)).transpose()
     }
 
     pub(super) fn system_table_names(&self) -> Vec<String> {
-        [self.information_schema().table_names(), NODE_TABLES.map(String::from).to_vec()].concat()
+        let ours = NODE_TABLES.into_iter().chain(EMPTY_TABLES.map(|(name, _)| name));
+        self.information_schema().table_names().into_iter().chain(ours.map(String::from)).collect()
     }
 
     /// Without a node, on all. This one goes first, so that a value that it refuses changes nothing.

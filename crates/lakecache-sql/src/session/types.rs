@@ -78,3 +78,24 @@ fn without_metadata(data_type: &DataType) -> DataType {
         other => other.clone(),
     }
 }
+
+/// The name of the MySQL type as which the server sends it. Drivers look these names up, in lower case.
+pub(super) fn mysql_type(data_type: &DataType) -> String {
+    use DataType::*;
+    match data_type {
+        Dictionary(_, values) => return mysql_type(values),
+        Boolean => "tinyint(1)",
+        Date32 | Date64 => "date",
+        Time32(_) | Time64(_) => "time",
+        Timestamp(..) => "datetime",
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "blob",
+        Float16 => "float",
+        Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale)
+        | Decimal256(precision, scale) => return format!("decimal({precision},{})", scale.max(&0)),
+        number if number.is_numeric() => return sql_type(number).to_lowercase(),
+        _ => "text",
+    }
+    .to_owned()
+}

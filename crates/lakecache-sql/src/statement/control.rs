@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{Assignment, Show, Statement, Transaction};
+use super::{Assigned, Assignment, Name, RowFilter, Show, Statement, Transaction, text};
 use crate::error::refuse;
 
 /// `None` if the statement is none of these.
@@ -19,9 +19,9 @@ pub(super) fn read(cursor: &mut Cursor) -> Result<Option<Statement>> {
         set(cursor)?
     } else if cursor.take(&["SHOW"]) {
         let what = show(cursor)?;
-        Statement::Show { what, like: cursor.take(&["LIKE"]).then(|| cursor.string()).transpose()? }
+        Statement::Show { what, filter: row_filter(cursor)? }
     } else if cursor.take(&["DESCRIBE"]) || cursor.take(&["DESC"]) {
-        Statement::Show { what: Show::Columns(cursor.name()?), like: None }
+        Statement::Show { what: Show::Columns { table: cursor.name()?, full: false }, filter: None }
     } else if cursor.take(&["UPDATE"]) {
         update(cursor)?
     } else if cursor.take(&["ANALYZE", "TABLE"]) || cursor.take(&["ANALYZE", "FULL", "TABLE"]) {
@@ -116,7 +116,7 @@ fn set(cursor: &mut Cursor) -> Result<Statement> {
 
 fn assignment(cursor: &mut Cursor) -> Result<Assignment> {
     if cursor.take(&["NAMES"]) || cursor.take(&["CHARACTER", "SET"]) {
-        let value = Some(cursor.value()?);
+        let value = Assigned::Text(cursor.value()?);
         if cursor.take(&["COLLATE"]) {
             cursor.value()?;
         }
@@ -131,16 +131,51 @@ fn assignment(cursor: &mut Cursor) -> Result<Assignment> {
     if !cursor.take_token(&Token::Assignment) && !cursor.take(&["TO"]) {
         cursor.expect_token(&Token::Eq)?;
     }
-    let value = (!cursor.take(&["DEFAULT"])).then(|| cursor.value()).transpose()?;
+    let value = assigned(cursor)?;
     Ok(Assignment { global, name: name.unwrap_or(&typed).to_owned(), value })
+}
+
+fn assigned(cursor: &mut Cursor) -> Result<Assigned> {
+    if cursor.take(&["DEFAULT"]) {
+        return Ok(Assigned::Default);
+    }
+    let start = cursor.position();
+    let is_variable = matches!(cursor.peek(), Token::Word(word) if word.value.starts_with('@'));
+    match cursor.value() {
+        Ok(text) if !is_variable && matches!(cursor.peek(), Token::Comma | Token::EOF) => {
+            Ok(Assigned::Text(text))
+        }
+        _ => {
+            cursor.seek(start);
+            Ok(Assigned::Query(Box::new(cursor.expression_as_query()?)))
+        }
+    }
+}
+
+fn row_filter(cursor: &mut Cursor) -> Result<Option<RowFilter>> {
+    if cursor.take(&["LIKE"]) {
+        return Ok(Some(RowFilter::Like(cursor.string()?)));
+    } else if !cursor.take(&["WHERE"]) {
+        return Ok(None);
+    }
+    let condition = text::render(cursor.slice(cursor.position(), cursor.end()))?;
+    cursor.seek(cursor.end());
+    Ok(Some(RowFilter::Where(condition)))
+}
+
+/// `FROM table [FROM database]`.
+fn shown_table(cursor: &mut Cursor) -> Result<Name> {
+    let Some(table) = from(cursor)? else { return cursor.expected("FROM") };
+    Ok([from(cursor)?.unwrap_or_default(), table].concat())
+}
+
+fn from(cursor: &mut Cursor) -> Result<Option<Name>> {
+    (cursor.take(&["FROM"]) || cursor.take(&["IN"])).then(|| cursor.name()).transpose()
 }
 
 fn show(cursor: &mut Cursor) -> Result<Show> {
     let (full, global) = (cursor.take(&["FULL"]), cursor.take(&["GLOBAL"]));
     cursor.take(&["SESSION"]);
-    let from = |cursor: &mut Cursor| {
-        (cursor.take(&["FROM"]) || cursor.take(&["IN"])).then(|| cursor.name()).transpose()
-    };
     Ok(if cursor.take(&["VARIABLES"]) {
         Show::Variables { global }
     } else if cursor.take(&["PROFILE"]) {
@@ -152,8 +187,19 @@ fn show(cursor: &mut Cursor) -> Result<Show> {
     } else if cursor.take(&["CATALOGS"]) {
         Show::Catalogs
     } else if cursor.take(&["COLUMNS"]) || cursor.take(&["FIELDS"]) {
-        let Some(table) = from(cursor)? else { return cursor.expected("FROM") };
-        Show::Columns([from(cursor)?.unwrap_or_default(), table].concat())
+        Show::Columns { table: shown_table(cursor)?, full }
+    } else if ["KEYS", "INDEX", "INDEXES"].iter().any(|word| cursor.take(&[word])) {
+        Show::Keys(shown_table(cursor)?)
+    } else if cursor.take(&["TABLE", "STATUS"]) {
+        Show::TableStatus { database: from(cursor)? }
+    } else if cursor.take(&["CHARACTER", "SET"]) || cursor.take(&["CHARSET"]) {
+        Show::CharacterSets
+    } else if cursor.take(&["COLLATION"]) {
+        Show::Collations
+    } else if cursor.take(&["ENGINES"]) {
+        Show::Engines
+    } else if cursor.take(&["STATUS"]) {
+        Show::Status
     } else if cursor.take(&["CREATE", "TABLE"]) || cursor.take(&["CREATE", "VIEW"]) {
         Show::CreateTable(cursor.name()?)
     } else if cursor.take(&["STATS"]) {

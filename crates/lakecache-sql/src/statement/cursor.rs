@@ -199,8 +199,25 @@ impl<'a> Cursor<'a> {
         if *self.peek() != Token::LParen && !QUERY_STARTS.iter().any(|word| self.sees(&[word])) {
             return self.expected("a query or another statement that is supported");
         }
-        let mut tokens = self.slice(self.at, end).to_vec();
+        let tokens = self.slice(self.at, end).to_vec();
         self.seek(end);
+        Self::parse_query(tokens)
+    }
+
+    /// Takes an expression, up to a comma or the end, as `SELECT expression`.
+    pub fn expression_as_query(&mut self) -> Result<Parsed> {
+        let start = self.at;
+        while !matches!(self.peek(), Token::Comma | Token::EOF) {
+            match self.peek() {
+                Token::LParen => drop(self.parenthesized()?),
+                _ => self.advance(),
+            }
+        }
+        let [before, after] = ["SELECT (", ")"].map(text::tokenize);
+        Self::parse_query([&before?, self.slice(start, self.at), &after?].concat())
+    }
+
+    fn parse_query(mut tokens: Vec<TokenWithSpan>) -> Result<Parsed> {
         let as_typed = parse(tokens.clone())?;
         let mut changed = false;
         for token in &mut tokens {

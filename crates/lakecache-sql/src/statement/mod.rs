@@ -13,6 +13,8 @@ use datafusion::error::Result;
 use datafusion::sql::parser::{CreateExternalTable, Statement as DataFusionStatement};
 
 use cursor::Cursor;
+#[cfg(feature = "program")]
+pub(crate) use text::split_at_placeholders;
 pub(crate) use text::{Script, quote_name, quote_string};
 
 use crate::error::{from_panic, refuse};
@@ -52,7 +54,7 @@ pub(crate) enum Statement {
     },
     Show {
         what: Show,
-        like: Option<String>,
+        filter: Option<RowFilter>,
     },
     Transaction(Transaction),
     /// Cancels another connection's statement, or ends the connection.
@@ -108,17 +110,37 @@ pub(crate) struct NativeTable {
 pub(crate) struct Assignment {
     pub global: bool,
     pub name: String,
-    /// `None` for `DEFAULT`.
-    pub value: Option<String>,
+    pub value: Assigned,
+}
+
+pub(crate) enum Assigned {
+    Default,
+    Text(String),
+    /// A query of one value, made from an expression.
+    Query(Box<Parsed>),
+}
+
+/// Which of its rows a `SHOW` is to give.
+pub(crate) enum RowFilter {
+    /// A pattern for the first column.
+    Like(String),
+    /// The text of a condition.
+    Where(String),
 }
 
 pub(crate) enum Show {
     Catalogs,
-    Columns(Name),
+    CharacterSets,
+    Collations,
+    Columns { table: Name, full: bool },
     CreateTable(Name),
     Databases { catalog: Option<String> },
+    Engines,
+    Keys(Name),
     Profile,
     Stats(Name),
+    Status,
+    TableStatus { database: Option<Name> },
     Tables { database: Option<Name>, full: bool },
     Variables { global: bool },
     Warnings,

@@ -16,44 +16,72 @@ pub(crate) struct Script<'a> {
     pub rest: Option<&'a str>,
 }
 
+/// The parts of a text that matter for finding its statements and placeholders.
+#[derive(PartialEq, Eq)]
+enum Mark {
+    Semicolon,
+    Placeholder,
+    /// Anything else but blanks and finished comments.
+    Other,
+}
+
+/// Each comes with its offset. Unlike the tokenizer, this takes text that is unfinished or no valid SQL.
+fn marks(text: &str) -> impl Iterator<Item = (usize, Mark)> {
+    let bytes = text.as_bytes();
+    let past = move |from: usize, end: &str| text[from..].find(end).map(|found| from + found + end.len());
+    let mut at = 0;
+    let step = move || {
+        let start = at;
+        let rest = bytes.get(start..)?;
+        let (end, mark) = match *rest.first()? {
+            b';' => (start + 1, Some(Mark::Semicolon)),
+            b'?' => (start + 1, Some(Mark::Placeholder)),
+            b'#' => (past(start, "\n").unwrap_or(text.len()), None),
+            b'-' if rest.starts_with(b"--") && rest.get(2).is_none_or(u8::is_ascii_whitespace) => {
+                (past(start, "\n").unwrap_or(text.len()), None)
+            }
+            b'/' if rest.starts_with(b"/*") => {
+                let end = past(start + 2, "*/");
+                (
+                    end.unwrap_or(text.len()),
+                    (end.is_none() || rest.starts_with(b"/*!")).then_some(Mark::Other),
+                )
+            }
+            quote @ (b'\'' | b'"' | b'`') => {
+                let mut end = start + 1;
+                while bytes.get(end).is_some_and(|&next| next != quote) {
+                    end += if bytes[end] == b'\\' && quote != b'`' { 2 } else { 1 };
+                }
+                (end + 1, Some(Mark::Other))
+            }
+            byte => (start + 1, (!byte.is_ascii_whitespace()).then_some(Mark::Other)),
+        };
+        at = end;
+        Some(mark.map(|mark| (start, mark)))
+    };
+    std::iter::from_fn(step).flatten()
+}
+
+/// The text before, between and after a prepared statement's `?`s.
+#[cfg(feature = "program")]
+pub(crate) fn split_at_placeholders(sql: &str) -> impl Iterator<Item = &str> {
+    let placeholders = marks(sql).filter(|(_, mark)| *mark == Mark::Placeholder).map(|(offset, _)| offset);
+    let mut start = 0;
+    placeholders.chain([sql.len()]).map(move |end| &sql[std::mem::replace(&mut start, end + 1)..end])
+}
+
 impl<'a> Script<'a> {
     pub fn new(text: &'a str) -> Self {
-        let (bytes, mut script, mut at) = (text.as_bytes(), Self::default(), 0);
+        let mut script = Self::default();
         // Where the statement's first token is.
         let mut start = None;
-        let past = |from: usize, end: &str| text[from..].find(end).map(|found| from + found + end.len());
-        while let Some(&byte) = bytes.get(at) {
-            let rest = &bytes[at..];
-            at = match byte {
-                b';' => {
-                    script.ended.extend(start.take().map(|start| text[start..at].trim_end()));
-                    at + 1
+        for (offset, mark) in marks(text) {
+            match mark {
+                Mark::Semicolon => {
+                    script.ended.extend(start.take().map(|start| text[start..offset].trim_end()))
                 }
-                b'#' => past(at, "\n").unwrap_or(text.len()),
-                b'-' if rest.starts_with(b"--") && rest.get(2).is_none_or(u8::is_ascii_whitespace) => {
-                    past(at, "\n").unwrap_or(text.len())
-                }
-                b'/' if rest.starts_with(b"/*") => {
-                    let end = past(at + 2, "*/");
-                    if end.is_none() || rest.starts_with(b"/*!") {
-                        start.get_or_insert(at);
-                    }
-                    end.unwrap_or(text.len())
-                }
-                _ if byte.is_ascii_whitespace() => at + 1,
-                b'\'' | b'"' | b'`' => {
-                    start.get_or_insert(at);
-                    let mut end = at + 1;
-                    while bytes.get(end).is_some_and(|&next| next != byte) {
-                        end += if bytes[end] == b'\\' && byte != b'`' { 2 } else { 1 };
-                    }
-                    end + 1
-                }
-                _ => {
-                    start.get_or_insert(at);
-                    at + 1
-                }
-            };
+                Mark::Placeholder | Mark::Other => start = start.or(Some(offset)),
+            }
         }
         script.rest = start.map(|start| text[start..].trim_end());
         script

@@ -112,10 +112,18 @@ fn packets() {
         b"\x03BEGIN; COMMIT",
         b"\x01",
     ];
+    // A statement is prepared, sent a value ahead, run with that and a number, and reset.
+    let prepared: [&[u8]; 4] = [
+        b"\x16SET sql_mode = ?, wait_timeout = ?",
+        b"\x18\x01\0\0\0\0\0TRADITIONAL",
+        b"\x17\x01\0\0\0\0\x01\0\0\0\0\x01\xfd\0\x02\0\x07\0",
+        b"\x1a\x01\0\0\0",
+    ];
     let samples = [
         [login(EVERYTHING, b"root\0\0public\0mysql_native_password\0"), commands.map(command).concat()]
             .concat(),
         [login(PROTOCOL_41, b"\0\0"), command(b"\x03SHOW TABLES"), command(b"\x0e")].concat(),
+        [login(PROTOCOL_41, b"\0\0"), prepared.map(command).concat()].concat(),
     ];
     Fuzzer::new(samples).rounds(1000).allowance(2 << 20).run(|input| {
         let answers = server.answers(None, input);

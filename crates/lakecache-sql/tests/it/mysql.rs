@@ -295,7 +295,7 @@ fn bad_statements_and_packets_end_nothing_but_themselves() {
         (b"\x03SELECT * FROM x", 1146),
         (b"\x03SELECT 1; SELECT 2", 1105),
         (b"\x03\xff", 1300),
-        (b"\x16SELECT 1", 1295),
+        (b"\x17\x07\0\0\0\0\x01\0\0\0", 1243),
         (b"", 1047),
     ];
     for (command, code) in commands {

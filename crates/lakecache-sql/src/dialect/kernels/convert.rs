@@ -85,11 +85,7 @@ fn convert_strictly(batch: &Batch) -> Result<ArrayRef> {
     Ok(converted)
 }
 
-pub(in crate::dialect) fn convert(
-    values: &ArrayRef,
-    to: &DataType,
-    options: &ConfigOptions,
-) -> Result<ArrayRef> {
+pub(crate) fn convert(values: &ArrayRef, to: &DataType, options: &ConfigOptions) -> Result<ArrayRef> {
     if is_plain_cast(values.data_type(), to) {
         return Ok(cast(values, to)?);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
@@ -12,8 +13,10 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::futures::Notified;
 
 use super::handshake::{Login, Socket};
-use super::packet::{self, AUTOCOMMIT, Closed, MORE_RESULTS, Outbox, Refusal};
-use super::results::{Rows, column_definition};
+use super::packet::{self, AUTOCOMMIT, Closed, Fields, MORE_RESULTS, Outbox, Refusal};
+use super::prepared::{Prepared, PreparedStatements};
+use super::results::column_definition;
+use super::rows::{Protocol, Rows};
 use super::{Clients, Registration};
 use crate::error::describe;
 use crate::session::MAX_PACKET_BYTES;
@@ -30,8 +33,10 @@ const QUERY: u8 = 0x03;
 const FIELD_LIST: u8 = 0x04;
 const PING: u8 = 0x0e;
 const STMT_PREPARE: u8 = 0x16;
+const STMT_EXECUTE: u8 = 0x17;
 const STMT_SEND_LONG_DATA: u8 = 0x18;
 const STMT_CLOSE: u8 = 0x19;
+const STMT_RESET: u8 = 0x1a;
 const SET_OPTION: u8 = 0x1b;
 const RESET_CONNECTION: u8 = 0x1f;
 
@@ -45,6 +50,12 @@ enum Stop {
 impl From<DataFusionError> for Stop {
     fn from(error: DataFusionError) -> Self {
         Self::Refused(refusal(&error))
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
     }
 }
 
@@ -79,6 +90,7 @@ pub(super) struct Connection<'a> {
     pub registration: &'a Registration,
     pub login: Login,
     pub session: Arc<Session>,
+    pub prepared: PreparedStatements,
 }
 
 impl Connection<'_> {
@@ -112,6 +124,7 @@ impl Connection<'_> {
             [INIT_DB, name @ ..] => drop(self.session.use_database(&database_name(text(name)?)).await?),
             [PING] => {}
             [RESET_CONNECTION] => {
+                self.prepared = PreparedStatements::default();
                 let (catalog, database) = self.session.scope();
                 self.session =
                     Arc::new(self.clients.session.fork_for_client(self.registration.id, &self.login.user));
@@ -127,21 +140,22 @@ impl Connection<'_> {
                 self.outbox.eof(AUTOCOMMIT);
                 return Ok(());
             }
-            [STMT_CLOSE | STMT_SEND_LONG_DATA, ..] => return Ok(()),
-            [STMT_PREPARE, ..] => {
-                return Err(refuse(
-                    1295,
-                    "HY000",
-                    "prepared statements are not supported: let the client prepare them",
-                ));
+            [STMT_PREPARE, sql @ ..] => return self.prepare(text(sql)?).await,
+            [STMT_EXECUTE, request @ ..] => {
+                let sql = self.prepared.bind(Fields(request))?;
+                return self.run(&[&sql], Protocol::Binary).await;
             }
-            _ => {
-                return Err(refuse(
-                    1047,
-                    "08S01",
-                    "unknown command: this server speaks the text protocol only",
-                ));
+            [STMT_RESET, request @ ..] => self.prepared.reset(Fields(request))?,
+            // These two get no reply.
+            [STMT_SEND_LONG_DATA, request @ ..] => {
+                self.prepared.send_ahead(Fields(request));
+                return Ok(());
             }
+            [STMT_CLOSE, request @ ..] => {
+                self.prepared.close(Fields(request));
+                return Ok(());
+            }
+            _ => return Err(refuse(1047, "08S01", "unknown command")),
         }
         self.outbox.ok(0, AUTOCOMMIT);
         Ok(())
@@ -152,20 +166,54 @@ impl Connection<'_> {
         if statements.is_empty() || !self.login.multi_statements {
             statements = vec![sql];
         }
+        self.run(&statements, Protocol::Text).await
+    }
+
+    /// The reply describes the result if the statement can be planned with NULL for its parameters. If it cannot, the
+    /// client learns the columns or the error when it runs the statement.
+    async fn prepare(&mut self, sql: &str) -> Result<(), Stop> {
+        let statement = Prepared::new(sql)?;
+        let parameters = statement.parameter_count();
+        let example = statement.text_with(std::iter::repeat("NULL".to_owned()));
+        let registration = self.registration;
+        let session = Arc::clone(&self.session);
+        let killed = pin!(registration.kill.query.notified());
+        let mut columns =
+            self.unless_stopped(killed, session.result_columns(&example)).await?.unwrap_or_default();
+        if columns.len() > u16::MAX.into() {
+            columns.clear();
+        }
+        let mut reply = vec![0];
+        reply.extend(self.prepared.add(statement)?.to_le_bytes());
+        reply.extend((columns.len() as u16).to_le_bytes());
+        reply.extend((parameters as u16).to_le_bytes());
+        // A filler, and no warnings.
+        reply.extend([0; 3]);
+        self.outbox.push(&reply);
+        for fields in [vec![Field::new("?", DataType::Utf8, true); parameters], columns] {
+            if !fields.is_empty() {
+                fields.iter().for_each(|field| self.outbox.push(&column_definition(field)));
+                self.outbox.eof(AUTOCOMMIT);
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, statements: &[&str], protocol: Protocol) -> Result<(), Stop> {
         let (registration, session) = (self.registration, Arc::clone(&self.session));
         let mut killed = pin!(registration.kill.query.notified());
         for (position, sql) in statements.iter().enumerate() {
             let status = if position + 1 < statements.len() { AUTOCOMMIT | MORE_RESULTS } else { AUTOCOMMIT };
             let output = match Statement::parse(sql)? {
                 Statement::Kill { connection, query_only } => {
-                    self.clients.kill(connection, query_only).map_err(Stop::Refused)?;
+                    self.clients.kill(connection, query_only)?;
                     Output::Done { affected_rows: 0 }
                 }
                 statement => self.unless_stopped(killed.as_mut(), session.run(&statement, sql)).await??,
             };
             match output {
                 Output::Done { affected_rows } => self.outbox.ok(affected_rows, status),
-                Output::Rows(batches) => self.result(killed.as_mut(), batches, status).await?,
+                Output::Rows(batches) => self.result(killed.as_mut(), batches, protocol, status).await?,
             }
             self.send().await?;
         }
@@ -197,6 +245,7 @@ impl Connection<'_> {
         &mut self,
         mut killed: Pin<&mut Notified<'_>>,
         mut batches: SendableRecordBatchStream,
+        protocol: Protocol,
         status: u16,
     ) -> Result<(), Stop> {
         let (schema, mut count) = (batches.schema(), Vec::new());
@@ -210,7 +259,7 @@ impl Connection<'_> {
         while let Some(batch) = self.unless_stopped(killed.as_mut(), batches.try_next()).await?? {
             let mut row = 0;
             while row < batch.num_rows() {
-                row += self.push_rows(&batch.slice(row, (batch.num_rows() - row).min(1024)))?;
+                row += self.push_rows(&batch.slice(row, (batch.num_rows() - row).min(1024)), protocol)?;
                 self.send().await?;
             }
         }
@@ -219,8 +268,8 @@ impl Connection<'_> {
     }
 
     /// Returns how many it took before there was enough to send.
-    fn push_rows(&mut self, batch: &RecordBatch) -> Result<usize, DataFusionError> {
-        let (rows, mut payload, mut taken) = (Rows::new(batch)?, Vec::new(), 0);
+    fn push_rows(&mut self, batch: &RecordBatch, protocol: Protocol) -> Result<usize, DataFusionError> {
+        let (rows, mut payload, mut taken) = (Rows::new(batch, protocol)?, Vec::new(), 0);
         let mut encode = rows.encoder()?;
         while taken < batch.num_rows() && (taken == 0 || self.outbox.len() < SEND_AT_BYTES) {
             payload.clear();

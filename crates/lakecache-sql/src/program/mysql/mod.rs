@@ -1,9 +1,11 @@
-//! A server of MySQL's text protocol, with a session for each connection.
+//! A server of MySQL's protocol, with a session for each connection.
 
 mod connection;
 mod handshake;
 mod packet;
+mod prepared;
 mod results;
+mod rows;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -207,5 +209,15 @@ async fn log_in_and_serve(
         used.map_err(|error| Closed::Refused(connection::refusal(&error)))?;
     }
     outbox.ok(0, AUTOCOMMIT);
-    Connection { socket: BufReader::new(socket), outbox, clients, registration, login, session }.serve().await
+    Connection {
+        socket: BufReader::new(socket),
+        outbox,
+        clients,
+        registration,
+        login,
+        session,
+        prepared: Default::default(),
+    }
+    .serve()
+    .await
 }

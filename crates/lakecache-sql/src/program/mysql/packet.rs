@@ -152,6 +152,23 @@ impl<'a> Fields<'a> {
         self.0.split_off(..length)
     }
 
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    /// What [`put_bytes`] writes.
+    pub fn length_encoded(&mut self) -> Option<&'a [u8]> {
+        let length_bytes = match *self.0.first()? {
+            0xfc => 2,
+            0xfd => 3,
+            0xfe => 8,
+            _ => return self.counted(),
+        };
+        let mut length = [0; 8];
+        length[..length_bytes].copy_from_slice(&self.take(1 + length_bytes)?[1..]);
+        self.take(u64::from_le_bytes(length).try_into().ok()?)
+    }
+
     pub fn until_nul(&mut self) -> Option<&'a [u8]> {
         let text = self.take(self.0.iter().position(|&byte| byte == 0)?)?;
         self.take(1).map(|_| text)

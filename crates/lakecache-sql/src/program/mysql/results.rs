@@ -1,13 +1,6 @@
-//! Arrow's types and values as the columns and text rows of a MySQL result.
+//! Arrow's types as the columns of a MySQL result.
 
-use std::fmt::Write;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::error::Result;
 
 use super::packet::put_bytes;
 
@@ -22,7 +15,7 @@ const BINARY: u16 = 128;
 const FLOATING: u8 = 31;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum ColumnType {
+pub(super) enum ColumnType {
     Tiny = 1,
     Short = 2,
     Long = 3,
@@ -38,8 +31,33 @@ enum ColumnType {
     Text = 253,
 }
 
-fn values_type(data_type: &DataType) -> &DataType {
-    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
+impl ColumnType {
+    /// The type that is encoded like the one a client names. Clients also know `TIMESTAMP`, `YEAR` and others.
+    pub fn from_code(code: u8) -> Self {
+        match code {
+            1 => Self::Tiny,
+            2 | 13 => Self::Short,
+            3 | 9 => Self::Long,
+            4 => Self::Float,
+            5 => Self::Double,
+            6 => Self::Null,
+            8 => Self::LongLong,
+            10 => Self::Date,
+            11 => Self::Time,
+            7 | 12 => Self::DateTime,
+            0 | 246 => Self::Decimal,
+            249..=252 => Self::Blob,
+            _ => Self::Text,
+        }
+    }
+}
+
+/// What a client is told of a column's type.
+pub(super) struct WireType {
+    pub kind: ColumnType,
+    pub is_unsigned: bool,
+    longest_text: u32,
+    decimals: u8,
 }
 
 fn decimals(unit: &TimeUnit) -> u8 {
@@ -50,101 +68,53 @@ fn decimals(unit: &TimeUnit) -> u8 {
     }
 }
 
-/// The type, the longest text and the decimals.
-fn describe(data_type: &DataType) -> (ColumnType, u32, u8) {
-    use DataType::*;
-    match values_type(data_type) {
-        Null => (ColumnType::Null, 0, 0),
-        Boolean => (ColumnType::Tiny, 1, 0),
-        Int8 | UInt8 => (ColumnType::Tiny, 4, 0),
-        Int16 | UInt16 => (ColumnType::Short, 6, 0),
-        Int32 | UInt32 => (ColumnType::Long, 11, 0),
-        Int64 | UInt64 => (ColumnType::LongLong, 20, 0),
-        Float16 | Float32 => (ColumnType::Float, 12, FLOATING),
-        Float64 => (ColumnType::Double, 22, FLOATING),
-        Decimal32(precision, scale)
-        | Decimal64(precision, scale)
-        | Decimal128(precision, scale)
-        | Decimal256(precision, scale) => {
-            (ColumnType::Decimal, u32::from(*precision) + 1 + u32::from(*scale > 0), (*scale).max(0) as u8)
-        }
-        Date32 | Date64 => (ColumnType::Date, 10, 0),
-        Time32(unit) | Time64(unit) => (ColumnType::Time, 17, decimals(unit)),
-        Timestamp(unit, _) => (ColumnType::DateTime, 26, decimals(unit)),
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => (ColumnType::Blob, 1 << 24, 0),
-        _ => (ColumnType::Text, 1 << 24, 0),
+impl WireType {
+    pub fn of(data_type: &DataType) -> Self {
+        use DataType::*;
+        let (kind, longest_text, decimals) = match data_type {
+            Dictionary(_, values) => return Self::of(values),
+            Null => (ColumnType::Null, 0, 0),
+            Boolean => (ColumnType::Tiny, 1, 0),
+            Int8 | UInt8 => (ColumnType::Tiny, 4, 0),
+            Int16 | UInt16 => (ColumnType::Short, 6, 0),
+            Int32 | UInt32 => (ColumnType::Long, 11, 0),
+            Int64 | UInt64 => (ColumnType::LongLong, 20, 0),
+            Float16 | Float32 => (ColumnType::Float, 12, FLOATING),
+            Float64 => (ColumnType::Double, 22, FLOATING),
+            Decimal32(precision, scale)
+            | Decimal64(precision, scale)
+            | Decimal128(precision, scale)
+            | Decimal256(precision, scale) => (
+                ColumnType::Decimal,
+                u32::from(*precision) + 1 + u32::from(*scale > 0),
+                (*scale).max(0) as u8,
+            ),
+            Date32 | Date64 => (ColumnType::Date, 10, 0),
+            Time32(unit) | Time64(unit) => (ColumnType::Time, 17, decimals(unit)),
+            Timestamp(unit, _) => (ColumnType::DateTime, 26, decimals(unit)),
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => (ColumnType::Blob, 1 << 24, 0),
+            _ => (ColumnType::Text, 1 << 24, 0),
+        };
+        Self { kind, is_unsigned: data_type.is_unsigned_integer(), longest_text, decimals }
     }
 }
 
 pub(super) fn column_definition(field: &Field) -> Vec<u8> {
-    let (kind, length, decimals) = describe(field.data_type());
+    const FIXED_FIELDS_LENGTH: u8 = 12;
+    let wire = WireType::of(field.data_type());
+    let flag = |is_set: bool, flag: u16| if is_set { flag } else { 0 };
+    let flags = flag(!field.is_nullable() && wire.kind != ColumnType::Null, NOT_NULL)
+        | flag(wire.is_unsigned, UNSIGNED)
+        | flag(wire.kind != ColumnType::Text, BINARY);
+    let charset = if wire.kind == ColumnType::Text { UTF8MB4 } else { BINARY_CHARSET };
     let mut payload = Vec::new();
     for text in ["def", "", "", "", field.name(), field.name()] {
         put_bytes(&mut payload, text.as_bytes());
     }
-    let flag = |is_set: bool, flag: u16| if is_set { flag } else { 0 };
-    let flags = flag(!field.is_nullable() && kind != ColumnType::Null, NOT_NULL)
-        | flag(values_type(field.data_type()).is_unsigned_integer(), UNSIGNED)
-        | flag(kind != ColumnType::Text, BINARY);
-    let charset = if kind == ColumnType::Text { UTF8MB4 } else { BINARY_CHARSET };
-    payload.extend(
-        [
-            &[12, charset, 0][..],
-            &length.to_le_bytes(),
-            &[kind as u8],
-            &flags.to_le_bytes(),
-            &[decimals, 0, 0],
-        ]
-        .concat(),
-    );
+    payload.extend([FIXED_FIELDS_LENGTH, charset, 0]);
+    payload.extend(wire.longest_text.to_le_bytes());
+    payload.push(wire.kind as u8);
+    payload.extend(flags.to_le_bytes());
+    payload.extend([wire.decimals, 0, 0]);
     payload
-}
-
-/// A batch's columns in the types whose text is what MySQL sends.
-pub(super) struct Rows(Vec<(ArrayRef, Option<NullBuffer>)>);
-
-impl Rows {
-    pub fn new(batch: &RecordBatch) -> Result<Self> {
-        let convert = |column: &ArrayRef| {
-            let sent = match values_type(column.data_type()) {
-                DataType::Boolean => DataType::Int8,
-                DataType::Date64 => DataType::Date32,
-                other if describe(other).0 == ColumnType::Blob => DataType::LargeBinary,
-                other => other.clone(),
-            };
-            Ok((cast(column, &sent)?, column.logical_nulls()))
-        };
-        batch.columns().iter().map(convert).collect::<Result<_>>().map(Self)
-    }
-
-    /// Gives a function that writes one row's payload.
-    pub fn encoder(&self) -> Result<impl FnMut(usize, &mut Vec<u8>) -> Result<()>> {
-        let formatters =
-            self.0.iter().map(|(column, _)| ArrayFormatter::try_new(column, &format(column.data_type())));
-        let (formatters, mut text) = (formatters.collect::<Result<Vec<_>, _>>()?, String::new());
-        Ok(move |row: usize, payload: &mut Vec<u8>| {
-            for ((column, nulls), formatter) in self.0.iter().zip(&formatters) {
-                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                    payload.push(0xfb);
-                } else if let Some(bytes) = column.as_binary_opt::<i64>() {
-                    put_bytes(payload, bytes.value(row));
-                } else {
-                    text.clear();
-                    formatter.value(row).write(&mut text as &mut dyn Write)?;
-                    put_bytes(payload, text.as_bytes());
-                }
-            }
-            Ok(())
-        })
-    }
-}
-
-fn format(data_type: &DataType) -> FormatOptions<'static> {
-    let (time, timestamp) = match describe(data_type).2 {
-        3 => ("%H:%M:%S%.3f", "%Y-%m-%d %H:%M:%S%.3f"),
-        6 => ("%H:%M:%S%.6f", "%Y-%m-%d %H:%M:%S%.6f"),
-        _ => ("%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"),
-    };
-    let options = FormatOptions::new().with_null("NULL").with_time_format(Some(time));
-    options.with_timestamp_format(Some(timestamp)).with_timestamp_tz_format(Some(timestamp))
 }
