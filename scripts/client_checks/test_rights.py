@@ -1,13 +1,20 @@
 """Clients with their own keys: none can read, list or copy what it may not, cached or not."""
 
+import json
 import os
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs
 
+import boto3
 import duckdb
 import urllib3
+from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from client_checks.stack import Check, current
@@ -16,6 +23,7 @@ from rig.servers import CLIENT_KEYS, ORIGIN_KEYS, Keys, Node
 
 BUCKET = "rights"
 ANALYST = Keys("analyst-key", "analyst-secret")
+ROLE = "arn:aws:iam::123456789012:role/analyst"
 CLIENTS = f"""
 [analyst]
 access_key_id = {ANALYST.access}
@@ -76,7 +84,9 @@ class Rights(Check):
 
     def test_what_a_client_may_do_works_and_shares_the_cache(self) -> None:
         s3, fetched = self.analyst, self.origin_bytes()
-        self.assertEqual(s3.get_object(Bucket=BUCKET, Key="sales/a.csv")["Body"].read(), b"name\nsales/a.csv\n")
+        self.assertEqual(
+            s3.get_object(Bucket=BUCKET, Key="sales/a.csv")["Body"].read(), b"name\nsales/a.csv\n"
+        )
         self.assertEqual(self.origin_bytes(), fetched)
         self.assertEqual(s3.list_objects_v2(Bucket=BUCKET, Prefix="sales/")["KeyCount"], 1)
         s3.copy_object(Bucket=BUCKET, Key="scratch/a", CopySource={"Bucket": BUCKET, "Key": "sales/a.csv"})
@@ -105,3 +115,98 @@ class Rights(Check):
             for path in "hr/cached.csv", "hr/*.csv", "*/*.csv":
                 with self.assertRaisesRegex(duckdb.Error, "403"):
                     database.sql(f"FROM 's3://{BUCKET}/{path}'").fetchall()
+
+
+@contextmanager
+def token_service(keys: dict[str, Any]) -> Iterator[str]:
+    """An STS that gives these keys for ROLE. MinIO's own names no ARN, which the AWS SDK for Rust needs."""
+    fields = "".join(
+        f"<{name}>{keys[name]}</{name}>" for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
+    )
+    document = (
+        f"<AssumeRoleResponse><AssumeRoleResult><Credentials>{fields}"
+        "<Expiration>2100-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>"
+    ).encode()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            is_valid = (
+                form["RoleArn"] == [ROLE] and f"={ORIGIN_KEYS.access}/" in self.headers["Authorization"]
+            )
+            self.send_response_only(200 if is_valid else 403)
+            self.send_header("Content-Length", str(len(document)))
+            self.end_headers()
+            self.wfile.write(document)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class OwnCredentials(Check):
+    """Clients to which the node gives every right, and the origin fewer."""
+
+    def start(self, identity: str) -> Any:
+        """A node that has cached both objects, and a client of it with this line in the clients file."""
+        sts = boto3.client(
+            "sts",
+            endpoint_url=current().minio.url,
+            region_name=servers.REGION,
+            aws_access_key_id=ORIGIN_KEYS.access,
+            aws_secret_access_key=ORIGIN_KEYS.secret,
+            config=Config(proxies={}),
+        )
+        allowed = {"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::lake/own/sales/*"}
+        keys = sts.assume_role(
+            RoleArn=ROLE,
+            RoleSessionName="sales",
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": [allowed]}),
+        )["Credentials"]
+        (self.folder / "credentials").write_text(
+            f"[sales]\naws_access_key_id = {keys['AccessKeyId']}\n"
+            f"aws_secret_access_key = {keys['SecretAccessKey']}\naws_session_token = {keys['SessionToken']}\n"
+        )
+        (self.folder / "clients").write_text(f"{CLIENTS}read = *\nwrite = *\n{identity}\n")
+        settings = {"clients_path": str(self.folder / "clients"), "immutable_paths": "lake/*"}
+        variables = {
+            "AWS_SHARED_CREDENTIALS_FILE": str(self.folder / "credentials"),
+            "AWS_ENDPOINT_URL_STS": self.enterContext(token_service(keys)),
+        }
+        node = Node(current().meter.url, self.folder / "cache", settings, CLIENT_KEYS, variables=variables)
+        self.enterContext(node)
+        for key in "own/sales/a", "own/hr/a":
+            self.origin.put_object(Bucket="lake", Key=key, Body=key.encode())
+            servers.s3_client(node.url, CLIENT_KEYS).get_object(Bucket="lake", Key=key)["Body"].read()
+        return servers.s3_client(node.url, ANALYST, retries={"total_max_attempts": 1})
+
+    def test_the_origin_decides_on_hits_listings_and_writes_by_the_clients_profile(self) -> None:
+        s3, fetched = self.start("profile = sales"), self.origin_bytes()
+        self.assertEqual(s3.get_object(Bucket="lake", Key="own/sales/a")["Body"].read(), b"own/sales/a")
+        self.assertEqual(self.origin_bytes(), fetched, "the cached bytes are shared")
+        source = {"Bucket": "lake", "Key": "own/hr/a"}
+        for call, arguments in [
+            (s3.get_object, source),
+            (s3.head_object, source),
+            (s3.get_object, {**source, "Range": "bytes=0-1", "RequestPayer": "requester"}),
+            (s3.list_objects_v2, {"Bucket": "lake", "Prefix": "own/"}),
+            (s3.copy_object, {"Bucket": "lake", "Key": "own/sales/b", "CopySource": source}),
+            (s3.delete_object, source),
+            (s3.list_buckets, {}),
+        ]:
+            with self.subTest(call=call.__name__), self.assertRaisesRegex(ClientError, "AccessDenied|403"):
+                call(**arguments)
+
+    def test_a_role_is_assumed_with_the_nodes_credentials(self) -> None:
+        s3 = self.start(f"role_arn = {ROLE}")
+        self.assertEqual(s3.get_object(Bucket="lake", Key="own/sales/a")["Body"].read(), b"own/sales/a")
+        with self.assertRaisesRegex(ClientError, "AccessDenied"):
+            s3.get_object(Bucket="lake", Key="own/hr/a")
+
+    def test_a_missing_profile_never_falls_back_to_the_nodes_credentials(self) -> None:
+        s3 = self.start("profile = mistyped")
+        with self.assertRaisesRegex(ClientError, "cannot load credentials"):
+            s3.get_object(Bucket="lake", Key="own/sales/a")

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use lakecache_testkit::Fault;
 use serde_json::json;
 
-use crate::node::{Node, Site, eventually, fails};
+use crate::node::{Node, Site, eventually, exchange, fails, succeeds};
 
 /// `serve`, asking the origin on every read, and with no keys in its environment.
 fn keyless(site: &Site) -> Command {
@@ -167,4 +167,38 @@ fn an_origin_with_a_bucket_in_its_url_is_refused() {
     let url = format!("{}/lake", site.origin.url());
     let listen = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
     fails(site.program().args(["serve", "--origin", &url]).args(listen), &["no path", "origin_base_path"]);
+}
+
+#[test]
+fn a_clients_profile_signs_its_requests_and_must_be_able_to_decrypt_what_is_cached() {
+    let site = Site::new();
+    site.origin.put_with_headers("lake/a", "data", &[("x-amz-server-side-encryption", "aws:kms")]);
+    let write = |name, text: &str| std::fs::write(site.home.path().join(name), text).unwrap();
+    write("credentials", "[own]\naws_access_key_id = own-key\naws_secret_access_key = s");
+    write(
+        "clients",
+        "[a]\naccess_key_id = origin-key\nsecret_access_key = origin-secret\nread = *\nprofile = own",
+    );
+    let shared = Node::start(
+        site.serve("--set clients_path=clients").env("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+    );
+    succeeds(&mut site.ask(&shared, "warm s3://lake/"));
+    site.origin.take_requests();
+
+    // A second node, which caches nothing, is the client that signs.
+    let mut client = site.program();
+    client.args(
+        "serve --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0 --set datacache_enable=false".split(' '),
+    );
+    let client = Node::start(client.env("AWS_ENDPOINT_URL", format!("http://{}", shared.endpoint)));
+    assert_eq!(client.read("a"), b"data");
+    let requests = site.origin.take_requests();
+    assert!(requests.iter().all(|request| request.header("authorization").unwrap().contains("=own-key/")));
+    assert!(
+        requests
+            .iter()
+            .all(|request| request.method == "HEAD" || request.header("range") == Some("bytes=0-0"))
+    );
+    site.origin.inject(Fault::Status(403).on("GET"));
+    eventually(|| exchange(&client.endpoint, "GET /lake/a", &[], "").status == 403);
 }

@@ -12,7 +12,7 @@ use lakecache::{Error, ErrorKind, ListingItem, ObjectInfo, Settings, Store};
 
 use super::authorize::may_see_bucket;
 use super::buckets::{Buckets, check_allowed};
-use super::clients::ClientConfig;
+use super::clients::Client;
 use super::error::{Code, S3Result, XML_DECLARATION, xml_reply};
 use super::forward;
 use super::headers::{call_for_origin, may_change_a_read, strip_connection_headers};
@@ -86,7 +86,7 @@ pub(super) async fn list_at_origin(
 /// ListBuckets: the origin's that are allowed, and the mounts.
 pub(super) async fn list_buckets(
     buckets: &Buckets,
-    client: Option<&ClientConfig>,
+    client: Option<&Client>,
     request: &S3Request,
     settings: &Settings,
 ) -> S3Result<Response<Payload>> {
@@ -99,10 +99,11 @@ pub(super) async fn list_buckets(
     let mut created = BTreeMap::new();
     let mut more = String::new();
     if let Some(service) = buckets.service() {
-        let response = forward::send(service, request, settings).await?;
+        let own = client.map(|client| client.own_service(service)).transpose()?.flatten();
+        let response = forward::send(own.unwrap_or(service), request, settings).await?;
         buckets.count_service_request();
         let sees_all = settings.allowed_buckets().is_empty()
-            && client.is_none_or(|client| client.read.cover_everything());
+            && client.is_none_or(|client| client.config.read.cover_everything());
         let unchanged = !has_mounts && (sees_all || !response.status().is_success());
         if unchanged || request.method == Method::HEAD || response.status().is_server_error() {
             return Ok(response);
@@ -131,7 +132,7 @@ pub(super) async fn list_buckets(
             buckets.mounted().filter(|name| name.starts_with(prefix)).map(|name| (name.to_owned(), None)),
         );
     }
-    created.retain(|name, _| client.is_none_or(|client| may_see_bucket(client, name)));
+    created.retain(|name, _| client.is_none_or(|client| may_see_bucket(&client.config, name)));
     let mut document = format!(
         "{XML_DECLARATION}<ListAllMyBucketsResult xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">\
          <Owner><ID>lakecache</ID><DisplayName>lakecache</DisplayName></Owner><Buckets>"

@@ -108,18 +108,18 @@ impl Router {
         if request.is_form() {
             return Err(Code::MethodNotAllowed.because("a form is signed in its fields, not in its URL"));
         }
-        let client = record.client.as_ref().map(|client| &client.config);
+        let client = record.client.as_deref();
         if request.bucket.is_empty() {
             return Box::pin(listing::list_buckets(&self.buckets, client, &request, &settings)).await;
         }
         if let Some(client) = client {
-            authorize::check_call(client, &request)?;
+            authorize::check_call(&client.config, &request)?;
         }
-        let bucket = self.buckets.find(&request.bucket, &request.key, &settings)?;
+        let bucket = self.find_bucket(&request.bucket, &request.key, record, &settings)?;
         // Requests that agree in these are one client's, and share its scans.
-        let key = record.client.as_ref().map(|client| &client.config.name);
+        let identity = client.map(|client| (&client.config.name, &client.config.identity));
         let bucket =
-            bucket.for_client((connection.client_address.ip(), key, request.headers.get(USER_AGENT)));
+            bucket.for_client((connection.client_address.ip(), identity, request.headers.get(USER_AGENT)));
         if request.is_object_read() {
             return self.read_object(&bucket, &request, record, &settings).await;
         }
@@ -172,6 +172,24 @@ impl Router {
         let verified = auth::verify(clients, request, SystemTime::now())?;
         record.client = Some(verified.client);
         Ok(verified.signer)
+    }
+
+    /// The bucket as the request's client reaches it. For one with its own credentials, every call goes to the
+    /// origin with those, and the cache serves it an object only once the origin has let it see that object.
+    fn find_bucket(
+        &self,
+        name: &str,
+        key: &str,
+        record: &Record,
+        settings: &Settings,
+    ) -> S3Result<Arc<Bucket>> {
+        let bucket = self.buckets.find(name, key, settings)?;
+        let (Source::Origin(node), Some(client)) = (&bucket.source, &record.client) else {
+            return Ok(bucket);
+        };
+        let Some(service) = client.own_service(node)? else { return Ok(bucket) };
+        let store = bucket.store.with_origin(service.origin(name));
+        Ok(Arc::new(Bucket { store, source: Source::Origin(service.clone()) }))
     }
 
     fn count_unauthenticated(&self, error: S3Error) -> S3Error {
@@ -227,7 +245,7 @@ impl Router {
             authorize::check_form(&record.client.insert(client).config, &request, &form)?;
         }
         let key = form.key()?.to_owned();
-        let bucket = self.buckets.find(&request.bucket, &key, settings)?;
+        let bucket = self.find_bucket(&request.bucket, &key, record, settings)?;
         let service = match &bucket.source {
             Source::Mount(mount) => return mounted::answer(mount, &bucket.store, &request).await,
             Source::Origin(service) => service.clone(),

@@ -25,12 +25,18 @@ use super::proxy::Proxy;
 const DEFAULT_REGION: &str = "us-east-1";
 
 /// Who a client is at the origin. With neither field, it is the node.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct OriginIdentity {
     /// A profile in the node's AWS configuration.
     pub profile: Option<String>,
     /// A role to assume, with the profile's credentials or else the node's.
     pub role_arn: Option<String>,
+}
+
+impl OriginIdentity {
+    pub fn is_the_node(&self) -> bool {
+        self.profile.is_none() && self.role_arn.is_none()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -126,7 +132,7 @@ impl AwsConfig {
             None => base.provide_credentials().await,
         };
         // Only the node itself reads unsigned when there are no credentials.
-        match identity == OriginIdentity::default() {
+        match identity.is_the_node() {
             true => credentials,
             false => credentials.map_err(CredentialsError::provider_error),
         }

@@ -14,6 +14,7 @@ mod transport;
 pub(crate) mod uri;
 pub(crate) mod xml;
 
+pub(crate) use aws_config::OriginIdentity;
 pub(crate) use call::{Call, LISTING_PARAMETERS, call_name, is_form};
 pub use health::{OriginReport, OriginState};
 pub(crate) use origin::{OriginRefusal, UnknownLength, describe_reply};

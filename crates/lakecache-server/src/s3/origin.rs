@@ -218,7 +218,15 @@ impl Origin for BucketOrigin {
         let response =
             self.call(Method::HEAD, key, Query::of([("versionId", version_id)]), HeaderMap::new()).await?;
         let info = describe_reply(&response).filter(|_| !is_decompressed(response.headers()));
-        info.ok_or_else(|| self.unknown_length(key))
+        let info = info.ok_or_else(|| self.unknown_length(key))?;
+        // This HEAD decides whether a client gets cached bytes, and only a GET needs the right to the KMS key.
+        let encryption = response.headers().get("x-amz-server-side-encryption");
+        let uses_kms = encryption.is_some_and(|kind| kind.as_bytes().starts_with(b"aws:kms"));
+        if uses_kms && info.size > 0 && self.service.is_for_client() {
+            let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
+            self.call(Method::GET, key, Query::of([("versionId", version_id)]), first_byte).await?;
+        }
+        Ok(info)
     }
 
     fn list(&self, prefix: &str) -> BoxStream<'static, Result<(String, ObjectInfo)>> {

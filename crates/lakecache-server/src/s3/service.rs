@@ -116,13 +116,17 @@ impl S3Service {
     }
 
     /// The same service, with the credentials of a client's own profile or role.
-    #[allow(dead_code)]
     pub(crate) fn as_client(&self, name: &str, identity: OriginIdentity) -> Result<Self> {
         let Some(config) = &self.state.aws_config else {
             return Err(Error::new(ErrorKind::InvalidSetting, "this node reads no AWS configuration"));
         };
         let credentials = CredentialCache::new(config.provider(identity), aws_config::profile_files());
         Ok(Self { credentials: Some(credentials), client: Some(name.into()), ..self.clone() })
+    }
+
+    /// Whether the credentials are a client's own.
+    pub(super) fn is_for_client(&self) -> bool {
+        self.client.is_some()
     }
 
     /// Applies `anonymous_buckets`, `origin_base_path` and `origin_virtual_host_style`.

@@ -2,9 +2,10 @@
 //! `name = value` lines. No error quotes a value that could be a secret.
 
 use super::rights::Grants;
+use crate::s3::OriginIdentity;
 
 const MAX_CLIENTS: usize = 10_000;
-const FIELDS: &str = "access_key_id, secret_access_key, read or write";
+const FIELDS: &str = "access_key_id, secret_access_key, read, write, profile or role_arn";
 
 /// One client, as the file gives it.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -14,6 +15,7 @@ pub(in crate::endpoint) struct ClientConfig {
     pub secret: String,
     pub read: Grants,
     pub write: Grants,
+    pub identity: OriginIdentity,
 }
 
 /// `reserved` is the client that the environment gives, if there is one. An error starts with `line N`.
@@ -61,6 +63,8 @@ fn parse_line(line: &str, clients: &mut Vec<ClientConfig>) -> Result<(), String>
         "secret_access_key" => set_once(&mut client.secret, &name, value),
         "read" => add_grants(&mut client.read, value),
         "write" => add_grants(&mut client.write, value),
+        "profile" => set_once(client.identity.profile.get_or_insert_default(), &name, value),
+        "role_arn" => set_once(client.identity.role_arn.get_or_insert_default(), &name, value),
         _ => Err(format!("expected {FIELDS}")),
     }
 }
@@ -98,6 +102,12 @@ fn add_grants(grants: &mut Grants, list: &str) -> Result<(), String> {
 fn check<'a>(client: &ClientConfig, others: impl Iterator<Item = &'a ClientConfig>) -> Result<(), String> {
     if client.access_key_id.is_empty() || client.secret.is_empty() {
         return Err("needs an access_key_id and a secret_access_key".into());
+    }
+    if client.identity.role_arn.as_ref().is_some_and(|arn| !arn.starts_with("arn:")) {
+        return Err("has a role_arn that is not of the form arn:aws:iam::ACCOUNT:role/NAME".into());
+    }
+    if !client.identity.is_the_node() && client.read.0.is_empty() && client.write.0.is_empty() {
+        return Err("has no rights: give it read = * and write = * to leave them to the origin".into());
     }
     for other in others {
         if other.name == client.name {
@@ -142,6 +152,7 @@ mod tests {
             ),
             ("[a]\nread = lake/*/x", "line 2: \"lake/*/x\" has a *"),
             ("[a]\nread = lake/a/ lake/b/", "separate them with commas"),
+            (&format!("{CLEAN}role_arn = analyst"), "line 1: the client \"bi\" has a role_arn"),
             ("[a]\nread = gs://lake", "the name of a bucket"),
             ("\n[a]\naccess_key_id = K", "line 2: the client \"a\" needs"),
             (

@@ -8,8 +8,8 @@ mod rights;
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use super::error::{Code, S3Result};
 use crate::file_stamp::FileStamp;
 use crate::s3::sigv4::SigningKey;
+use crate::s3::{OriginIdentity, S3Service};
 pub(super) use file::ClientConfig;
 pub(super) use rights::Grants;
 
@@ -32,6 +33,20 @@ pub(super) struct Client {
     pub signing_keys: ArcSwap<Vec<Arc<SigningKey>>>,
     /// They stay with the client's name when its key or rights change.
     pub counters: Arc<ClientCounters>,
+    /// Made at its first use.
+    own_service: OnceLock<Result<S3Service>>,
+}
+
+impl Client {
+    /// The origin with this client's own credentials, or `None` if it uses the node's.
+    pub fn own_service(&self, node: &S3Service) -> Result<Option<&S3Service>> {
+        let ClientConfig { name, identity, .. } = &self.config;
+        if identity.is_the_node() {
+            return Ok(None);
+        }
+        let service = self.own_service.get_or_init(|| node.as_client(name, identity.clone()));
+        service.as_ref().map(Some).map_err(Error::clone)
+    }
 }
 
 #[derive(Default)]
@@ -45,7 +60,14 @@ impl ClientConfig {
     /// The client of the environment's key pair, which may do everything.
     pub fn unrestricted(access_key_id: String, secret: String) -> Self {
         let name = "default".to_owned();
-        Self { name, access_key_id, secret, read: Grants::everything(), write: Grants::everything() }
+        Self {
+            name,
+            access_key_id,
+            secret,
+            read: Grants::everything(),
+            write: Grants::everything(),
+            identity: OriginIdentity::default(),
+        }
     }
 }
 
@@ -150,7 +172,12 @@ impl Clients {
                 Some(&old) if old.config == config => old.clone(),
                 old => {
                     let counters = old.map(|old| old.counters.clone()).unwrap_or_default();
-                    Arc::new(Client { config, signing_keys: ArcSwap::default(), counters })
+                    Arc::new(Client {
+                        config,
+                        signing_keys: ArcSwap::default(),
+                        counters,
+                        own_service: OnceLock::new(),
+                    })
                 }
             };
             by_key.insert(client.config.access_key_id.clone(), client);
