@@ -1,8 +1,8 @@
 //! `max_inflight_bytes`: one budget for fetches, read-ahead and unwritten fills.
 //!
-//! Only the one block that a reader needs now may wait for room, and it waits in order. Everything
-//! else asks without waiting, and within a share: read-ahead a half, unwritten fills a quarter. So
-//! neither stalled clients nor a hung disk can take the room that the next reader needs.
+//! Only the block that a reader needs now may wait for room, in a FIFO queue. Any other request fails at once.
+//! Prefetch may use half of the budget, and unwritten fills a quarter.
+//! So neither stalled clients nor a hung disk can starve the next reader.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ struct State {
 impl State {
     fn fits(&self, bytes: u64, demand: Demand) -> bool {
         match demand {
-            // A block larger than the whole budget still moves, alone.
+            // A block larger than the whole budget is admitted when nothing else is in flight.
             Demand::Blocking => self.used + bytes <= self.limit || self.used == 0,
             Demand::Fill => self.fills + bytes <= self.limit / 4 || self.fills == 0,
             Demand::Adjacent => self.used + bytes <= self.limit / 4 * 3,
@@ -72,7 +72,7 @@ impl Budget {
         self.0.lock().used
     }
 
-    /// Whether holding room idly is likely to cost another reader.
+    /// Whether the budget is so full that idle reservations may hold up other readers.
     pub fn is_tight(&self) -> bool {
         let state = self.0.lock();
         !state.waiters.is_empty() || state.used > state.limit / 8 * 3
@@ -118,7 +118,7 @@ impl Budget {
             }
             granted.push((waiter, self.take(&mut state, bytes, Demand::Blocking)));
         }
-        // A reservation that finds its waiter gone is dropped, which takes the lock.
+        // If a waiter is gone, its reservation is dropped here, and that takes the lock.
         drop(state);
         for (waiter, reservation) in granted {
             let _ = waiter.send(reservation);

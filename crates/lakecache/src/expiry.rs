@@ -1,7 +1,7 @@
 //! When cached data must leave, under `prefix_expiry`. Times are in milliseconds since 1970.
 //!
-//! The clock of an object's version starts when its first block is cached, and all its blocks leave together. Each
-//! tier sweeps a little before the deadline, so reads need not look at the time.
+//! A version's lifetime starts when its first block is cached, and all its blocks expire together.
+//! Each tier sweeps a little before the deadline, so reads need not check the time.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,10 +14,10 @@ pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const LEAD_MS: u64 = 300;
 const MAX_EARLY_MS: u64 = 60_000;
 
-/// The span of time in which some data leaves.
+/// The interval in which a version must be removed.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Deadline {
-    /// A sweep from this time on takes the data along, so that sweeps are few.
+    /// Any sweep from this time on removes it, which batches removals into fewer sweeps.
     pub earliest_ms: u64,
     /// A sweep must start by this time.
     pub due_ms: u64,

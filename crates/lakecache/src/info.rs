@@ -70,7 +70,7 @@ impl ObjectInfo {
         !self.headers.is_empty()
     }
 
-    /// Whether both were written in the same second. Rewriting an object's headers keeps its ETag, but not that.
+    /// Whether both have the same modification time. Rewriting headers changes that time but not the ETag.
     pub(crate) fn has_same_time(&self, other: &Self) -> bool {
         self.modified_seconds() == other.modified_seconds()
     }

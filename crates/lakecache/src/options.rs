@@ -107,7 +107,7 @@ impl ReadOptions {
         self.for_peer
     }
 
-    /// False keeps footers and pages but no blocks, for a store that is as near as our own disks.
+    /// False caches footers and pages but no blocks, for a store that is as fast as the cache's own disks.
     #[must_use]
     pub fn with_block_fill(self, enable: bool) -> Self {
         Self { block_fill: Some(enable), ..self }

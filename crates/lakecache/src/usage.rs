@@ -1,7 +1,6 @@
 //! What counts as an access to a block.
 //!
-//! A pass that reads a block in consecutive pieces is one access, and a block that was only fetched
-//! has had none.
+//! A *pass* reads a block in consecutive pieces, and counts as one access. Fetching a block is not an access.
 
 use std::ops::Range;
 
@@ -51,7 +50,7 @@ impl Pass {
     }
 }
 
-/// The reads that a block has had in one place, for handing on to the disk tier.
+/// A summary of a block's reads in memory or in flight, which the disk tier adds to its eviction order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Usage {
     pub pass: Pass,

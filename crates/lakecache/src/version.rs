@@ -125,8 +125,8 @@ pub(crate) struct Version {
     pub key: VersionKey,
     pub info: ObjectInfo,
     pub block_size: u64,
-    /// The version table's count of refusals when it last found none for this object.
-    /// While the count is the same, a hit need not look again.
+    /// The version table's refusal count when this object was last found not to be denied.
+    /// While the count is unchanged, a hit skips that lookup.
     pub refusals_checked: AtomicU64,
     current: AtomicBool,
 }

@@ -20,6 +20,9 @@ const STEPS: usize = 8;
 pub(super) const CAPACITIES: usize = 52 * STEPS;
 
 /// A gain in hit ratio that is not worth a larger cache.
+/// It samples the blocks whose hash is below a threshold, and lowers the threshold when there are too many.
+/// At sample rate `r`, an access at a stack depth of `d` bytes would hit in any LRU cache above `d / r` bytes.
+/// It stands for `1 / r` accesses. This file does no I/O and reads no clock.
 const NEGLIGIBLE: f64 = 0.005;
 
 /// A read of a sampled block.
@@ -44,18 +47,17 @@ pub(super) struct Curve {
     limit: usize,
     threshold: u64,
     epoch: u32,
-    /// For each capacity, the bytes read that hit in it and in no smaller one.
+    /// For each capacity, the bytes read that would hit at that capacity and miss at any smaller one.
     hits: [f64; CAPACITIES],
     /// The bytes read that the sample stands for, first accesses included.
     sampled: f64,
     /// The bytes really read.
     counted: f64,
-    /// The size of the blocks that were read again, for each time that they were.
+    /// The sum of the block sizes of all repeated accesses.
     reread: f64,
 }
 
-/// The size of a cache that holds `bytes` of blocks. A disk's quota also pays for checksums, the index and
-/// rounding to pages. Just past a cliff in the curve, that decides whether a scan fits.
+/// The disk quota that `bytes` of blocks need, with their checksums, the index and rounding to pages.
 pub(super) fn with_overhead(bytes: u64) -> u64 {
     bytes.saturating_add(bytes / 48)
 }
@@ -76,7 +78,7 @@ pub(super) fn index_for(bytes: u64) -> usize {
 }
 
 impl Curve {
-    /// Follows at most `limit` blocks.
+    /// Samples at most `limit` blocks.
     pub fn new(limit: usize) -> Self {
         let stack = Stack::new(limit);
         Self {
@@ -126,7 +128,7 @@ impl Curve {
         }
     }
 
-    /// Lets one half-life pass.
+    /// Halves the counts and drops idle blocks. Called once in each half-life.
     pub fn age(&mut self) {
         for bytes in self.hits.iter_mut().chain([&mut self.sampled, &mut self.counted, &mut self.reread]) {
             *bytes /= 2.0;
@@ -134,14 +136,13 @@ impl Curve {
         self.epoch += 1;
         let epoch = self.epoch;
         self.stack.retain(|block| epoch - block.epoch <= EPOCHS_KEPT);
-        // The working set has shrunk, and too few of its blocks are followed. Under a higher threshold
-        // the old figures no longer fit, so start again.
+        // The working set has shrunk, so the sample is too small.
+        // The old counts would be wrong under a higher threshold, so start again.
         if self.threshold < u64::MAX && self.stack.len() < self.limit / 8 {
             *self = Self::new(self.limit);
         }
     }
 
-    /// How many blocks it follows.
     pub fn blocks(&self) -> usize {
         self.stack.len()
     }
@@ -156,8 +157,8 @@ impl Curve {
 
     /// The bytes that the sample stands for, over those really read.
     ///
-    /// A sample that caught too many or too few hot blocks is off in its hits, while its misses stay about right.
-    /// So misses are set against the bytes really read.
+    /// Catching too many or too few hot blocks skews a sample's hits, but hardly its misses.
+    /// So the miss ratio is taken over the bytes really read.
     fn miss_weight(&self) -> f64 {
         if self.rate() < 1.0 && self.counted > 0.0 { self.sampled / self.counted } else { 1.0 }
     }
@@ -178,7 +179,7 @@ impl Curve {
     pub fn indexes(&self, ratios: &Ratios, block_size: u64) -> RangeInclusive<usize> {
         let working_set = self.working_set_bytes();
         let last = index_for(with_overhead(working_set));
-        // Below a few sampled blocks the curve says nothing.
+        // The curve is unreliable at capacities of only a few sampled blocks.
         let finest = (block_size as f64 / self.rate()) as u64;
         let small_part =
             (working_set / 64).min((capacity(enough_index(ratios, 0..=last)) / 8).max(4 * finest));

@@ -1,7 +1,7 @@
 //! Statistics of the reads: the hit ratio at other cache sizes, and the busiest prefixes.
 //!
-//! Both are sampled, in under 3 MiB. A read that is not sampled writes nothing shared, and `rate_limit`
-//! bounds how many are sampled each second, so the one lock stays cold at any rate of hits.
+//! Both are sampled, in under 3 MiB. A read that is not sampled writes no shared memory.
+//! `rate_limit` bounds the samples in each second, so the one lock is uncontended at any rate of hits.
 
 mod curve;
 mod prefixes;

@@ -1,5 +1,5 @@
-//! The busiest prefixes, by the Space-Saving algorithm: a newcomer takes the place, and the count, of
-//! the least busy, so a prefix with more than one part in `TRACKED` of the traffic is never lost.
+//! Finds the busiest prefixes with the Space-Saving algorithm. A new prefix replaces the least busy one and
+//! inherits its count. So a prefix with more than `1 / TRACKED` of the traffic is never dropped.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,7 @@ struct Entry {
     folder: Box<str>,
     bytes: u64,
     hit_bytes: u64,
-    /// What it may have had before it was tracked.
+    /// The count of the entry that it replaced, which bounds its traffic from before it was tracked.
     inherited: u64,
 }
 
@@ -80,7 +80,7 @@ impl Prefixes {
         self.entries.swap(index, index / 2);
     }
 
-    /// Returns the count of the entry that had to go.
+    /// Removes the least busy entry if the table is full, and returns its count.
     fn make_room(&mut self) -> u64 {
         if self.entries.len() < TRACKED {
             return 0;
@@ -91,7 +91,7 @@ impl Prefixes {
         count
     }
 
-    /// Lets one half-life pass.
+    /// Halves the counts. Called once in each half-life.
     pub fn age(&mut self) {
         self.total /= 2;
         self.entries.retain_mut(|entry| {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-/// Lets the curve take 16,000 accesses a second. More than that is taken in bursts of consecutive
-/// accesses, which keep their reuse distances as single picks would not.
+/// Limits the curve to 16,000 accesses a second.
+/// Above that rate it samples bursts of consecutive accesses, because those preserve reuse distances.
 pub(super) struct BurstLimiter {
     batched: u32,
     /// The accesses taken so far use up the allowed rate until this time.
@@ -42,7 +42,7 @@ impl BurstLimiter {
     }
 }
 
-/// Chooses one read in how many is counted, for at most about 4,000 a second.
+/// Samples one read in N, and adjusts N so that at most about 4,000 a second are counted.
 pub(super) struct ReadSampler {
     one_in: u64,
     counted: u64,
@@ -63,7 +63,7 @@ impl ReadSampler {
         self.counted += 1;
     }
 
-    /// Returns a power of two.
+    /// Returns the new N, which is a power of two.
     pub fn advance(&mut self, now: Instant) -> u64 {
         let reads = if now >= self.window_ends {
             self.counted * self.one_in / (1 + (now - self.window_ends).as_secs())

@@ -1,8 +1,8 @@
 //! The hit-ratio curve of a policy other than LRU, by replaying sampled reads.
 //!
-//! Only LRU gives its whole curve in one pass. Other policies are run once for each size, scaled down by the sample
-//! rate. When the history is full it first follows fewer blocks, and only then forgets its oldest reads. So it spans
-//! at least 32 reads of the average block, and the cold start of a replay matters little.
+//! Only LRU gives its whole curve in one pass. Other policies run once for each size, scaled by the sample rate.
+//! A full history first lowers its sample rate, and only then drops its oldest reads.
+//! So it spans at least 32 reads of the average block, and the cold start of a replay matters little.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -83,7 +83,7 @@ impl History {
         self.counted += counted;
     }
 
-    /// Lets one half-life pass, after `curve` has.
+    /// Halves the weights and drops old reads. Call it after `curve` has aged.
     pub fn age(&mut self, curve: &Curve) {
         if curve.blocks() == 0 {
             *self = Self::new();
@@ -113,7 +113,7 @@ impl History {
             sampled += bytes;
             counted += f64::from(entry.weight * entry.counted);
         }
-        // As for the curve of LRU, misses are set against the bytes really read.
+        // As in the LRU curve, the miss ratio is taken over the bytes really read.
         let total = if rate < 1.0 && counted > 0.0 { counted * rate } else { sampled };
         let mut ratios = [0.0; CAPACITIES];
         for index in indexes {

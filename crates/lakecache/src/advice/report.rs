@@ -20,9 +20,9 @@ pub struct Advice {
     pub curve: Vec<CurvePoint>,
     /// The size of the distinct blocks read in the last week.
     pub working_set_bytes: u64,
-    /// The size past which more does not help: the least one within half a point of the best ratio.
+    /// The smallest size whose hit ratio is within half a percentage point of the best.
     pub enough_bytes: u64,
-    /// The share of blocks that the estimate follows. At 1 it is exact.
+    /// The share of blocks that are sampled. At 1 the estimate is exact.
     pub sample_rate: f64,
 }
 
@@ -43,9 +43,9 @@ pub enum Verdict {
     /// Too little has been read a second time since the start to tell. Ignore `enough_bytes`.
     #[default]
     NotEnoughReads,
-    /// A cache of `enough_bytes` would hit more than two points more.
+    /// A cache of `enough_bytes` would raise the hit ratio by more than two percentage points.
     TooSmall,
-    /// No larger cache would hit more than two points more.
+    /// No larger cache would raise the hit ratio by more than two percentage points.
     LargeEnough,
 }
 

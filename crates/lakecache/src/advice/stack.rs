@@ -1,4 +1,4 @@
-//! An LRU stack that tells how deep, in bytes, each access reached, in logarithmic time.
+//! An LRU stack that gives each access's reuse distance in bytes, in logarithmic time.
 //!
 //! Each access takes the next slot, and a Fenwick tree sums the sizes in the live slots. When the
 //! slots run out the live ones are packed to the front.

@@ -127,8 +127,8 @@ impl Cache {
         }
     }
 
-    /// Writes the start of `slices` to a socket that does not block, handing over the pages of memory hits in
-    /// place of a copy. `None` if there are too few of those: nothing was written.
+    /// Writes the start of `slices` to a non-blocking socket, and splices memory hits instead of copying them.
+    /// Returns `None`, with nothing written, if too few of the bytes can be spliced.
     pub fn send_without_copy(
         &self,
         socket: BorrowedFd<'_>,

@@ -1,4 +1,4 @@
-//! Answering peers. None of this counts as a read of this node, or is passed on to the whole cluster.
+//! Serves other nodes' requests. They do not count as this node's reads, and are never broadcast again.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -107,7 +107,7 @@ impl PeerServer<'_> {
             return Ok(missing);
         }
         if cache_only {
-            // Flights do not count: this node's own may be waiting for the very peer that asks.
+            // Blocks in flight count as missing, since this node's fetch may be waiting for the peer that asks.
             let version = &object.version;
             let is_cached = |number| path.blocks.is_cached(version.block_key(number));
             let starts_cached = is_cached(version.block_at(range.start));
@@ -171,7 +171,7 @@ fn misses(object: &Object, range: &Range<u64>, flights: &[Arc<Flight>]) -> Vec<R
     join_ranges(blocks, 0)
 }
 
-/// The peer's version may be one that it was asked for by id, and says nothing of the current one then.
+/// A version that the peer named by id need not be the current one, so it is not recorded as listed.
 fn open(store: &Store, object: &PeerObject, info: ObjectInfo) -> Object {
     match &object.version_id {
         None => store.open_listed(&object.key, info),

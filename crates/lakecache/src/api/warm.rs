@@ -89,7 +89,7 @@ impl<'a> Warming<'a> {
     async fn object(&self, key: String, info: ObjectInfo) -> Result<()> {
         self.update(|warmed| warmed.objects += 1);
         let listed = read::open_listed(self.context, &key, info);
-        // Some stores list less than they know, and only the origin can lift a refusal.
+        // A listing may lack the validator, and cannot end a denial. Both cases fall back to a HEAD.
         let mut outcome = if listed.bypass.is_none() { Some(self.selected(listed).await) } else { None };
         outcome.take_if(|outcome| {
             outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::VersionChanged)

@@ -1,7 +1,6 @@
-//! Starts the clock of each version under `prefix_expiry`, and removes it from memory when its time is over.
+//! Tracks when each version under `prefix_expiry` was first cached, and removes it from memory when it expires.
 //!
-//! Everything that memory has of a version shares one clock: fetched blocks, blocks that moved up from the disk, and
-//! derived values. The disk tier stores the same time, and sweeps by itself.
+//! A version's blocks and derived values share that one time. The disk tier stores it too, and runs its own sweep.
 
 use std::sync::{Arc, Weak};
 
@@ -21,7 +20,7 @@ const MAX_VERSIONS: usize = 1 << 17;
 pub(super) struct Expiry {
     rules: ArcSwap<PrefixRules<Lifetime>>,
     memory: Arc<MemoryTier>,
-    /// Held while memory takes or loses a version that expires, so that none is there without its clock.
+    /// Held while an expiring version enters or leaves memory, so that none is cached without a start time.
     clocks: Mutex<Clocks>,
 }
 
@@ -68,9 +67,8 @@ impl Expiry {
         }
     }
 
-    /// For a block that was just fetched. `keep` may put it in memory if its argument is true.
-    ///
-    /// Returns the result of `keep`, and the time at which the version was first cached, or 0 if it does not expire.
+    /// Calls `keep` for a newly fetched block, with whether it may go into memory.
+    /// Also returns when the version was first cached, or 0 if it does not expire.
     pub fn with_new_block<T>(
         &self,
         version: &Version,
@@ -80,7 +78,7 @@ impl Expiry {
         self.with_clock(version, || Some(Self::time_on_disk(version, disk).unwrap_or_else(now_ms)), keep)
     }
 
-    /// For a copy of what is cached already, or a value derived from it. That starts no clock.
+    /// Likewise for a promoted block or a derived value. Those use the existing start time, and never set one.
     pub fn with_copy<T>(
         &self,
         version: &Version,

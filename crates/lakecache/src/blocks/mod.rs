@@ -28,7 +28,7 @@ use crate::usage::{Access, Pass, Usage};
 use crate::version::{BlockKey, Version};
 use crate::{Counter, Evicted, ResolvedOptions, Result, Settings, Tier, random};
 
-/// The longest piece that is copied for a reader, and so lives outside every budget.
+/// The most bytes that are copied for a reader at once. Such a copy counts against no budget.
 pub(crate) const MAX_PIECE: u32 = 256 << 10;
 
 /// A disk read that neither counts as an access nor is diverted to the origin.
@@ -120,7 +120,7 @@ impl BlockStore {
         Ok(Self { block_size, memory, disk, expiry, budget })
     }
 
-    /// Takes over changed settings.
+    /// Applies changed settings.
     pub fn apply(&self, settings: Arc<Settings>) {
         self.memory.set_limit(memory_limit(&settings));
         if let Some(disk) = &self.disk {
@@ -187,7 +187,7 @@ impl BlockStore {
         self.in_memory(block) || self.on_disk(block)
     }
 
-    /// Looks for the start of `within` in block `number`.
+    /// Looks up the range `within` of block `number`. A hit may return only the start of that range.
     pub fn get(&self, version: &Arc<Version>, number: u32, within: Range<u32>, mode: ReadMode) -> Lookup {
         let key = version.block_key(number);
         if let Some((bytes, access)) = self.memory.read(key, within.clone(), mode.touch) {

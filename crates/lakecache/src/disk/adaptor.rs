@@ -1,15 +1,14 @@
-//! The I/O adaptor's decision: would this disk answer later than the origin? It does no I/O, and time
-//! is passed in.
+//! Decides whether a disk would answer later than the origin. It does no I/O, and time is passed in.
 //!
-//! Reads that waited tell how long the disk takes, and behind how many others. A new read is expected
-//! to take that long for each read ahead of it, and at least as long as the oldest has waited so far.
-//! So the disk keeps the queue that it can serve in the origin's time, and only the excess is diverted.
+//! It averages the latency and the queue depth of recent reads, and scales that latency to the present queue.
+//! The estimate is at least the wait of the oldest queued read.
+//! So the disk keeps the reads that it can serve within the origin's latency, and only the excess is diverted.
 
 use std::time::Duration;
 
 use crate::host::Instant;
 
-/// A disk that answers within this keeps every read, however near the origin is.
+/// No read is diverted from a disk that answers within this, however fast the origin is.
 const FAST_ENOUGH: Duration = Duration::from_millis(20);
 /// An idle disk whose reads are all diverted is measured this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);

@@ -88,7 +88,7 @@ impl Allocator {
         self.live_bytes + self.vacant_bytes + files * self.segment_overhead()
     }
 
-    /// What the blocks' slots take.
+    /// The disk space of the slots that hold blocks.
     pub fn used_bytes(&self) -> u64 {
         self.live_bytes
     }
@@ -139,8 +139,8 @@ impl Allocator {
         self.vacant_bytes += cost;
     }
 
-    /// Notes where a loaded entry lies. Gives back an entry that claimed the slot before, whose length
-    /// the caller then passes to [`unclaim`](Self::unclaim).
+    /// Assigns a slot to an entry that is being loaded, and returns any entry that had claimed it before.
+    /// The caller then passes that entry's length to [`unclaim`](Self::unclaim).
     pub fn claim(&mut self, slot: Slot, length: u32, entry: EntryId) -> Option<EntryId> {
         self.live_bytes += self.cost(length);
         let owners = &mut self.classes[slot.class.index()].owners;

@@ -10,9 +10,9 @@ pub(super) fn crc32c(bytes: &[u8]) -> u32 {
 
 /// Gives each of `chunks` to `accept` with its CRC, in order, until one is refused.
 ///
-/// The processor's CRC instruction takes three cycles, and can start one each cycle. A library keeps it
-/// busy by splitting one buffer, and for 4 KiB spends as long again on joining the parts. Separate chunks
-/// need no joining, so they are taken three at a time.
+/// The CRC instruction has a latency of three cycles and a throughput of one a cycle.
+/// Libraries fill the pipeline by splitting one buffer, but for 4 KiB, combining the parts doubles the time.
+/// Separate chunks need no combining, so this interleaves three of them.
 pub(super) fn with_crcs<'a>(
     mut chunks: impl Iterator<Item = &'a [u8]>,
     mut accept: impl FnMut(&'a [u8], u32) -> bool,

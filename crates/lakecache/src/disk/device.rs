@@ -49,10 +49,10 @@ pub(super) struct Device {
     pub fault: Option<Arc<dyn Fault>>,
     /// Only the writer opens and closes these.
     segments: Box<[ArcSwapOption<File>]>,
-    /// A file system in memory refuses `RWF_NOWAIT`, and never waits either.
+    /// Whether this is a tmpfs. It refuses `RWF_NOWAIT`, but its reads never block.
     in_memory: AtomicBool,
     refuses_nowait: AtomicBool,
-    /// 0, or 1 more than the ticks that the writer's present call has lasted.
+    /// 0 while the writer is in no call. Otherwise 1 plus the watchdog ticks since its call began.
     writer_ticks: AtomicU32,
 }
 
@@ -77,7 +77,7 @@ impl Device {
         self.fault.as_ref().map_or(Ok(()), |fault| fault.before(self.path(), operation, bytes as u64))
     }
 
-    /// Runs one of the writer's calls, where [`tick`](Self::tick) sees it hang.
+    /// Runs one of the writer's I/O calls, and lets [`tick`](Self::tick) detect if it hangs.
     pub fn run<T>(
         &self,
         operation: Operation,
@@ -94,7 +94,7 @@ impl Device {
         result
     }
 
-    /// Counts a tick against the writer's present call, and gives how many that has lasted.
+    /// Called on each watchdog tick. Returns how many ticks the writer's running call has lasted.
     pub fn tick(&self) -> u32 {
         let older = |ticks: u32| (ticks > 0).then(|| ticks.saturating_add(1));
         self.writer_ticks.fetch_update(Relaxed, Relaxed, older).unwrap_or(0)
@@ -176,7 +176,7 @@ impl Device {
         self.has_page_cache() && file.is_resident(start + u64::from(span.start), span.len()).unwrap_or(false)
     }
 
-    /// Whether a [`read_cached`](Self::read_cached) that fails has started the device on what it missed.
+    /// Whether non-blocking reads work. If so, a failed [`read_cached`](Self::read_cached) starts the I/O.
     pub fn reads_without_waiting(&self) -> bool {
         !self.refuses_nowait.load(Relaxed) && self.has_page_cache()
     }
@@ -210,7 +210,7 @@ impl Device {
         file.read_exact_at(buffer, start + u64::from(offset))
     }
 
-    /// Starts a block towards the page cache. Even that can block, so it is for the pool.
+    /// Asks the kernel to read a block into the page cache. That can block, so only the read pool calls this.
     pub fn prefetch(&self, slot: Slot, length: u32) {
         let (segment, start) = slot.position();
         if let Some(file) = self.cell(segment).load_full() {
@@ -233,7 +233,7 @@ impl Device {
         })
     }
 
-    /// Gives back `range`, which is counted from the start of `slot` and stays in its segment.
+    /// Punches a hole at `range`, which is relative to the start of `slot` and must stay within its segment.
     pub fn punch(&self, slot: Slot, range: Range<u64>) -> io::Result<()> {
         let (segment, start) = slot.position();
         let Some(file) = self.cell(segment).load_full() else { return Ok(()) };

@@ -95,7 +95,6 @@ impl Directory {
         Ok(entries)
     }
 
-    /// Our files.
     pub fn files(&self) -> io::Result<Vec<(FileName, Found)>> {
         Ok(self.entries()?.into_iter().filter(|(_, found)| found.is_file).collect())
     }

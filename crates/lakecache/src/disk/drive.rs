@@ -27,9 +27,9 @@ use crate::host::{Condvar, Instant, Mutex, MutexGuard};
 /// Hangs are counted in ticks and not on the clock, so that suspending the process causes no timeout.
 pub(super) const TICK: Duration = Duration::from_millis(100);
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
-/// The kernel holds writers back while it catches up, so they get longer.
+/// The kernel throttles writers during writeback, so writes get a longer time-out.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-/// This many failed reads in a row, or failed writes, take a drive out.
+/// After this many consecutive read errors, or write errors, the drive is taken offline.
 const MAX_ERRORS: u32 = 3;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -115,7 +115,7 @@ impl Drive {
         async { answer.await.is_ok() }
     }
 
-    /// The future ends with the writer, or when the drive is out.
+    /// The future completes when the writer has ended or the drive is offline.
     pub fn close(&self) -> impl Future<Output = bool> + use<> {
         self.request(|state| {
             state.closing = true;
@@ -176,7 +176,7 @@ impl Drive {
         fills.into_iter().for_each(|fill| (fill.done)(FillOutcome::Dropped));
     }
 
-    /// Stops using the drive, and releases everyone who waits for it.
+    /// Takes the drive offline, and wakes everyone who waits for it.
     pub fn take_out(&self, cause: &dyn Display) {
         if self.healthy.swap(false, Relaxed) {
             let directory = self.device.path().display();

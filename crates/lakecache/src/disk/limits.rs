@@ -1,4 +1,4 @@
-//! How a drive's quota is drive_set between slots, the index file and the file system's own records.
+//! How a drive's quota is divided between slots, the index file and the file system's own metadata.
 
 use super::slot::PAGE_BYTES;
 

@@ -12,7 +12,7 @@ use super::record::{BLOCK_RECORD_BYTES, Description, Name, OBJECT_RECORD_BYTES, 
 use crate::memory::{Charge, Ledger};
 use crate::version::VersionKey;
 
-/// What an object takes besides its description: its place here and in both tables, and an allocation.
+/// An object's memory besides its description: its entry, its cells in both hash tables, and an allocation.
 const OBJECT_OVERHEAD_BYTES: u64 = size_of::<Object>() as u64 + 40;
 
 pub(super) type ObjectId = u32;
@@ -62,7 +62,7 @@ pub(super) struct ObjectTable {
     hasher: RandomState,
     /// Of descriptions and inline blocks.
     payload_bytes: u64,
-    /// How many have a time of caching.
+    /// How many objects have a nonzero `cached_at_ms`.
     timed: u64,
     charge: Charge,
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Each of these halves the share of an otherwise idle drive.
+/// A write backlog or a read wait of this size halves a drive's share of new blocks.
 const BUSY_BACKLOG_BYTES: f64 = (16 << 20) as f64;
 const BUSY_WAIT: Duration = Duration::from_millis(20);
 /// How much a drive with room is preferred to one that would have to evict.

@@ -1,8 +1,8 @@
-//! Short reads from a quick device, without a thread of the pool.
+//! Serves short reads from a fast device by polling, without a thread of the pool.
 //!
-//! A read that does not wait still starts the device on what it missed. If the device answers in a few tens
-//! of microseconds, waking a thread and being woken by it takes longer than that. So the reader lets its
-//! runtime's other tasks run, and polls. It never blocks, and after a few polls it turns to the pool.
+//! A non-blocking read that misses the page cache still starts the I/O.
+//! A fast device completes it in tens of microseconds, which is quicker than a hand-off to another thread.
+//! So the reader yields to its runtime and tries again. After a bounded number of polls, it uses the pool.
 //! If polling keeps failing on a device, it backs off exponentially.
 
 use std::future::poll_fn;
@@ -52,7 +52,7 @@ impl Backoff {
     }
 }
 
-/// Waits for a read that the device has been started on. `None` as for [`DiskRead::Waiting`].
+/// Polls for a read whose I/O has started. `None` means the same as in [`DiskRead::Waiting`].
 pub(super) async fn poll(
     drive: Arc<Drive>,
     key: BlockKey,

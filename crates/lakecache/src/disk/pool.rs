@@ -37,7 +37,7 @@ struct PoolState {
     reads: BTreeMap<u64, Read>,
     next_to_start: u64,
     next_ticket: u64,
-    /// Blocks to start towards the page cache, when no read waits for a thread.
+    /// Blocks to prefetch into the page cache, once no read is waiting for a thread.
     hints: VecDeque<BlockKey>,
     adaptor: Adaptor,
     threads: usize,
@@ -183,7 +183,7 @@ impl ReadPool {
         state.threads -= 1;
     }
 
-    /// Counts a tick against each read that a thread works on, and gives the most that one has lasted.
+    /// Called on each watchdog tick. Returns how many ticks the oldest running read has lasted.
     pub fn tick(&self) -> u32 {
         let state = &mut *self.state.lock();
         self.update_slow_flag(state, Instant::now());

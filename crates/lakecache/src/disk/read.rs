@@ -1,7 +1,7 @@
-//! A hit: find the slot, lease it, read and check the chunks that were asked for.
+//! Reads a disk hit: finds the slot, leases it against reuse, and reads and verifies the requested chunks.
 //!
-//! The caller's thread reads what the page cache holds. For anything else it polls briefly, or goes to the
-//! pool. Both look the block up again, so a lease lasts only as long as a read of the device.
+//! The caller's thread reads what the page cache holds. Otherwise it polls briefly, or uses the pool.
+//! Both look the block up again, so a lease lasts for only one read of the device.
 
 use std::cell::Cell;
 use std::io;
@@ -24,7 +24,7 @@ use crate::version::BlockKey;
 const STEP_BYTES: u32 = 256 << 10;
 
 thread_local! {
-    /// Taken and not borrowed: in the simulation, reads that wait share one thread.
+    /// A `Cell` and not a `RefCell`, because in the simulation blocked reads share one thread.
     static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -55,7 +55,7 @@ pub(super) fn start(
     range: Range<u32>,
     mode: ReadMode,
 ) -> Option<DiskRead> {
-    // Trying to read starts the device on what is missing, which a diverted read must not do.
+    // Even a non-blocking read starts I/O for missing pages, which a diverted read must avoid.
     let may_divert = mode.origin_latency.is_some() && drive.pool.is_slow();
     let mut cached = None;
     let attempt = try_cached(drive, key, &range, mode.touch, |slot, span| {
@@ -187,7 +187,7 @@ fn finish(
         Err(Failure::Damaged) => Counter::ChecksumFailures,
         Err(Failure::Device(_)) => Counter::DiskReadFailures,
     };
-    // Taking a drive out counts the reads that it abandons.
+    // If the drive is offline, this read was counted when it was abandoned.
     drive.counters.add(counter, drive.is_healthy().into());
     if let Some(id) = state.index.find(key).filter(|&id| state.index.entry(id).slot() == Some(slot)) {
         state.index.remove(id);
@@ -231,9 +231,9 @@ fn with_buffer<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     result
 }
 
-/// `length` bytes of `buffer` that lie in their cache lines as the file's do from `offset`. On AMD
-/// processors the kernel's copy is three times slower into a place just past its source's, which is
-/// where an allocator puts a large buffer.
+/// Returns `length` bytes of `buffer` that have the same cache-line alignment as `offset` in the file.
+/// On AMD processors the kernel's copy is three times slower if the target is aligned just past the source.
+/// Large allocations usually are.
 fn aligned_like(buffer: &mut Vec<u8>, offset: u64, length: usize) -> &mut [u8] {
     const LINE_BYTES: usize = 64;
     if buffer.len() < length + LINE_BYTES {

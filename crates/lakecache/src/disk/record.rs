@@ -45,8 +45,8 @@ pub(super) enum Record<'a> {
     Block(BlockRecord<'a>),
     Remove(BlockKey),
     Forget(VersionKey),
-    /// When the first block of a version that expires was cached. It is encoded as a block of no length, which
-    /// readers of format 1 from before this record skip.
+    /// When the first block of an expiring version was cached.
+    /// It is encoded as a block of length 0, so that any reader of format 1 can skip it.
     CachedAt {
         key: VersionKey,
         at_ms: u64,

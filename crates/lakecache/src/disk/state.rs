@@ -19,7 +19,7 @@ use crate::settings::Settings;
 use crate::usage::Access;
 use crate::version::{BlockKey, ObjectName, Version, VersionKey};
 
-/// With more names than this forgotten during the load, no loaded version counts as current.
+/// If more names than this are invalidated while the index loads, no loaded version counts as current.
 const MAX_EARLY_FORGETS: usize = 1 << 14;
 
 pub(super) struct DriveState {
@@ -29,9 +29,9 @@ pub(super) struct DriveState {
     settings: Arc<Settings>,
     /// What the files took when the file system was found full, and when that was.
     pub full: Option<(u64, Instant)>,
-    /// The names forgotten while the index loads. `None` once it is loaded.
+    /// The names that were invalidated while the index was loading. `None` once it is loaded.
     pub early_forgets: Option<HashSet<ObjectName, Hasher>>,
-    /// Whether an eviction found the drive out before it had loaded. It then comes back empty.
+    /// Whether a prefix was evicted while the index was not loaded. The index is then cleared when it loads.
     missed_eviction: bool,
     pub pending: HashMap<BlockKey, Pending, Hasher>,
     pub queue: VecDeque<BlockKey>,
@@ -59,7 +59,7 @@ pub(super) struct Pending {
 /// A point in the work of the writer that a caller waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Barrier {
-    /// This many fills have ended and are in the index file.
+    /// The first this many fills have ended, and the index file records them.
     Flushed(u64),
     /// The removals, forgets and pins so far are synced.
     Durable,
@@ -185,8 +185,8 @@ impl DriveState {
         }
     }
 
-    /// Refreshes what is known of a version. Only the writer can make room, so headers that have outgrown
-    /// what is free are left as they were, and the version is checked again after a restart.
+    /// Updates a version's stored headers. If they have grown and no longer fit, only the writer could make room.
+    /// The old headers then stay, and the version is no longer marked current.
     pub fn confirm(&mut self, version: &Version, description: Description<'_>) {
         let Some(stored_bytes) = self.index.description_bytes(version.key) else { return };
         let growth = description.0.len().saturating_sub(stored_bytes) as u64;

@@ -25,7 +25,7 @@ use crate::settings::Settings;
 use crate::usage::Access;
 use crate::version::{BlockKey, ObjectName, Version, VersionKey};
 
-/// Names and inline blocks may take half of the memory budget, or this if that is less.
+/// Names and inline blocks may take half of the memory budget, and at least this much.
 const MIN_NAME_BYTES: u64 = 8 << 20;
 
 pub(crate) struct DiskTier {
@@ -134,7 +134,7 @@ impl DiskTier {
         self.drives().find_map(|drive| drive.lock_if_online()?.access(key, range.clone()))
     }
 
-    /// Makes a stored block count as one that is in use, for a warm-up.
+    /// Promotes a warmed block as if it were in use.
     pub fn expect_reads(&self, key: BlockKey) {
         for mut state in self.drives().filter_map(|drive| drive.lock_if_online()) {
             if let Some(id) = state.index.find(key) {
@@ -211,7 +211,7 @@ impl DiskTier {
         self.drives().map(|drive| drive.status()).collect()
     }
 
-    /// If `version` is current, no other version of its object is, on any drive.
+    /// If `version` is current, marks the object's other versions as not current on every drive.
     fn supersede(&self, version: &Version) {
         for drive in self.drives().filter(|_| version.is_current()) {
             drive.state.lock().forget(&version.name, Some(version.key));

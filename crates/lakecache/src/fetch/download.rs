@@ -1,6 +1,6 @@
 //! Delivers exactly one range of exactly one version, from a peer or the origin.
 //!
-//! It resumes a body that breaks off or stalls. It does not rely on the origin to heed ranges or preconditions.
+//! It resumes a body that breaks off or stalls. It does not trust the origin to honour ranges or preconditions.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::{
     ByteRange, Counter, Error, ErrorKind, OriginReply, OriginRequest, ResolvedOptions, Result, Tier,
 };
 
-/// A body counts as stalled after this many times the wait that makes a request slow.
+/// A body counts as stalled after this many times the hedge delay.
 const STALL_FACTOR: u32 = 3;
 
 /// One version of an object, and where its bytes come from.
@@ -32,7 +32,7 @@ pub(crate) struct Target<'a> {
     pub options: ResolvedOptions,
 }
 
-/// Hears how the origin answers downloads, which shows overwrites, deletes and changes of access.
+/// Is told how the origin answers downloads, which reveals overwrites, deletes and changes of access.
 pub(crate) trait OriginObserver: Send + Sync {
     /// Called before a request. The result is handed back to [`on_success`](Self::on_success).
     fn before_request(&self) -> u64;
@@ -54,7 +54,7 @@ pub(crate) struct Download {
     observer: Option<Arc<dyn OriginObserver>>,
     /// Who sent the last bytes, or failed to.
     source: Source,
-    /// What the peer that sent them had to fetch.
+    /// The ranges that the sending peer had to fetch from the origin.
     peer_misses: Vec<Range<u64>>,
     has_delivered: bool,
     backoff: Backoff,
@@ -158,7 +158,7 @@ impl Download {
         self.source
     }
 
-    /// What the last bytes, at `offset`, count as. A peer's miss is a miss.
+    /// The tier that the last bytes, at `offset`, are counted under. A peer's miss counts as the origin.
     pub fn tier_at(&self, offset: u64) -> Tier {
         let is_miss =
             self.source == Source::Origin || self.peer_misses.iter().any(|miss| miss.contains(&offset));
@@ -184,12 +184,12 @@ impl Download {
         self.reply.as_ref().is_some_and(|reply| reply.is_overlong)
     }
 
-    /// What is left of such a reply.
+    /// Takes the unread rest of a reply that goes past the requested range.
     pub(super) fn take_overlong_reply(&mut self) -> Option<OpenReply> {
         self.reply.take().filter(|reply| reply.is_overlong).or(self.continued.take())
     }
 
-    /// Goes on with what another download left of such a reply.
+    /// Continues an overlong reply that another download began.
     pub(super) fn continue_reply(&mut self, mut rest: OpenReply) {
         rest.is_continued = true;
         self.continued = Some(rest);

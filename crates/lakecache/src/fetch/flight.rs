@@ -103,7 +103,7 @@ impl Flight {
         self.version.block_length(self.number).into()
     }
 
-    /// Adds one more reader's wishes for the fill.
+    /// Merges another reader's fill options into the flight's.
     pub fn join(&self, fill: FillOptions) {
         let ours = &mut self.state.lock().fill;
         ours.in_memory |= fill.in_memory;

@@ -3,8 +3,8 @@
 //! A block on its way is a [`Flight`], which any number of readers share. A `transfer` feeds the flights of
 //! adjacent blocks from one [`Download`], in a task of its own. All flights together fit the budget.
 //!
-//! A block leaves the table of flights only after the tiers have it, and a claim looks at the tiers
-//! under the table's lock. So no reader can miss a block in both places.
+//! A block leaves the flight table only after the tiers have it, and `claim` checks the tiers under that lock.
+//! So a reader always finds the block in one of the two.
 //! Locks are taken in this order: the table, a flight, and then either tier.
 
 mod download;
@@ -129,7 +129,7 @@ impl Fetcher {
         under_prefix.for_each(|flight| flight.cancel_fill());
     }
 
-    /// A download of `range` from the origin, which passes the tiers by. Nothing is sent yet.
+    /// A download of `range` from the origin that bypasses the tiers. Nothing is sent yet.
     pub fn download(&self, target: Target<'_>, range: Range<u64>) -> Download {
         self.observed(Download::new(target, range))
     }

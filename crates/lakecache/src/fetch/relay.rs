@@ -1,8 +1,8 @@
 //! One reply for all the parts of a read, from an origin that ignores ranges.
 //!
-//! Such an origin answers each part with the object from its start, so the bytes sent would grow with the
-//! square of its size. A part that gets such a reply offers the rest of it here. The next part waits for
-//! that instead of sending a request, and offers it in turn.
+//! Such an origin sends the object from its start for each part, so traffic would be quadratic in its size.
+//! A part that gets such a reply offers the unread rest here.
+//! The next part waits for that instead of sending a request, and then passes it on.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

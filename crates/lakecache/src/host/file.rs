@@ -94,7 +94,7 @@ mod linux {
             Ok(retry_on_intr(|| fallocate(&self.0, mode, offset, length))?)
         }
 
-        /// The next slot has nothing to do with this one.
+        /// Neighbouring slots hold unrelated blocks, so the kernel's read-ahead would be wasted.
         pub fn turn_off_read_ahead(&self) {
             let _ = fadvise(&self.0, 0, None, Advice::Random);
         }

@@ -44,7 +44,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Closing the handle would not do: a child process that is just starting shares it.
+    /// Unlocks explicitly, because a child process that was just forked shares the handle and its lock.
     pub fn unlock(&self) {
         if let Some(handle) = self.lock.lock().take() {
             let _ = handle.unlock();
@@ -56,7 +56,7 @@ impl Folder {
         Ok(rustix::fs::access(&self.path, Access::WRITE_OK | Access::EXEC_OK)?)
     }
 
-    /// The names that are text.
+    /// The names of the directory's entries, without those that are not UTF-8.
     pub fn names(&self) -> io::Result<Vec<String>> {
         let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().into_string().ok()));
         names.filter_map(Result::transpose).collect()

@@ -1,8 +1,7 @@
 //! Buffers for whole blocks: *frames* of one size, cut from huge pages and reused.
 //!
-//! Unlike the allocator's memory, a frame can be *lent* to a socket, which then sends from its very pages
-//! and never says when it is done. So a frame that was lent is never written again: when it is freed, its
-//! pages are discarded, and it gets new ones.
+//! A frame can be *lent* to a socket, which sends straight from its pages and never reports when it is done.
+//! So those pages are never written again. When the frame is freed they are discarded, and it gets new ones.
 
 #![allow(unsafe_code)]
 
@@ -18,19 +17,19 @@ use super::system::{HUGE_PAGE_BYTES, Region};
 /// Smaller blocks come from the allocator. No system's pages are larger than this.
 const MIN_FRAME_BYTES: usize = 64 << 10;
 
-/// How much stays backed in free frames, outside every budget.
+/// How many bytes of free frames keep their pages. They count against no budget.
 const SPARE_BYTES: usize = 16 << 20;
 
 pub(crate) struct Frames {
     region: Region,
     frame_bytes: usize,
     count: usize,
-    /// The frames from this one on have never been opened. Taken before `free`.
+    /// The first frame that has never been made accessible. This lock is taken before `free`.
     opened: Mutex<usize>,
     free: Mutex<Free>,
     /// A bit for each frame.
     lent: Box<[AtomicU64]>,
-    /// Pages could not be discarded, so a frame that is lent would be lost for good.
+    /// Set once discarding pages has failed, as under `mlock`. Lending then stops, since it would leak frames.
     is_locked: AtomicBool,
 }
 
@@ -97,7 +96,7 @@ impl Frames {
         Some(Frame { frames: self.clone(), number, length: 0 })
     }
 
-    /// Opens the next huge page, and gives its first frame. One at a time, so that the mappings merge.
+    /// Maps in the next huge page, and returns its first frame. Pages are added in order, so their mappings merge.
     fn open(&self) -> Option<usize> {
         let mut opened = self.opened.lock();
         let batch = *opened..*opened + HUGE_PAGE_BYTES.div_ceil(self.frame_bytes);

@@ -201,7 +201,7 @@ impl MemoryTier {
         touches.into_iter().map(|touch| (touch.block, touch.usage)).collect()
     }
 
-    /// Evicts until `bytes` more fit the budget. False if what others hold leaves too little.
+    /// Evicts until `bytes` more fit the budget. False if memory that cannot be evicted leaves too little room.
     pub fn make_room(&self, bytes: u64) -> bool {
         while self.ledger.used() + bytes > self.limit.load(Relaxed) {
             let stamps =

@@ -1,8 +1,8 @@
 //! One shard of the memory tier: an index, an LRU order, and the hits not yet reported to the disk tier.
 //!
-//! A hit only stamps its entry: relinking a list would move its neighbours' cache lines between cores. An
-//! entry is queued under an earlier stamp of its own, and takes its new place when it reaches the cold end.
-//! So the first whose two stamps agree is exactly the least recently used.
+//! A hit only updates its entry's timestamp, since relinking a list would move cache lines between cores.
+//! Entries are requeued lazily: one that reaches the cold end with a newer timestamp is moved back.
+//! So the first entry whose two timestamps agree is exactly the least recently used.
 
 use std::any::{Any, TypeId};
 use std::cell::Cell;

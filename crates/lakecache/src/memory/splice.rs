@@ -18,7 +18,7 @@ const PIPE_BYTES: libc::c_int = 512 << 10;
 static REFUSED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// Empty between calls. One that a full socket leaves bytes in is closed.
+    /// It is empty between calls. If a full socket leaves bytes in it, it is closed.
     static PIPE: Cell<Option<(PipeReader, PipeWriter)>> = const { Cell::new(None) };
 }
 
@@ -57,7 +57,7 @@ pub(super) fn send(
     Some(sent)
 }
 
-/// Holds the packet back for the pages that the next call sends.
+/// Sends with `MSG_MORE`, so that the head shares a packet with the pages that the next call sends.
 fn send_head(socket: BorrowedFd<'_>, head: &[IoSlice<'_>]) -> io::Result<usize> {
     // SAFETY: Zeroes are a valid `msghdr`, an `IoSlice` is an `iovec`, and the kernel only reads them.
     count(unsafe {

@@ -38,8 +38,8 @@ impl Region {
         let mapping = unsafe { libc::mmap(std::ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0) };
         let mapping = NonNull::new(mapping.cast::<u8>()).filter(|_| mapping != libc::MAP_FAILED)?;
         let region = Self { mapping, skipped: mapping.addr().get().wrapping_neg() % HUGE_PAGE_BYTES, length };
-        // With the flags that it will end with, each part that is opened joins the mapping before it. A
-        // process may have only about 65,000 mappings.
+        // Set the final flags now, so that each opened part merges with the mapping before it.
+        // A process may have only about 65,000 mappings.
         #[cfg(target_os = "linux")]
         // SAFETY: This changes no byte.
         unsafe {
@@ -57,8 +57,8 @@ impl Region {
         bytes.as_ptr().addr().checked_sub(self.at(0).addr()).filter(|&offset| offset < self.length)
     }
 
-    /// Makes whole huge pages usable, and backs them at once: a fault for each small page costs four times
-    /// as much. They are huge only now, or the kernel would later fill in again what was discarded.
+    /// Makes whole huge pages accessible and populates them, which is four times quicker than small-page faults.
+    /// Huge pages are turned off again afterwards, or the kernel would repopulate discarded frames.
     pub fn open(&self, range: Range<usize>) -> bool {
         assert!(range.end <= self.length);
         let access = libc::PROT_READ | libc::PROT_WRITE;

@@ -87,7 +87,7 @@ impl OriginClient {
         self.origin.list_after(prefix, after)
     }
 
-    /// A time that is too short for any write to the origin.
+    /// A lower bound on how long a write to the origin takes.
     pub fn less_than_round_trip(&self) -> Duration {
         if self.origin.is_local() { Duration::ZERO } else { self.health.lock().less_than_round_trip() }
     }
@@ -97,7 +97,7 @@ impl OriginClient {
         self.health.lock().is_throttling(Instant::now())
     }
 
-    /// Returns once a wait that begins now is `factor` times as long as makes a request slow, and the budget has a hedge.
+    /// Sleeps for `factor` times the hedge delay, and then until the hedge budget allows another request.
     pub async fn time_to_hedge(&self, factor: u32) {
         let started = Instant::now();
         loop {

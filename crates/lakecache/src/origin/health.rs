@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How many of the latest replies the usual latency is the median of.
+/// The usual latency is the median of this many recent replies.
 const LATENCY_SAMPLES: usize = 32;
-/// How many of the latest replies on a quiet origin the round-trip time is the least of.
+/// The round-trip time is the minimum of this many recent replies that met no load.
 const ROUND_TRIP_SAMPLES: usize = 4;
 /// With more requests running than this, a reply may have waited in a queue.
 const QUIET_REQUESTS: u32 = 2;
@@ -17,11 +17,11 @@ const QUIET_REQUESTS: u32 = 2;
 /// A request is hedged once it has taken this many times the usual latency, and at least the minimum.
 const HEDGE_FACTOR: u32 = 3;
 const MIN_HEDGE_DELAY: Duration = Duration::from_millis(60);
-/// Each this many requests earn one hedge, and at most `MAX_SAVED_HEDGES` are saved up.
+/// One hedge is allowed for every this many requests. At most `MAX_SAVED_HEDGES` accumulate.
 const REQUESTS_PER_HEDGE: u32 = 20;
 const MAX_SAVED_HEDGES: u32 = 10;
 
-/// For how long after a throttled reply the origin is spared prefetches and hedges.
+/// Prefetch and hedging pause for this long after a throttled reply.
 const THROTTLE_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(super) struct Health {
     /// Times to a reply's headers, oldest first.
     latencies: VecDeque<Duration>,
     round_trips: VecDeque<Duration>,
-    /// In requests.
+    /// Each request adds 1, and a hedge costs `REQUESTS_PER_HEDGE`.
     hedge_credit: u32,
     last_throttled: Option<Instant>,
 }
@@ -64,17 +64,17 @@ impl Health {
         self.last_throttled.is_some_and(|at| now < at + THROTTLE_PERIOD)
     }
 
-    /// A time in which no request to this origin can be completed. Zero until the origin has answered.
+    /// A lower bound on how long a request to this origin takes. Zero until the origin has answered.
     ///
-    /// It is a share of the round-trip time. The share is smaller while there are few samples, since
-    /// the first requests also had to connect.
+    /// It is a fraction of the round-trip time.
+    /// The fraction is smaller while there are few samples, since the first requests also had to connect.
     pub fn less_than_round_trip(&self) -> Duration {
         const EIGHTHS: [u32; ROUND_TRIP_SAMPLES + 1] = [0, 2, 3, 4, 6];
         let least = self.round_trips.iter().min().copied().unwrap_or_default();
         least * EIGHTHS[self.round_trips.len()] / 8
     }
 
-    /// After how long a request is much slower than usual.
+    /// How long a request may take before it is hedged.
     pub fn hedge_delay(&self) -> Duration {
         let mut latencies: Vec<_> = self.latencies.iter().copied().collect();
         latencies.sort_unstable();

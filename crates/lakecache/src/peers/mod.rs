@@ -41,10 +41,10 @@ pub trait Peers: Send + Sync + 'static {
     /// `None` if the node could not be reached, or could not do it.
     async fn order(&self, node: NodeId, order: Order, timeout: Duration) -> Option<Outcome>;
 
-    /// Gives the order to every other node.
+    /// Sends the command to every other node.
     async fn order_all(&self, order: Order, timeout: Duration) -> Vec<Option<Outcome>>;
 
-    /// Gives up this node's stripes, for good.
+    /// Permanently gives up ownership of this node's stripes.
     async fn stop_owning(&self);
 
     /// Every node, this one included.

@@ -1,4 +1,4 @@
-//! When recently evicted entries were last read, in a set-associative table of 6 bytes an entry.
+//! Ghost entries: the last read time of recently evicted entries, in a set-associative table of 6 bytes each.
 //!
 //! An entry is known by 16 bits of its hash. A false match, about one lookup in 8,000, promotes an entry early.
 

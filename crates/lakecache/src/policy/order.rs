@@ -113,7 +113,7 @@ impl<T: Weighted> Order<T> {
         }
     }
 
-    /// Moves an entry to the hot end of a segment.
+    /// Moves an entry to the hot end of a list.
     pub fn place(&mut self, id: EntryId, standing: Standing) {
         self.unlink(id.0);
         self.link(id.0, standing);
@@ -135,12 +135,12 @@ impl<T: Weighted> Order<T> {
         std::iter::successors(first, move |last| id(self.nodes[last.0 as usize].hotter))
     }
 
-    /// The entry after `id` in its segment.
+    /// The next hotter entry in the same list.
     pub fn hotter(&self, id: EntryId) -> Option<EntryId> {
         Some(EntryId(self.nodes[id.0 as usize].hotter)).filter(|&hotter| hotter != EntryId::NONE)
     }
 
-    /// The memory that the order has touched, which is for the most entries that it has held.
+    /// The memory in use, which follows the peak number of entries.
     pub fn heap_bytes(&self) -> usize {
         size_of_val(&self.nodes[..])
     }

@@ -1,8 +1,8 @@
 //! Predicts which column chunks of one file will be read next. It does no I/O, and the time is passed in.
 //!
-//! Reads carry no name of a query or thread, so none is tracked. Each column is judged alone, by the *run* of
-//! row groups just behind a read in which that column was read too. Threads that share a scan extend one run,
-//! splits and other queries make their own, and a lookup in one row group makes none.
+//! Reads do not say which query or thread sent them, so each column is tracked on its own.
+//! A *run* is a series of adjacent row groups in which the column was read, and its *front* is the last of them.
+//! Threads that share a scan extend one run. Splits and other queries make their own, and a point lookup makes none.
 //!
 //! ```text
 //! row group   0 1 2 3 4 5 6 7 8 9 ..    R read, g guessed
@@ -10,9 +10,9 @@
 //! column b    . . . . . . R . . .       no run, no guess
 //! ```
 //!
-//! A *guess* is a chunk that was prefetched, and the *lead* is how many row groups ahead those reach.
-//! A guess that is still unread well after its turn is wasted. Prefetch stops for the whole file once too many
-//! bytes are wasted, and resumes after enough bytes have been read in runs.
+//! A *guess* is a prefetched chunk, and the *lead* is the prefetch distance in row groups.
+//! A guess that is still unread long after it was due is wasted.
+//! Prefetch stops for the whole file once too many bytes are wasted, and resumes after enough are read in runs.
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
@@ -20,14 +20,13 @@ use std::time::{Duration, Instant};
 
 use super::Layout;
 
-/// Older reads say nothing about the present, and older guesses are waste.
+/// Reads older than this are ignored, and unread guesses older than this count as wasted.
 pub(super) const HISTORY_PERIOD: Duration = Duration::from_secs(10);
 
 /// Row groups of lead for each read behind the front. So the lead triples with each round trip.
 const GROWTH: isize = 2;
 
-/// The least lead of a scan from the file's start, which is likely to go on: in row groups, and in the bytes
-/// of all the columns in use.
+/// The minimum lead for a scan that starts at the file's first row group, since it will probably continue.
 const HEAD_START: Lead = Lead { row_groups: 12, bytes: 16 << 20 };
 const MAX_LEAD: Lead = Lead { row_groups: 32, bytes: 64 << 20 };
 
@@ -38,15 +37,15 @@ const MAX_PROBE_SHARE: u64 = 32;
 /// Reads this close together come from different threads: one would have waited for the origin between them.
 const SIDE_BY_SIDE_MILLIS: u32 = 10;
 
-/// How many row groups of a run are looked at. Twice the most threads that share a scan.
+/// How many row groups of a run are examined. It is twice the expected limit of threads in one scan.
 const LONGEST_RUN: usize = 128;
 
-/// The most that is guessed and unread in one file, and as a share of the cache. In an LRU, guesses age
-/// while the blocks before them are read, and must not be evicted before their turn.
+/// The limit on one file's prefetched and unread bytes, absolute and as a share of the cache.
+/// More than that could be evicted before it is read.
 const MAX_PENDING_BYTES: u64 = 128 << 20;
 const MAX_PENDING_SHARE: u64 = 4;
 
-/// A wasted byte is made up for by this many that were, or would have been, guessed right.
+/// How many correctly predicted bytes make up for one wasted byte.
 const WASTE_PRICE: i64 = 4;
 
 struct Lead {
@@ -66,7 +65,7 @@ enum State {
 #[derive(Debug, Clone, Copy, Default)]
 struct Chunk {
     state: State,
-    /// When it was last touched, in milliseconds since the predictor was made. Wrapping costs a guess.
+    /// When it was last touched, in milliseconds since `epoch`. A wrap-around costs at most a wrong guess.
     at: u32,
     /// How much of it has been read, in bytes.
     seen: u32,
@@ -80,7 +79,7 @@ struct Column {
     pending: u64,
 }
 
-/// What one read showed, in numbers of chunks.
+/// The result of one read, as chunk numbers.
 pub(super) struct Prediction {
     /// Those that now count as read.
     pub read: Vec<usize>,
@@ -103,7 +102,7 @@ pub(super) struct ColumnPredictor {
     pending_limit: u64,
     /// Bytes of good guesses, less `WASTE_PRICE` times the wasted bytes. Below zero nothing is guessed.
     credit: i64,
-    /// The file's start has been read, and the table's other files did not say which columns go with that.
+    /// The first row group has been read, and the table's history does not say which other columns to expect.
     may_probe: bool,
     /// The chunks guessed for the current read.
     guesses: Vec<usize>,
@@ -138,9 +137,9 @@ impl ColumnPredictor {
         self.layout.weight() + (size_of_val(&*self.chunks) + columns) as u64
     }
 
-    /// Learns from a read. `None` if the read told us nothing new.
+    /// Records a read. `None` if no further chunk now counts as read.
     ///
-    /// `columns_used_with` gives the columns that went with one in the table's other files.
+    /// `columns_used_with` gives the columns that were read together with a column in the table's other files.
     pub fn read(
         &mut self,
         range: Range<u64>,
@@ -189,9 +188,9 @@ impl ColumnPredictor {
         }
     }
 
-    /// If the latest read shows threads starting a scan side by side, the narrowest of the other chunks in
-    /// their two row groups. Each thread would wait for its columns one after another, and only then show
-    /// which they are. These are not guesses: most go unread, and that counts for nothing.
+    /// If parallel threads are starting a scan, returns the smallest chunks of the first two row groups to fetch.
+    /// Otherwise each thread would reveal its columns one round trip at a time.
+    /// Most of these chunks go unread, so they are not tracked as guesses and never count as waste.
     pub fn probe(&mut self) -> Vec<usize> {
         let width = self.width();
         if !self.may_probe || self.layout.row_groups() < 2 {
@@ -239,12 +238,12 @@ impl ColumnPredictor {
         if self.is_old(self.swept) {
             self.swept = self.now;
             (0..self.width()).for_each(|column| self.expire_guesses(column));
-            // The queries that the balance came from are over.
+            // The queries that earned or lost the credit have ended.
             self.credit = 0;
         }
     }
 
-    /// Records that `range` touched a chunk. True if that makes it read: a page or two of a large one does not.
+    /// Records that `range` touched a chunk. True if it now counts as read, which takes half of a large chunk.
     fn record_touch(&mut self, chunk: usize, range: &Range<u64>) -> bool {
         let (row_group, column) = (chunk / self.width(), chunk % self.width());
         let state = self.state(row_group, column);
@@ -314,7 +313,7 @@ impl ColumnPredictor {
         let end = front + 1 + (score as usize).max(least).min(max_lead);
         self.guess(column, front + 1..end);
         if front == start + 1 {
-            // One thread reads a row group's columns in turn. They will all follow this one into the next.
+            // A thread reads a row group's columns one by one, so expect the others in the next row group too.
             let followers: Vec<_> = self.columns_read(start).collect();
             followers.into_iter().for_each(|follower| self.guess(follower, front..end));
         }
@@ -329,7 +328,7 @@ impl ColumnPredictor {
             if self.state(row_group, column) == State::Untouched && self.length(chunk) > 0 {
                 self.set(chunk, State::Guessed);
                 self.guesses.push(chunk);
-                // Its turn comes after the others that are pending. Allow for threads that run unevenly.
+                // It is due after the other pending guesses, with slack for threads that run unevenly.
                 let Column { reads, guesses, pending } = &mut self.columns[column];
                 guesses.push_back((chunk, *reads + 2 * *pending + 4));
             }
@@ -358,7 +357,7 @@ impl ColumnPredictor {
         if self.is_old(chunk.at) { State::Untouched } else { chunk.state }
     }
 
-    /// The only place where a state changes, so that what is pending adds up.
+    /// All state changes go through here, which keeps the pending totals right.
     fn set(&mut self, chunk: usize, state: State) {
         let length = self.length(chunk);
         let column = chunk % self.width();

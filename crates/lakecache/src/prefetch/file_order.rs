@@ -21,15 +21,15 @@ const RUN_DOWNWARDS: usize = 3;
 const MIN_READS_BY_NAME: usize = 4;
 const MIN_SHARE: usize = 16;
 
-/// How many of the latest reads the files that are prefetched by name lie next to.
+/// When prefetching by name, files are chosen next to this many of the latest reads.
 const RECENT_READS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
     Untouched,
-    /// With the bytes that this is expected to have fetched.
+    /// Holds the estimated bytes that were fetched.
     Prefetched(u64),
-    /// With how many files had been read before it.
+    /// Holds the number of files that had been read before it.
     Read(usize),
 }
 
@@ -149,7 +149,7 @@ impl FileOrder {
         longest as usize
     }
 
-    /// Takes the files after the latest reads in turn. If those were the starts of splits, these come next.
+    /// Picks the next untouched file after each recent read in turn, since those reads may have started splits.
     fn choose_by_name(&mut self, limits: &Limits<'_>, chosen: &mut Vec<usize>) {
         let recent = self.recent.clone();
         for &read in recent.iter().rev().cycle() {

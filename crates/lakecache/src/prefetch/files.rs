@@ -1,7 +1,6 @@
 //! The files that the prefetcher is following, within a limit on their memory.
 //!
-//! Every read looks here, so a look takes a shared lock and writes nothing if the file was in use already.
-//! Eviction is by second chance.
+//! Every read looks its file up here, so a lookup takes only a shared lock. Eviction is by second chance.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
@@ -15,7 +14,7 @@ use crate::VersionKey;
 /// Outside the memory tier, since prefetch works with that turned off.
 const MAX_BYTES: u64 = 32 << 20;
 
-/// What a file costs before it is weighed.
+/// The charge for a file until its layout is known.
 const ENTRY_BYTES: u64 = 512;
 
 pub(super) struct Files<T, K = VersionKey>(RwLock<Table<T, K>>);
@@ -68,7 +67,7 @@ impl<T, K: Copy + Eq + Hash> Files<T, K> {
 
     pub fn remove(&self, key: K) {
         let mut table = self.0.write();
-        // It is among the newest.
+        // Search from the back, since the file was added recently.
         if let Some(position) = table.order.iter().rposition(|other| *other == key) {
             table.order.remove(position);
             table.bytes -= table.entries.remove(&key).map_or(0, |entry| entry.bytes);

@@ -9,11 +9,11 @@ use crate::VersionKey;
 
 const MAX_TABLES: usize = 256;
 
-/// Threads scan files side by side, so the very latest may have shown only its first column so far. The
-/// price is that a narrower query has this many files guessed too wide.
+/// With parallel threads, the latest file may have shown only its first column so far, so several are kept.
+/// The cost is that a narrower query prefetches too many columns for this many files.
 const FILES_PER_TABLE: usize = 3;
 
-/// The files of one store that have the same columns. Paths say less: table formats scatter their files.
+/// Identifies a table by its store and its column names. Paths would not do, since table formats scatter files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SchemaKey(u64);
 
@@ -49,7 +49,7 @@ impl ColumnHistory {
         files.push_front(ScannedFile { file, columns, at: now });
     }
 
-    /// The columns that went with `column` in the table's other files.
+    /// The columns that were read together with `column` in the table's other files.
     pub fn columns_used_with(
         &self,
         table: SchemaKey,

@@ -33,20 +33,20 @@ use crate::join_ranges;
 use crate::tasks::Tasks;
 use crate::version::Version;
 
-/// How many reads are kept, to be learned from, while a file's metadata is parsed.
+/// How many reads are queued while a file's metadata is parsed. They are replayed afterwards.
 const MAX_EARLY_READS: usize = 256;
 
-/// What engines read of a file's end in the hope of getting its whole footer.
+/// How much of a file's end engines usually read to get its footer.
 const TAIL_BYTES: u64 = 256 << 10;
 
-/// So that a client that only asks for sizes, as a sync does, costs a few tails and no more.
+/// Limits the footers that are fetched in vain for a client that only sends HEADs, such as a sync tool.
 const MAX_UNUSED_TAILS: u32 = 16;
 
-/// A file within both of these is fetched whole: its footer and any one chunk take half of that.
+/// A file within both limits is fetched whole, since its footer and any one chunk would take half of it anyway.
 const SMALL_FILE_BLOCKS: u64 = 4;
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
-/// A reader will soon wait for a probe, so that comes in short requests, in parallel.
+/// Probed chunks are needed soon, so they are fetched in short parallel requests.
 const PROBE_PART_BYTES: u64 = 512 << 10;
 
 /// An open file, as the prefetcher uses it.

@@ -1,7 +1,6 @@
-//! One client's scan of one table: its files, how far it has come, and which parts of each file it reads.
-//! It does no I/O.
+//! One client's scan of one table: its files, its progress, and which parts of each file it reads. It does no I/O.
 //!
-//! Some engines read every footer before any data. So footers and data are followed apart.
+//! Some engines read every footer before any data, so footers and data are tracked separately.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -15,7 +14,7 @@ const MAX_HISTORY: usize = 256;
 
 /// The most that is prefetched of one file. The rest is left to the prefetch within files.
 const MAX_FILE_BYTES: u64 = 16 << 20;
-/// The same for a columnar file that is asked for whole. Some engines drop such a reply after its first bytes.
+/// The same limit for a columnar file that is requested whole. Some engines drop that reply after a few bytes.
 const MAX_WHOLE_COLUMNAR_BYTES: u64 = 4 << 20;
 const MAX_TAIL_BYTES: u64 = 1 << 20;
 
@@ -147,8 +146,8 @@ impl TableScan {
         self.advance(key, part)
     }
 
-    /// Records that these chunks of a file were read. If that changes the pattern, it returns the files
-    /// that were prefetched by the old one.
+    /// Records that these chunks of a file were read.
+    /// If the pattern changes, it returns the unread prefetched files, to be prefetched again with the new pattern.
     pub fn read_chunks(
         &mut self,
         key: &Arc<str>,

@@ -18,7 +18,7 @@ use crate::fetch::{Download, Flight};
 use crate::versions::Client;
 use crate::{Counter, Error, ResolvedOptions, Result};
 
-/// Collecting trusts an object's stated size with no more memory than this, until the bytes come.
+/// The most that is allocated in advance for a body, since the origin's stated size may be wrong.
 const MAX_PREALLOCATION: u64 = 256 << 20;
 
 /// The bytes of one range of one version, in order. After an error it ends.
@@ -26,7 +26,7 @@ const MAX_PREALLOCATION: u64 = 256 << 20;
 pub struct Body {
     state: State,
     remaining: u64,
-    /// The client whose scan goes on while it takes these bytes.
+    /// Is marked active with each piece, so that reading the body does not count as a pause in its scan.
     client: Option<Arc<Client>>,
 }
 

@@ -16,7 +16,7 @@ use crate::version::{ObjectName, Version};
 use crate::versions::{Check, CheckRequest, Freshness, Moment};
 use crate::{ByteRange, Counter, ErrorKind};
 
-/// What a check may fetch that no reader has asked for.
+/// What a check may prefetch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guess {
     Nothing,

@@ -1,5 +1,4 @@
-//! Who is reading: one caller's origin, options, counters and scan.
-//! It travels with each of that caller's reads.
+//! One caller's origin, options, counters and scan. Each of that caller's reads carries it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,7 +87,7 @@ impl Context {
     /// Records a read as a part of the caller's scan, and returns which earlier checks it accepts.
     /// `request` tells it from the caller's other reads of the same key.
     pub fn begin_read(&self, key: &str, request: impl std::hash::Hash) -> Freshness {
-        // A peer takes our answer for a check of its own, so it must come from a check sent after the peer asked.
+        // A peer uses our answer as its own check, so ours must be sent after the peer asked.
         if self.options.is_for_peer() {
             return Freshness::AlwaysCheck;
         }
@@ -134,7 +133,7 @@ impl Context {
         freshness: Freshness,
     ) -> Result<()> {
         let name = self.origin.name_of(key);
-        // An immutable object's rights can change all the same.
+        // Access rights can change even if the object is immutable.
         let freshness = if freshness == Freshness::Immutable { self.begin_request(None) } else { freshness };
         if version_id.is_none() && self.client.is_allowed(&name, freshness) {
             return Ok(());

@@ -41,7 +41,7 @@ pub(crate) async fn get(context: &Arc<Context>, key: &str, get: Get<'_>) -> Resu
             Err(error) if error.kind() == ErrorKind::VersionChanged && restarts < MAX_RESTARTS => {
                 restarts += 1
             }
-            // A single request cannot straddle an overwrite, however often the object changes.
+            // The object keeps changing. A single direct request always returns one version.
             Err(error) if error.kind() == ErrorKind::VersionChanged => {
                 return Box::pin(pass_through(context, key, &get, Counter::BypassChanging, None)).await;
             }
@@ -64,7 +64,7 @@ pub(crate) async fn head(context: &Arc<Context>, key: &str, get: Get<'_>) -> Res
 pub(crate) fn open_listed(context: &Arc<Context>, key: &str, info: ObjectInfo) -> Object {
     let mut object = Object::new(context.clone(), context.version_of(key, info), None);
     if object.bypass.is_none() && context.path.versions.note_opened(&object.version) {
-        // A listing does not show that a refused read would now be allowed. Only the origin can.
+        // A listing does not show that read access is back, so the read must go to the origin.
         object.bypass = Some(Counter::BypassRefused);
     }
     object

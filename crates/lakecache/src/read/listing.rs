@@ -153,7 +153,7 @@ impl<T: ListingItem> Listing<T> {
         Ok(Some(batch))
     }
 
-    /// Tells the cache the versions before the caller sees them, so that it never reads an older one.
+    /// Records the listed versions before the caller sees them, so that the caller never reads an older one.
     fn record(&mut self, batch: &[T], sent: Moment) {
         let path = &self.context.path;
         let store = &self.prefix.store;

@@ -164,10 +164,10 @@ impl VersionLookup<'_> {
                 let recent =
                     is_recent(check.sent, if attempt == 0 { freshness } else { Freshness::AlwaysCheck });
                 if request == CheckRequest::Head {
-                    // A GET may be waiting for the very room that our flights take.
+                    // Do not join a GET while we hold flights: it may be waiting for their share of the budget.
                     recent && (flights.is_empty() || check.request == CheckRequest::Head)
                 } else {
-                    // Waiting for the same bytes pays even if their version must then be checked again.
+                    // Join a GET of the same bytes even if it is too old. Its version is then checked again.
                     request.overlaps(&check.request) && (recent || attempt == 0)
                 }
             };
@@ -192,7 +192,7 @@ impl VersionLookup<'_> {
                 Err(error) => match error.kind() {
                     // The range was another reader's, or was the first blocks of an empty object.
                     ErrorKind::InvalidRange if own.is_none() || self.get.range.is_none() => for_body = false,
-                    // A missing key is never remembered, not even from a moment ago.
+                    // A 404 from a check that was sent before this read began is not trusted.
                     ErrorKind::NotFound if !was_sent_after_arrival => {}
                     ErrorKind::Unavailable => return self.servable().map(Resolved::from).ok_or(error),
                     _ => return Err(error),
@@ -203,7 +203,7 @@ impl VersionLookup<'_> {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    /// Whether the current version is wanted, and has the blocks in the cache that the read begins with.
+    /// Whether the read is for the current version and its first blocks are cached, so that it needs no GET.
     fn needs_only_a_check(&self, for_body: bool) -> bool {
         let found = self.find(None).filter(|found| self.get.version_id.is_none() && !found.unreachable);
         found.is_some_and(|found| !for_body || self.first_request(Some(&found.version)) == CheckRequest::Head)

@@ -74,7 +74,7 @@ impl ReadPath {
         })
     }
 
-    /// Takes over changed settings.
+    /// Applies changed settings.
     pub fn apply(&self, settings: Arc<Settings>) {
         self.settings.store(settings.clone());
         self.budget.set_limit(settings.max_inflight_bytes());

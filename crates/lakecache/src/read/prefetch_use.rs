@@ -14,11 +14,10 @@ use crate::version::{BlockKey, Version};
 
 const SLOTS: usize = 4096;
 const MAX_UNREAD_RANGES: usize = 32;
-/// After this many reads with no new bytes the block is left, so that a hot block does not lock for ever.
+/// After this many reads with no new bytes, the block is no longer tracked, so its hits stop taking the lock.
 const MAX_REPEATS: u8 = 8;
 const EMPTY: u64 = 0;
 
-/// The table is made when it is first needed.
 #[derive(Default)]
 pub(crate) struct PrefetchUse(OnceLock<Table>);
 

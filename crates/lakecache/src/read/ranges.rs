@@ -86,7 +86,7 @@ async fn read_span(context: &Arc<Context>, key: &str, span: &Span, freshness: Fr
     if let Some(reason) = object.bypass {
         return read_directly(context, span, open_direct(context, key, &get, reason, download).await?).await;
     }
-    // Left to themselves, the members would each fetch their own blocks.
+    // Fetch the span in merged requests. Otherwise each range would fetch its own blocks.
     let path = &context.path;
     let target = object.target();
     let options = FetchOptions::for_read(&target.options);

@@ -17,7 +17,7 @@ use crate::{Counter, Error, ErrorKind, ResolvedOptions, Result, Tier};
 const ATTEMPTS_BEFORE_FORCING: u32 = 3;
 const MAX_ATTEMPTS: u32 = 16;
 
-/// How many of the next blocks the disk is told of, once a read has had to wait for it.
+/// Once a read has waited for the disk, this many of its next blocks are prefetched into the page cache.
 const DISK_HINTS: u32 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,7 +109,7 @@ impl Reader {
         }
     }
 
-    /// Waits for the next piece. If what it waits for comes to nothing, it looks the block up again.
+    /// Waits for the next piece. If the fetch was cancelled or the disk read failed, it looks the block up again.
     pub async fn next_after(&mut self, mut wait: Wait) -> Result<Piece> {
         for attempts in 0..MAX_ATTEMPTS {
             let forced = attempts >= ATTEMPTS_BEFORE_FORCING;
@@ -300,8 +300,8 @@ impl Reader {
         }
     }
 
-    /// How many blocks ahead the bytes read so far justify. Some clients ask for a file up to its end, and leave
-    /// after the first bytes. So such a read starts with one part, and looks further as the client reads.
+    /// How many blocks a read may fetch ahead. Some clients request a whole file and drop it after a few bytes.
+    /// So a read to the end of a file starts with one part, and its look-ahead grows as the client reads.
     fn earned_lead(&self, part: u32) -> u32 {
         if self.range.end < self.object.size() || self.purpose != Purpose::Read {
             return u32::MAX;

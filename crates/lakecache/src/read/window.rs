@@ -1,8 +1,8 @@
 //! The flights that one reader holds ahead of its position.
 //!
-//! They take room in the budget until they are read, and a stalled client never reads them. So while
-//! the budget is tight, a watchdog cuts an idle window back to what its reader really takes. The blocks
-//! are in the tiers by then, and the reader finds them there.
+//! They count against the budget until they are read, and a stalled client never reads them.
+//! So while the budget is tight, a watchdog shrinks an idle window to the reader's actual pace.
+//! The dropped blocks are in the tiers by then, and the reader finds them there.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

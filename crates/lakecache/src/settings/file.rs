@@ -62,7 +62,7 @@ impl Settings {
             true => format!("{}; {}", self.get(setting)?, unquote(value.trim())),
             false => value.to_owned(),
         };
-        // A `#` that touches the value is part of a path, and a comment after anything else.
+        // A `#` with no space before it may be part of a path. If the value is invalid with it, it starts a comment.
         self.assign(setting, value, name).or_else(|error| match value.split_once('#') {
             Some((value, _)) => self.assign(setting, value, name).map_err(|_| error),
             None => Err(error),

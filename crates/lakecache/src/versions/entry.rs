@@ -20,7 +20,7 @@ pub(super) struct KnownVersion {
     /// The id that the caller named, or `None` for the current version.
     pub version_id: Option<Box<str>>,
     pub version: Arc<Version>,
-    /// When the check that confirmed it was sent. Without one, it is only a hint that blocks may be cached.
+    /// When the check that confirmed it was sent. `None` makes it a hint: unconfirmed, but blocks may be cached.
     pub confirmed: Option<Moment>,
     /// The last check found the origin unreachable.
     pub unreachable: bool,
@@ -46,7 +46,7 @@ pub(crate) enum CheckRequest {
 
 impl CheckRequest {
     /// Whether both would fetch some of the same bytes, as far as can be told without the size.
-    /// A prefetch is meant to be for the bytes that a reader asks for first.
+    /// A prefetch is assumed to overlap, since it predicts the reader's first range.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Range(ours), Self::Range(theirs)) => ours.start < theirs.end && theirs.start < ours.end,
@@ -81,7 +81,7 @@ pub(super) struct Entry<A> {
     pub name: ObjectName,
     pub hash: u64,
     pub versions: Vec<KnownVersion>,
-    /// A check that is removed from here while it runs is fenced: nobody joins it, and it confirms nothing.
+    /// Removing a running check from here *fences* it: no reader can join it, and its answer confirms nothing.
     pub checks: Vec<Check<A>>,
     pub refusal: Option<Refusal>,
     pub charge: Charge,

@@ -64,7 +64,7 @@ pub(crate) struct Folder {
     /// A listing has checked a file since we last sent one, so the next scan will probably need one too.
     was_listing_used: bool,
     no_listing_until: Option<Instant>,
-    /// The origin denied a file, so a listing vouches for none.
+    /// The origin denied access to a file, so listings confirm none of the folder's files until then.
     no_trust_until: Option<Instant>,
 }
 

@@ -32,11 +32,11 @@ impl Moment {
 pub(crate) enum Freshness {
     /// None. The read needs a check that is sent after it began.
     AlwaysCheck,
-    /// Those sent after `since`, up to `max_age` ago. While the origin is unreachable, also those of `grace` before that.
+    /// Checks sent after `since`, at most `max_age` ago. In an outage, any within `MAX_LAG` plus `grace`.
     Scan { since: Moment, max_age: Duration, grace: Duration },
-    /// Those of the last `ttl`. While the origin is unreachable, also those of `grace` before that.
+    /// Checks sent within `ttl`. In an outage, any within `ttl` plus `grace`.
     Ttl { ttl: Duration, grace: Duration },
-    /// Any.
+    /// Any check, however old.
     Immutable,
 }
 

@@ -1,7 +1,7 @@
-//! Recent listings. One of them checks the versions of a thousand files, and tells the prefetcher their order.
+//! Recent listings. One page checks the versions of a thousand files, and gives the prefetcher their order.
 //!
-//! Whole replies are also saved for an outage, if `serve_stale_seconds` is set.
-//! Both have a fixed limit, outside the memory tier's budget. The oldest go first.
+//! If `serve_stale_seconds` is set, whole replies are also saved for an outage.
+//! Pages and saved replies each have a fixed limit, outside the memory tier's budget. The oldest are dropped first.
 
 use std::any::Any;
 use std::collections::VecDeque;

@@ -1,7 +1,7 @@
 //! Scans: one query's reads. A scan sees every change that was finished before it began.
 //!
-//! A caller can say where its scan begins. Otherwise a scan is inferred: it is one client's requests
-//! without a pause in which that client could have written to the origin. The time is passed in.
+//! A caller can say where its scan begins. Otherwise scans are inferred from one client's requests.
+//! A pause in which that client could have written to the origin ends its scan.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, Hash};
@@ -19,7 +19,7 @@ pub(crate) const MAX_LAG: Duration = Duration::from_secs(1);
 
 /// A longer pause ends a scan, however far away the origin is.
 const MAX_PAUSE: Duration = Duration::from_millis(50);
-/// If the origin is so near that a pause would have to be shorter, each read is a scan of its own.
+/// If the pause that ends a scan would be shorter than this, each read is a scan of its own.
 const MIN_PAUSE: Duration = Duration::from_micros(500);
 
 /// How many reads a scan remembers, to notice that one is repeated.
@@ -43,7 +43,7 @@ struct Scan {
     reads: BTreeSet<(u32, u32)>,
     /// The object of the last read, if that read was a repeated one.
     last_repeated: Option<u32>,
-    /// For a client with its own credentials: when they were last tried on each object.
+    /// For a client with its own credentials: when the origin last accepted them for each object.
     allowed: HashMap<ObjectName, Moment>,
 }
 
@@ -118,7 +118,7 @@ impl Client {
         self.scan.lock().last_active = Some(Instant::now());
     }
 
-    /// Whether the client's own credentials were recently enough seen to be able to read the object.
+    /// Whether a fresh check shows that the client's own credentials can read the object.
     pub fn is_allowed(&self, name: &ObjectName, freshness: Freshness) -> bool {
         let scan = self.scan.lock();
         scan.allowed.get(name).is_some_and(|&sent| freshness.judge(sent, Instant::now()).is_fresh())
@@ -138,7 +138,7 @@ impl Client {
     }
 }
 
-/// The clients that are told apart by what their requests show.
+/// The clients whose scans are inferred, by a hash of their identity.
 #[derive(Default)]
 pub(crate) struct Clients {
     hasher: Hasher,

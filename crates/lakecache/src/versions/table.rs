@@ -98,8 +98,8 @@ pub(crate) struct VersionTable<A> {
     shard_limit: AtomicU64,
     /// How many refusals there have been, of any object.
     refusals: AtomicU64,
-    /// By a hash of the name, the sequence of the moment at which an object was last seen to change.
-    /// It outlives the object's entry, so that a listing from before the change cannot confirm it.
+    /// The `Moment::sequence` of each object's last known change, indexed by a hash of its name.
+    /// It outlives the object's entry, so that a listing from before the change cannot confirm the object.
     last_changes: Box<[AtomicU64; CHANGE_SLOTS]>,
     block_size: u64,
     ledger: Arc<Ledger>,
@@ -324,7 +324,7 @@ impl<A: Clone> VersionTable<A> {
             match agreed {
                 Some(true) => {}
                 Some(false) => self.invalidate(entry),
-                // The origin may have answered these before the change that it just showed.
+                // Fence the running checks, since the origin may have answered them before this change.
                 None => entry.checks.clear(),
             }
         });

@@ -1,4 +1,4 @@
-//! The writes through the cache that the origin may apply at any moment. Every read of their keys is checked.
+//! Writes through the cache that are running or were never answered. Every read of their keys is checked.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Between object_store's descriptions, ranges and errors, and ours.
+//! Converts metadata, ranges and errors between object_store's types and ours.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ impl ObjectInfo {
             size: meta.size,
             etag: meta.e_tag.clone(),
             version_id: meta.version.clone(),
-            // The epoch is object_store's word for an unknown time, which must not identify a version.
+            // object_store gives the epoch for an unknown time, which must not identify a version.
             last_modified: Some(meta.last_modified.into()).filter(|&time| time != UNIX_EPOCH),
             headers: Vec::new(),
         }
@@ -117,8 +117,8 @@ pub(super) fn get_range(range: ByteRange) -> GetRange {
     }
 }
 
-/// The rest of the text of the cause that begins with `start`. object_store keeps the types of its causes
-/// private, but prints them. Anywhere else in a text, the words could be a key's or a server's.
+/// Finds the cause whose message begins with `start`, and returns the rest of that message.
+/// object_store's error types are private. Only the start is matched, since a key or a reply could fake the rest.
 pub(super) fn says(error: &object_store::Error, start: &str) -> Option<String> {
     causes(error).find_map(|cause| cause.to_string().strip_prefix(start).map(str::to_owned))
 }

@@ -11,7 +11,7 @@ use super::convert::{get_range, says, status_of};
 use super::whole;
 use crate::{ByteRange, Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest, Result};
 
-/// Up to this much of a local file is read in one call: as a stream it comes 8 KiB a thread switch.
+/// Up to this much of a local file is read in one call. A stream would switch threads for every 8 KiB.
 const SINGLE_FILE_READ_BYTES: u64 = 16 << 20;
 
 /// Any [`ObjectStore`] as an [`Origin`].

@@ -41,7 +41,7 @@ pub(super) async fn get(
             let location = location.clone();
             result(&object, range, body.map_err(move |error| error.into_store(&location)).boxed())
         }
-        // Stores disagree on what selects nothing: to some, a suffix of an empty object is no error.
+        // Stores disagree on empty ranges: some allow a suffix of an empty object. So the inner store decides.
         Err(error) if error.kind() == ErrorKind::InvalidRange => {
             let direct = inner.get_opts(location, options.clone()).await?;
             if options.version.is_none() {

@@ -1,8 +1,8 @@
 //! Reading a whole object from a store that has no ranges.
 //!
-//! When a body breaks off, object_store's cloud clients ask for the rest with a range, and append the answer
-//! without looking at its status. From such a server that is the object's start once more, in the wrong place.
-//! This cannot be turned off from outside, but it shows: the request's options are cloned for it.
+//! When a body breaks off, object_store's cloud clients request the rest and append the reply unchecked.
+//! A server without ranges sends the object's start again, which would corrupt the body.
+//! That retry cannot be turned off, but we can detect it, because it clones the request's options.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,7 +11,7 @@ use futures::StreamExt;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetResult, GetResultPayload, ObjectStore, Result};
 
-/// Travels in a request's options, and is set off when they are cloned.
+/// Sits in a request's extensions, and sets its flag when they are cloned.
 struct Tripwire(Arc<AtomicBool>);
 
 impl Clone for Tripwire {
@@ -21,7 +21,7 @@ impl Clone for Tripwire {
     }
 }
 
-/// A body that is resumed fails instead.
+/// Gets the whole object. If the client tries to resume the body, the body fails instead.
 #[allow(irrefutable_let_patterns, reason = "only object_store's `fs` feature adds another payload")]
 pub(super) async fn get(
     store: &dyn ObjectStore,

@@ -1,4 +1,4 @@
-//! Writes go to the inner store, bracketed so that no later read returns what they replaced.
+//! Passes writes to the inner store under a `WriteGuard`, so that no later read returns the old object.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -32,8 +32,8 @@ pub(super) async fn changing<T, const N: usize>(
     result
 }
 
-/// Stores answer deletes in order, but an error does not say how many of them it stands for. So each
-/// answer ends the oldest delete, and a success also those before its own, with an unknown outcome.
+/// Stores answer deletes in order, but one error can stand for several. So an error ends the oldest delete.
+/// A success ends its own delete, and ends any earlier ones with an unknown outcome.
 pub(super) fn deleting(store: Store, inner: &dyn ObjectStore, locations: Paths) -> Paths {
     let unanswered = Arc::new(Mutex::new(VecDeque::<(Path, WriteGuard)>::new()));
     let locations = locations.inspect_ok({

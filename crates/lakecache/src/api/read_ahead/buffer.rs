@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 
 use super::RangeSource;
 
-/// How many of a file's ranges are on the wire at once, besides those that a read started for itself.
+/// How many of a file's ranges are fetched ahead at once. Fetches that a read waits for do not count.
 pub(super) const PARALLEL_FETCHES: usize = 32;
 
 /// Starts the fetches of one file, and can end them all.

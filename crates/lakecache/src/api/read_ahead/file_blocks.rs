@@ -25,7 +25,7 @@ impl<F: Clone> FileBlockCache<F> {
         Self { size, block_size, limit, used: 0, blocks: HashMap::new() }
     }
 
-    /// The one block that holds the non-empty `range`, started if it is new. `None` declines.
+    /// Returns the block that holds all of the non-empty `range`, and starts its fetch if it is new.
     pub fn read(&mut self, range: &Range<u64>, start: impl FnOnce(Range<u64>) -> F) -> Option<F> {
         let size = self.size?;
         let number = size.checked_sub(range.end)?.checked_div(self.block_size)?;

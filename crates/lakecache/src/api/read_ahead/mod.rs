@@ -1,7 +1,7 @@
 //! Read-ahead for a reader that knows which ranges of a file it will need.
 //!
-//! Nothing here changes what a caller sees: whatever cannot be served is declined, and the caller reads
-//! those bytes itself. The state's lock is never held across an await.
+//! A read that cannot be served is declined, and the caller reads those bytes itself.
+//! The state's lock is never held across an await.
 
 mod buffer;
 mod file_blocks;
@@ -148,7 +148,7 @@ impl ReadAheadCache {
         bytes
     }
 
-    /// Starts what the read calls for. A fetch is published under the lock, so later readers share it.
+    /// Starts the fetches that the read needs. They are registered under the lock, so later readers share them.
     fn find(&self, range: &Range<u64>) -> Option<Found> {
         if range.is_empty() {
             return (range.start == range.end).then(|| Found::Ranges(Vec::new()));

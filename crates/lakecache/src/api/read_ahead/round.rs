@@ -1,5 +1,4 @@
-//! One round of registered ranges: how they are joined and cut, which are started, and when each is let go.
-//! Plain logic with no I/O.
+//! One set of registered ranges: how they are merged and split, and when each is fetched and freed. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +11,7 @@ const MAX_RANGES: usize = 1 << 20;
 /// How many ranges a read looks ahead, however small they are.
 const MAX_WINDOW: usize = 1024;
 
-/// `F` is a handle on a range's fetch. A read keeps its handles, so letting a range go never fails one.
+/// `F` is a handle on a range's fetch. A read clones its handles, so freeing a range never fails a read.
 pub(super) struct Round<F> {
     /// Sorted and disjoint.
     entries: Vec<Entry>,
@@ -28,7 +27,7 @@ struct Entry {
     range: Range<u64>,
     /// The registered bytes that no read has asked for yet, sorted.
     unread: Vec<Range<u64>>,
-    /// A read has been inside. Such an entry is not started again: that would fetch its bytes twice.
+    /// Whether any of it has been read. Such an entry is not fetched a second time.
     entered: bool,
 }
 
@@ -165,8 +164,8 @@ impl<F: Clone> Round<F> {
         }
     }
 
-    /// The entry to let go when room is short. What lies behind a read may have been skipped, or may be a
-    /// slower reader's, so it keeps up to half of what is held.
+    /// The entry to free when memory is short. Entries behind the read may belong to a slower reader.
+    /// So they are freed only while they take more than half of the bytes held.
     fn left_behind(&self, needed: &Range<usize>) -> Option<usize> {
         let behind = || self.started.range(..needed.start).map(|(&index, _)| index);
         let bytes: u64 = behind().map(|index| self.entries[index].len()).sum();

@@ -52,7 +52,7 @@ impl RangeSource for Object {
         Some(Box::new(self.path().budget.try_reserve(bytes, Demand::Prefetch)?))
     }
 
-    /// A peer may hold both sides of a hole, and the hole alone would then send the read to the origin.
+    /// A peer may have the ranges on both sides but not the hole, which would send the read to the origin.
     fn reads_hole(&self, offset: u64) -> bool {
         let peers = self.path().fetcher.peer_client(&self.context.origin, self.options());
         !peers.is_some_and(|peers| peers.asks_peers(self.key(), offset))

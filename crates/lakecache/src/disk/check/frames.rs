@@ -1,4 +1,4 @@
-//! Reading an index file to the same result as a start, while noting where it is damaged.
+//! Replays an index file as startup does, and reports where it is damaged.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};

@@ -147,7 +147,7 @@ fn check(path: &Path, progress: impl FnMut(u64, u64)) -> io::Result<Checked> {
         None if files.iter().any(|(name, _)| matches!(name, FileName::Segment(_))) => {
             checked.report(FileName::Index, "missing, so nothing in the segments can be found");
         }
-        // The first start was killed before its first snapshot had its name.
+        // The first run was killed before it renamed its first snapshot into place.
         None => {}
     }
     Ok(checked)

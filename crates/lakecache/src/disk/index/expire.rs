@@ -49,7 +49,7 @@ impl Expiry {
     }
 }
 
-/// Sweeps a batch of objects, so that readers get the lock in between. Start from 0. Gives where to go on.
+/// Sweeps one batch of objects, so that readers get the lock in between. Start at 0. Returns the next `from`.
 pub(in crate::disk) fn sweep(index: &mut Index, now_ms: u64, from: ObjectId) -> Option<ObjectId> {
     let mut due_ms = u64::MAX;
     let expiry = std::mem::take(&mut index.expiry);
@@ -65,7 +65,7 @@ pub(in crate::disk) fn sweep(index: &mut Index, now_ms: u64, from: ObjectId) -> 
         is_over
     });
     index.expiry = Expiry { due_ms: expiry.due_ms.min(due_ms), ..expiry };
-    // The index file has names and inline blocks until its next snapshot.
+    // Expired names and inline blocks stay in the index file until a snapshot replaces it, so ask for one.
     index.journal.reordered |= !removed.is_empty();
     next
 }

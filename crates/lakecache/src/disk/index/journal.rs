@@ -10,9 +10,9 @@ pub(in crate::disk) struct Journal {
     records: Vec<u8>,
     /// Whether appending would not bring the file up to date.
     pub needs_snapshot: bool,
-    /// Whether there were accesses since the last snapshot.
+    /// Whether the eviction order has changed, or objects have expired, since the last snapshot.
     pub reordered: bool,
-    /// Counts the changes that must survive a crash: removals, forgets and pins. A lost fill is only a miss.
+    /// Counts the changes that must survive a crash: removals, invalidations and pins. A lost fill is only a miss.
     pub durable_changes: u64,
 }
 

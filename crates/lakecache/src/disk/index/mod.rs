@@ -124,7 +124,7 @@ impl Index {
         self.policy.order().weight(Standing::Pinned)
     }
 
-    /// What the blocks count for in the order, less what their slots take.
+    /// The weight of the inline blocks in the eviction order. They take no slots.
     pub fn inline_weight(&self) -> u64 {
         self.inline_count * footprint(1)
     }
@@ -241,7 +241,7 @@ impl Index {
         self.policy.record_evicted(key.bits());
     }
 
-    /// Makes a block count as one that is in use, for a warm-up.
+    /// Promotes a warmed block as if it were in use.
     pub fn expect_reads(&mut self, id: EntryId) {
         self.journal.reordered = true;
         match &mut self.walk {
@@ -304,7 +304,7 @@ impl Index {
         (key, entry.length())
     }
 
-    /// Removes a block for lack of room. Unlike after [`remove`](Self::remove), the policy remembers it.
+    /// Evicts a block. Unlike [`remove`](Self::remove), this leaves a ghost entry in the policy.
     pub fn evict_block(&mut self, id: EntryId) {
         let hash = self.key(id).bits();
         self.policy.remember(id, hash);
@@ -395,7 +395,7 @@ impl Index {
         }
     }
 
-    /// `is_current` is read under the drive's lock, so that it cannot overtake a `forget`.
+    /// `is_current` is read under the drive's lock, so that this cannot undo a concurrent `forget`.
     fn describe(&mut self, version: &Version, description: Description<'_>) -> ObjectId {
         let known = self.objects.find(version.key);
         let current = version.is_current() || known.is_some_and(|id| self.objects[id].current);
@@ -427,8 +427,8 @@ impl Index {
         }
     }
 
-    /// Removes the objects that `selected` picks, a few at a call so that readers get the lock in between.
-    /// Start from 0. Gives where to go on, or `None` at the end.
+    /// Removes one batch of the objects that `selected` picks, so that readers get the lock in between.
+    /// Start at 0. Returns the next `from`, or `None` at the end.
     pub fn remove_objects(
         &mut self,
         from: ObjectId,
@@ -448,8 +448,8 @@ impl Index {
         None
     }
 
-    /// Entries are not linked to their object, which would cost 8 bytes each. So this tries the
-    /// object's numbers, or goes through the index if that is shorter.
+    /// An object has no list of its blocks, which would cost 8 bytes a block.
+    /// So this looks up each possible block number, or scans the index if that is shorter.
     fn blocks_of(&self, id: ObjectId) -> Vec<EntryId> {
         let object = &self.objects[id];
         let numbers = object.description().size().div_ceil(self.block_size);
@@ -473,7 +473,7 @@ impl Index {
         }
     }
 
-    /// Ends the pins whose time is over, and the oldest of those that pass `limit_bytes`.
+    /// Unpins the blocks whose pins have expired, and then the oldest ones until the rest fit `limit_bytes`.
     pub fn expire_pins(&mut self, now_ms: u64, limit_bytes: u64) {
         if now_ms >= self.next_unpin_ms {
             let until = |id: &EntryId| self.policy[*id].pinned_until_ms();

@@ -1,7 +1,7 @@
 //! Encoding a whole index a frame at a time, so that readers get its lock in between.
 //!
-//! Accesses are deferred until the walk ends, so the order does not change under it. Only the writer inserts, and
-//! it is the one walking. What else changes meanwhile is in the journal, which follows the snapshot.
+//! Accesses are deferred until the walk ends, so the order stays fixed. Only the writer inserts, and it is walking.
+//! Any other change goes to the journal, which is appended after the snapshot.
 
 use super::{Index, block_record};
 use crate::disk::objects::ObjectId;
@@ -11,7 +11,7 @@ use crate::version::BlockKey;
 
 pub(super) const STANDINGS: [Standing; 3] = [Standing::Probation, Standing::Protected, Standing::Pinned];
 const FRAME_BYTES: usize = 64 << 10;
-/// Accesses past this many leave the order as it is.
+/// Further accesses during one snapshot are dropped.
 const MAX_DEFERRED: usize = 1 << 16;
 
 #[derive(Default)]

@@ -47,7 +47,7 @@ pub(super) fn evict_for(drive: &Drive, need: SpaceNeeded) -> Room {
         }
     }
     while !need.fits(&state.index, limits) {
-        // Pins keep to half of the quota, but their records and their segments' overhead can pass the rest.
+        // Pinned data takes at most half of the quota, but its records and segment overhead can exceed the rest.
         let oldest_pin = || {
             state.index.entries().next().filter(|_| !SpaceNeeded::default().fits(&state.index, state.limits))
         };

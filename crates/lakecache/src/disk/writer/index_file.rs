@@ -83,8 +83,8 @@ impl IndexFile {
         Ok(())
     }
 
-    /// Called before a slot is overwritten or given back. Writing the removal first means that a kill leaves no
-    /// entry that looks like damage. If that fails, the slot is reused anyway, and checksums catch a stale entry.
+    /// Called before a slot is overwritten or freed, so that after a kill no stale entry looks like damage.
+    /// If the commit fails, the slot is reused anyway, and checksums catch the stale entry.
     pub fn commit_removals(&mut self) {
         let state = self.drive.state.lock();
         let is_behind = state.index.journal.bytes() > 0 || state.index.journal.needs_snapshot;

@@ -27,7 +27,7 @@ use super::state::Barrier;
 use crate::host::Instant;
 use crate::version::BlockKey;
 
-/// How long a change stays out of the index file. It bounds what a kill loses.
+/// The longest that a change waits to be written to the index file. It bounds what a kill loses.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(250);
 /// How often the writer looks whether its files have been deleted.
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -169,7 +169,7 @@ impl Writer {
                 state.index.insert(block);
                 FillOutcome::Stored
             }
-            // It was evicted, or given up for hung, while it was written.
+            // While it was being written, it was evicted or its write timed out.
             (&Ok(Ok(slot)), None) => {
                 slot.into_iter().for_each(|slot| state.index.allocator.release(slot, data.len() as u32));
                 FillOutcome::Dropped

@@ -1,6 +1,6 @@
 //! Writing blocks into slots, and giving vacant slots back to the file system.
 //!
-//! Before a slot is overwritten or given back, the index file learns that its block has left, and its readers finish.
+//! Before a slot is overwritten or freed, its block's removal is written to the index file, and its readers finish.
 
 use std::io;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ impl SegmentWriter {
             index_file.commit_removals();
         }
         let sparse = self.await_readers(|leased| leased == slot)?.index.allocator.is_sparse(slot.class);
-        // Whole pages spare the kernel a read. A whole slot lets any block move in without free space.
+        // Whole pages avoid a read-modify-write. A fully written slot can later take any block without allocating.
         let padded = match sparse {
             true => self.buffer.len().next_multiple_of(PAGE_BYTES as usize),
             false => slot.class.slot_bytes() as usize,
@@ -60,7 +60,7 @@ impl SegmentWriter {
         Ok(state)
     }
 
-    /// Gives vacant slots back until the files leave room for the records of `need`, or else all of them.
+    /// Reclaims vacant slots until the records of `need` fit the quota. Without `need`, it reclaims all of them.
     pub fn reclaim(&mut self, index_file: &mut IndexFile, need: Option<SpaceNeeded>) -> io::Result<()> {
         let drive = self.drive.clone();
         loop {

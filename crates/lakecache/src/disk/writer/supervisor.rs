@@ -110,8 +110,8 @@ impl Supervisor {
         self.release_unused_space()
     }
 
-    /// Opens the segments. Gives a test of whether they can hold a block of some length in a slot, which
-    /// also bounds the slot numbers that tables are sized by.
+    /// Opens the segments, and returns a test of whether a block's slot lies within them.
+    /// The test also rejects absurd slot numbers, which would make the allocator's tables huge.
     fn open_segments(&self, records: u64) -> io::Result<(Geometry, impl Fn(Slot, u32) -> bool + use<>)> {
         let device = &self.drive.device;
         let geometry = device.detect_geometry()?;

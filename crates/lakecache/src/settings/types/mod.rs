@@ -224,7 +224,7 @@ impl Value for Directories {
     type Typed<'a> = &'a [PathBuf];
 
     fn parse(text: &str) -> Result<Self, String> {
-        // No shell has seen a value from the file, and a folder named `~` is never what was meant.
+        // No shell expands `~` in a settings file, so do it here.
         let path = |text: &str| match (text.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
             _ => text.into(),
