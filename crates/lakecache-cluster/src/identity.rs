@@ -13,7 +13,7 @@ use lakecache::peers::NodeId;
 
 const PREFIX: &str = "node-";
 
-/// Ids are short enough to type in SQL, and to survive JSON.
+/// Ids are below this, so they are short enough to type in SQL and exact as JSON numbers.
 const IDS: u64 = 1_000_000_000_000;
 
 pub(crate) fn node_id(cache: &Cache, address: SocketAddr) -> NodeId {

@@ -178,7 +178,7 @@ async fn address(setting: &str, text: &str) -> Result<SocketAddr> {
     Err(invalid(format!("{setting} must be HOST:PORT, and {text:?} is not: {cause}")))
 }
 
-/// Names are left to be resolved again and again, since a service's pods come and go.
+/// Host names stay unresolved here. Gossip resolves them repeatedly, since a service's pods come and go.
 fn seeds(text: &str) -> Result<Vec<String>> {
     let check = |seed: &str| match seed.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(seed.to_owned()),

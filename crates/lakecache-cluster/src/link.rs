@@ -171,7 +171,7 @@ impl Link {
         Some(outcome)
     }
 
-    /// The near end of a new tunnel. A node that falls silent in it is avoided.
+    /// Opens a tunnel and returns its local end. If the node stops sending heartbeats, it is avoided.
     pub async fn open_tunnel(self: Arc<Self>, service: String, cache: Cache) -> Option<DuplexStream> {
         let timeout = cache.settings().cluster_timeout_seconds();
         let (Reply::Outcome(_), Call { channel, .. }) = self.call(&Request::Open(service), timeout).await?

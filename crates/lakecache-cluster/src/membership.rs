@@ -82,7 +82,7 @@ impl Membership {
             loop {
                 tokio::time::sleep(GOSSIP_INTERVAL / 5).await;
                 let state = gossip.lock().await;
-                // Gossip long remembers the nodes that left, and the earlier starts of the others.
+                // Gossip still lists departed nodes and earlier runs of live ones. Do not wait for those.
                 let live: HashSet<_> = state.live_nodes().map(|id| &id.node_id).collect();
                 let mut awaited =
                     state.node_states().iter().filter(|(_, node)| node.get(STATE) != Some(LEFT));
@@ -168,7 +168,7 @@ impl Membership {
         let old = self.view();
         let now = SystemTime::now();
         for node in &mut nodes {
-            // Others owned its stripes while it was away, as before it first came.
+            // Other nodes owned its stripes while it was away, so treat it as newly joined.
             let returned = absences.remove(&node.id).map(|_| now);
             node.since =
                 node.since.max(returned.or(old.find(node.id).map(|old| old.since)).unwrap_or(UNIX_EPOCH));

@@ -13,7 +13,7 @@ use lakecache::peers::NodeId;
 /// How many caches one miss may ask. The chain grows with the logarithm of the nodes that joined.
 const MAX_EARLIER_OWNERS: usize = 8;
 
-/// A node takes work until it has this much of its share.
+/// A node is assigned work until it has this multiple of its fair share.
 const MAX_IMBALANCE: f64 = 1.25;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(crate) struct Node {
     /// When it started, by its own clock, or when it came back after an absence, by ours.
     pub since: SystemTime,
     pub draining: bool,
-    /// What it answers beside reads.
+    /// The services that it offers besides cache reads.
     pub services: Vec<String>,
 }
 
@@ -59,7 +59,7 @@ impl Stripe {
 
 /// Gives each stripe's work, of so many bytes, to the best node for the stripe that still has room.
 ///
-/// The same work and nodes give the same answer, so what overflows finds its copy again on the next run.
+/// It is deterministic, so work that overflows to another node finds its cached copy there on the next run.
 pub(crate) fn assign<'a>(nodes: &'a [Node], work: &[(Stripe, u64)]) -> Vec<&'a Node> {
     let Some(first) = nodes.first() else { return Vec::new() };
     let bytes: f64 = work.iter().map(|&(_, bytes)| bytes.max(1) as f64).sum();

@@ -35,8 +35,7 @@ struct Shared {
     indexed: OnceCell<Held<Footer>>,
 }
 
-/// Where readers are told that the chunks lie. It is fixed once, since an engine may hand one reader's
-/// metadata to another.
+/// The chunk offsets that readers are given. They are set once, since an engine may share metadata between readers.
 #[derive(Default)]
 struct View {
     layout: OnceCell<Layout>,
@@ -60,7 +59,7 @@ impl ParquetFile {
         Self { shared: Arc::new(shared), view: Arc::default() }
     }
 
-    /// The footer as the file has it. It comes with the page index only if that is at hand.
+    /// The file's real footer. It includes the page index only if that is already cached.
     pub async fn footer(&self) -> Result<Arc<ParquetMetaData>> {
         Ok(self.load_footer().await?.metadata.clone())
     }
@@ -119,7 +118,7 @@ impl ParquetFile {
         Ok(self.load_footer().await?.outline.ranges_for(|chunk| chunks.binary_search(&chunk).is_ok()))
     }
 
-    /// What the file's read-ahead cache has done. Reads of what was cached beforehand pass it by.
+    /// The metrics of the file's read-ahead cache. Reads of blocks that were already cached bypass it.
     pub fn read_ahead_metrics(&self) -> ReadAheadMetrics {
         self.source().read_ahead.metrics()
     }

@@ -28,7 +28,7 @@ pub(crate) struct Source {
 struct Objects {
     data: Object,
     metadata: Object,
-    /// As far as we know yet, only metadata lies from here on.
+    /// The offset from which the file is known to hold only metadata.
     data_end: AtomicU64,
 }
 
@@ -64,7 +64,7 @@ impl AsRef<[u8]> for Bloom {
 
 impl Source {
     pub fn new(object: Object, metadata_options: ReadOptions) -> Self {
-        // A reader that plans its ranges has no use for guesses.
+        // This reader plans its own ranges, so the cache's prefetch would only waste bytes.
         let data = object.with_options(ReadOptions::default().with_prefetch(false));
         let metadata = data.with_options(metadata_options);
         let options = ReadAheadOptions::from(&*data.settings());
@@ -149,7 +149,7 @@ impl Source {
             unplanned.into_iter().partition(|range| object.reads_hole(range.end));
         let unplanned = join_ranges(joined, hole).into_iter().chain(join_ranges(apart, 0));
         reads.extend(unplanned.map(|range| (range, false)));
-        // Whichever starts last at or before a range then holds it.
+        // After this, a range lies within the last read that starts at or before it.
         reads.sort_unstable_by_key(|(range, _)| (range.start, u64::MAX - range.end));
         reads.dedup_by(|(inner, _), (outer, _)| inner.end <= outer.end);
 

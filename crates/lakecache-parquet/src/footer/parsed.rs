@@ -27,8 +27,8 @@ pub(crate) struct Footer {
     pub metadata: Arc<ParquetMetaData>,
     pub outline: Arc<Outline>,
     pub index: PageIndex,
-    /// Every chunk and page lies inside the file, apart from the others, where the outline has it, and in
-    /// the clear. Only then may chunks be replaced by decompressed images.
+    /// Whether all chunks and pages are unencrypted, disjoint, inside the file and where the outline says.
+    /// Only then may chunks be replaced by decompressed images.
     pub is_regular: bool,
 }
 
@@ -42,7 +42,7 @@ pub(crate) enum PageIndex {
 }
 
 impl Footer {
-    /// The footer, with its page index if that is at hand.
+    /// The footer, with its page index if that is already cached.
     pub async fn load(source: &Source) -> Result<Held<Self>> {
         if let Some(footer) = source.cached_metadata::<Self>(&[INDEXED, BARE]) {
             source.note_data_end(footer.outline.data_end());

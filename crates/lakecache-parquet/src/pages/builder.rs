@@ -40,8 +40,8 @@ pub async fn pages_built() {
     }
 }
 
-/// One for all the open files of a version. They may have been told to read the compressed bytes, so those
-/// stay in memory until the last of them has gone.
+/// Shared by all open files of one version.
+/// Their readers may still need the compressed bytes, so those stay in memory until the last file is dropped.
 pub(super) struct Builder {
     object: Object,
     footer: Held<Footer>,
@@ -130,7 +130,7 @@ impl Builder {
         let stats = object.cache_stats();
         let (used, quota) = (stats[Counter::MemUsedBytes], stats[Counter::MemQuotaBytes]);
         let limit = quota / LARGEST_SHARE;
-        // A store whose blocks are not kept is as near as our own disks.
+        // A store whose blocks are not cached is as fast as our own disks.
         let at_hand = !object.options().block_fill || object.is_cached_or_fetching(range.clone());
         if size > limit || !at_hand || object.derived::<Image>(slot).is_some() {
             return None;
@@ -149,7 +149,7 @@ impl Builder {
 impl Drop for Builder {
     fn drop(&mut self) {
         let Chunks { imaged, any_built: true, .. } = self.chunks.get_mut() else { return };
-        // Joined, so that a block goes if it holds only chunks with images and the magic before the first.
+        // Join the ranges, so that a block is dropped if it holds only chunks that have images, or the file's magic.
         let chunks = imaged.iter().map(|&chunk| self.footer.outline.chunks[chunk].clone());
         for range in join_ranges(chunks.chain(std::iter::once(0..4)), 0) {
             self.object.forget_in_memory(range);

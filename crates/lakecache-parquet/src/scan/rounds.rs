@@ -1,7 +1,7 @@
 //! The rounds of read-ahead behind a scan: one for the filter's columns, and one for the rest.
 //!
-//! What the first round leaves for the second is held in memory, so a large file takes the two in turns, a
-//! stretch of row groups at a time.
+//! The first round's results stay in memory until the second uses them.
+//! So a large file alternates between the two, one group of row groups (a *stretch*) at a time.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -144,7 +144,7 @@ pub(super) async fn evict(node: &Node, EvictRequest { location }: EvictRequest) 
     evicting.map(|joined| joined.unwrap_or_else(|_| Err(interrupted("eviction")))).await
 }
 
-/// Whether a prefix under which nothing is cached names nothing at the origin either.
+/// Whether a prefix with nothing cached under it also matches no object at the origin.
 async fn is_mistaken(store: &Store, location: &Location) -> bool {
     let limit = store.cache().settings().origin_timeout_seconds();
     match timeout(limit, store.list(&location.prefix).next()).await {

@@ -19,11 +19,11 @@ pub struct Traffic {
     pub origin: Option<OriginReport>,
     /// `None` if the program has no S3 endpoint.
     pub endpoint: Option<EndpointReport>,
-    /// Every reason, with those that have not occurred.
+    /// Every reason, including those that have not occurred.
     pub bypasses: Vec<Bypass>,
 }
 
-/// How many reads went past the cache for one reason.
+/// How many reads bypassed the cache for one reason.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bypass {
     pub reason: String,

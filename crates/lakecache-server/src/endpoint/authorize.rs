@@ -1,7 +1,7 @@
 //! Checks a call against its client's rights, before the cache or the origin sees it.
 //!
-//! The node signs what it forwards, so this errs towards refusing: a call whose reach we do not know needs the
-//! rights for all that it could reach.
+//! The node signs what it forwards, so this errs towards refusing.
+//! An unknown call needs the rights to everything that it could affect.
 
 use http::Method;
 
@@ -10,7 +10,7 @@ use super::error::{Code, S3Result};
 use super::request::{LISTING_PARAMETERS, OVERRIDES, S3Request, copy_sources};
 use super::upload::Form;
 
-/// With `LISTING_PARAMETERS`, the parameters of every listing that keeps to its `prefix`.
+/// With `LISTING_PARAMETERS`, the parameters with which a listing stays within its `prefix`.
 const OTHER_LISTING_PARAMETERS: [&str; 6] =
     ["key-marker", "max-uploads", "upload-id-marker", "uploads", "version-id-marker", "versions"];
 

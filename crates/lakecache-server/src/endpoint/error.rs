@@ -86,7 +86,7 @@ impl From<lakecache::Error> for S3Error {
             ErrorKind::InvalidRange => Code::InvalidRange,
             ErrorKind::InvalidSetting => Code::InvalidArgument,
             ErrorKind::Unsupported => Code::NotImplemented,
-            // The client named no version, so the 412 that we got is not its answer. A retry will work.
+            // The 412 answers our own `If-Match` and not the client's, so tell the client to retry.
             ErrorKind::VersionChanged => return Code::ServiceUnavailable.because(error.to_string()),
             ErrorKind::Unavailable => Code::ServiceUnavailable,
             _ => Code::InternalError,

@@ -50,7 +50,7 @@ pub(super) async fn read(
     }))
 }
 
-/// Asks the origin itself, where the cache's `error` is not the answer that the client would have got.
+/// Asks the origin directly if the cache's `error` differs from what the origin would have told the client.
 pub(super) async fn after_cache_error(
     service: &S3Service,
     store: &Store,

@@ -86,7 +86,7 @@ impl S3Request {
                     continue;
                 }
                 Some("security-token") => continue,
-                // Presigners compute these for an empty body, and each store has its own way with that.
+                // Presigners compute checksums over an empty body, and stores disagree on what to do with those.
                 Some(rest) => rest == "checksum-mode" || !rest.contains("checksum"),
                 None if legacy && matches!(name.as_str(), "AWSAccessKeyId" | "Expires" | "Signature") => {
                     continue;

@@ -295,7 +295,7 @@ fn bypass_reason<'a>(request: &'a S3Request, source: &Source) -> Option<(Counter
     let mut reason = request.query.has("partNumber").then_some((Counter::BypassRequested, "partNumber"));
     for name in request.headers.keys() {
         let origin_decides = match name.as_str() {
-            // SDKs ask for checksums on every GET and do without. On a HEAD they are the point.
+            // SDKs ask for checksums on every GET, and accept a reply without them. A HEAD that asks really needs them.
             "x-amz-checksum-mode" => request.method == Method::HEAD,
             _ if name == CUSTOMER_KEY => return Some((Counter::BypassEncrypted, name.as_str())),
             _ => headers::may_change_a_read(name),

@@ -152,7 +152,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<'_, S> {
     }
 }
 
-/// Such a client cannot be told in HTTP, and sees only a broken handshake.
+/// A TLS client cannot read an HTTP error, and sees only a broken handshake.
 fn warn_of_tls(address: SocketAddr) {
     static WARNED: Once = Once::new();
     WARNED.call_once(|| {

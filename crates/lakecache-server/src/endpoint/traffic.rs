@@ -31,13 +31,13 @@ pub struct EndpointReport {
     pub bypass_causes: Vec<BypassCause>,
     /// The clients that have keys now, by name.
     pub clients: Vec<ClientReport>,
-    /// Why the clients file as it is now is not in force.
+    /// Why the clients file's current contents were rejected, if they were.
     pub clients_error: Option<String>,
     /// Lines of the access log that could not be written.
     pub dropped_log_lines: u64,
 }
 
-/// One reason for which reads asked to go past the cache.
+/// One header or parameter that made reads bypass the cache.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BypassCause {
     /// The name of a header or a parameter. Empty for those past the first thousand names.

@@ -90,7 +90,7 @@ impl Directory {
         if kind.is_dir() { Some(key + "/") } else { kind.is_file().then_some(key) }
     }
 
-    /// Names are cheap and descriptions are not, so only a page's worth of files is described.
+    /// A `stat` costs much more than a name, so only one page of files gets one.
     fn read_page(&self, request: &PageRequest) -> io::Result<Page> {
         let folder = request.folder();
         let mut keys = Vec::new();
@@ -116,7 +116,7 @@ impl Directory {
 /// `None` for anything but a regular file.
 fn describe(metadata: &Metadata) -> Option<ObjectInfo> {
     let mut info = ObjectInfo::new(metadata.len());
-    // The change time, which no program can set back, also catches a rewrite that restores the other.
+    // The ETag uses ctime, which no program can reset. So it catches a rewrite that restores the mtime.
     let seconds = metadata.ctime();
     let nanoseconds = metadata.ctime_nsec();
     info.etag = Some(format!("\"{:x}-{seconds:x}.{nanoseconds:x}-{:x}\"", metadata.ino(), metadata.len()));

@@ -134,7 +134,7 @@ async fn page(mount: &Mounted, request: &Request<'_>) -> Result<(Vec<Entry>, boo
         && let Some(entry) = entries.try_next().await?
     {
         let entry = request.roll_up(entry);
-        // As on S3, a common prefix must itself sort behind the start.
+        // As on S3, a common prefix must itself sort after the start key.
         if entry.key <= *page.last().map_or(&request.after, |last| &last.key) {
             continue;
         }

@@ -129,8 +129,7 @@ pub(crate) struct Mounted {
     bucket: Arc<str>,
     /// Empty, or ends with a slash.
     prefix: Arc<str>,
-    /// Whether the store knows its own ETags once they are quoted. If not, the cache's check of each reply
-    /// is the only one.
+    /// Whether the store accepts its ETags in quotes in `If-Match`. If not, only the cache verifies each reply.
     has_conditions: bool,
     origin: Arc<dyn Origin>,
     lister: Arc<dyn Lister>,
@@ -155,7 +154,7 @@ impl Mounted {
         Ok(format!("{}{key}", self.prefix))
     }
 
-    /// What starts with `prefix` and sorts behind `after`, in order: every object, or one level.
+    /// The entries that start with `prefix` and sort after `after`, in order: every object, or one level.
     fn entries(&self, prefix: &str, after: &str, recursive: bool) -> BoxStream<'static, Result<Entry>> {
         if prefix.rsplit_once('/').is_some_and(|(folder, _)| !keys::is_plain(folder)) {
             return stream::empty().boxed();

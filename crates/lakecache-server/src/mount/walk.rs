@@ -27,12 +27,12 @@ pub(super) struct PageRequest {
     pub prefix: String,
     pub after: String,
     pub token: Option<String>,
-    /// A store that cannot list below a level in order gives its folders all the same.
+    /// A store that cannot list recursively in order ignores this, and returns folders.
     pub recursive: bool,
 }
 
 impl PageRequest {
-    /// Whether this key belongs in the listing, or as a folder's may hold keys that do.
+    /// Whether this key belongs in the listing, or is a folder that may contain such keys.
     pub fn wants(&self, key: &str) -> bool {
         let holds_after =
             key.ends_with('/') && self.after.starts_with(key) && (self.recursive || self.after != key);
@@ -45,7 +45,7 @@ impl PageRequest {
     }
 }
 
-/// Entries in any order, which may include discarded ones. Later pages sort behind them.
+/// Entries in any order, which may include unwanted ones. Later pages sort after them.
 #[derive(Default)]
 pub(super) struct Page {
     pub entries: Vec<Entry>,

@@ -131,7 +131,7 @@ impl NodeArgs {
 /// Logs the origin and where its credentials come from, and makes sure that they are tried soon, so that a node
 /// that cannot work says so though no client has come.
 pub async fn check_origin(buckets: Buckets) {
-    /// A client's request tries the credentials as well as ours would, so a node that is busy at once sends none.
+    /// A client's request tests the credentials too, so the probe is skipped if one arrives within this time.
     const PROBE_DELAY: Duration = Duration::from_secs(2);
 
     let Some(origin) = buckets.service() else { return };

@@ -8,7 +8,7 @@ use tracing_subscriber::EnvFilter;
 
 /// Chooses the TLS back end, and allows as many open files as the system will.
 pub fn prepare_process() {
-    // Either fails only where there is nothing to gain: one is installed, or the limit cannot rise.
+    // Both errors are harmless: a provider is already installed, or the limit cannot be raised.
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but it is the back end that all our crates share"

@@ -1,6 +1,6 @@
 //! What the machine's AWS configuration says: the endpoint, the region and where credentials come from.
 //!
-//! The SDK reads its files once. So each provider here builds the SDK's anew whenever it is asked.
+//! The SDK's providers read their files only once. So each provider here builds a new one for each call.
 
 use std::path::PathBuf;
 

@@ -90,7 +90,7 @@ impl Health {
         Attempt { health: self, call, started: Instant::now(), status: 0 }
     }
 
-    /// Notes a reply that shows the origin at work. One without a body cannot show that credentials are good.
+    /// Records a reply that shows the origin is up. One without a body cannot show that the credentials are valid.
     pub fn succeeded(&self, accepts_credentials: bool) {
         let mut observed = self.observed.lock();
         observed.failures_in_a_row = 0;

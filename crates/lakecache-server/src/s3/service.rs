@@ -426,7 +426,7 @@ impl S3Service {
     }
 }
 
-/// Whether a status is how S3 answers a request in the wrong region, or one with an expired token.
+/// Whether S3 uses this status for a request in the wrong region, or with an expired token.
 fn may_be_misdirected(status: StatusCode) -> bool {
     matches!(status.as_u16(), 301 | 302 | 307 | 400)
 }

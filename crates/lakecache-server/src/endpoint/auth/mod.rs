@@ -1,7 +1,6 @@
 //! Checks that a request was signed by one of the node's clients. Hits pass through here as misses do.
 //!
-//! The node signs what it forwards, so whatever a client's signature leaves out and the origin would act
-//! on must be refused here.
+//! The node signs what it forwards. So it must refuse anything unsigned that the origin would act on.
 
 mod v2;
 mod v4;

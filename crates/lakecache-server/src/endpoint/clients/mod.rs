@@ -24,12 +24,12 @@ pub(super) use file::ClientConfig;
 pub(super) use rights::Grants;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
-/// A file's times advance in ticks, so a second change this soon after the first may leave the same stamp.
+/// File timestamps are coarse, so two changes within this time may leave the same stamp.
 const STAMP_RESOLUTION: Duration = Duration::from_millis(20);
 
 pub(super) struct Client {
     pub config: ClientConfig,
-    /// The keys of the latest scopes that had a valid signature. Deriving one costs several times a check.
+    /// Signing keys for the scopes of recent valid signatures. Deriving one costs several signature checks.
     pub signing_keys: ArcSwap<Vec<Arc<SigningKey>>>,
     /// They stay with the client's name when its key or rights change.
     pub counters: Arc<ClientCounters>,
@@ -118,7 +118,7 @@ impl Clients {
         self.loaded.load().by_key.values().cloned().collect()
     }
 
-    /// Why the file as it is now is not in force.
+    /// Why the file's current contents were rejected, if they were.
     pub fn error(&self) -> Option<String> {
         self.loaded.load().error.clone()
     }
