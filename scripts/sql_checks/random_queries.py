@@ -353,14 +353,15 @@ class Generator:
                 f"(SELECT u.id FROM u WHERE u.id = {self.pick([1, 1000])}) IS NULL",
             ]
         )
-        return self.pick(
-            [
-                Query(f"SELECT id FROM t WHERE {test}"),
-                Query(f"SELECT id FROM t WHERE NOT ({test})"),
-                Query(f"SELECT id, {test} FROM t"),
-                Query(f"SELECT id FROM t WHERE {self.test('t', 0)} {self.pick(['AND', 'OR'])} {test}"),
-            ]
-        )
+        forms = [
+            f"SELECT id FROM t WHERE {test}",
+            f"SELECT id FROM t WHERE NOT ({test})",
+            f"SELECT id FROM t WHERE {self.test('t', 0)} {self.pick(['AND', 'OR'])} {test}",
+        ]
+        # A select list takes fewer kinds of correlation than a filter.
+        if "t." not in test.partition("FROM u")[2]:
+            forms.append(f"SELECT id, {test} FROM t")
+        return Query(self.pick(forms))
 
     def combined(self) -> Query:
         kinds = [self.kind() for _ in range(self.rng.randint(1, 2))]

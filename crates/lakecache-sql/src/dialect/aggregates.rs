@@ -1,19 +1,23 @@
-//! `sum`, `avg`, `min` and `max`, as aggregates and over windows.
+//! The aggregate and window functions whose results in DataFusion would differ, or be wrong.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::functions::math::expr_fn::sqrt;
 use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
-use datafusion::logical_expr::{AggregateUDF, Expr, Operator, WindowFunctionDefinition};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{AggregateUDF, Expr, Operator, WindowFunctionDefinition, lit};
 
 use super::arithmetic::{self, Domain, domain, quotient_scale, to_decimal};
 use super::kernels::numbers::{CHECK_DIGITS, DECIMAL_DIVIDE, FROM_SORT_KEY, TO_SORT_KEY, WIDEN};
-use super::kernels::sum;
-use super::scope::Scope;
+use super::kernels::{moving, sum};
+use super::logic::if_else;
+use super::scope::{Scope, null};
 use super::types::{Digits, Family, MAX_DIGITS};
+use crate::error::refuse;
 
 /// DataFusion's sum leaves this many digits of room, which is enough for ten billion rows of the largest value.
 const DIGITS_OF_ROOM: u8 = 10;
@@ -71,19 +75,65 @@ impl Call {
 }
 
 pub(super) fn plan(scope: &Scope, expr: Expr) -> Result<Expr> {
+    if let Expr::WindowFunction(call) = &expr {
+        match call.fun.name() {
+            "lag" | "lead" => return with_one_type(scope, call.as_ref().clone()),
+            name @ ("corr" | "covar_pop" | "covar_samp")
+                if !call.params.window_frame.start_bound.is_unbounded() =>
+            {
+                refuse!("{name} needs a window that starts at UNBOUNDED PRECEDING")
+            }
+            _ => {}
+        }
+    }
     let Some(call) = Call::of(&expr) else { return Ok(expr) };
-    let data_type = scope.type_of(&call.argument)?;
     match call.function.name() {
-        _ if Family::of(&data_type) == Family::Interval => Ok(expr),
+        _ if scope.family(&call.argument)? == Family::Interval => Ok(expr),
         "sum" => total(scope, &call),
         "avg" => average(scope, &call),
-        // For groups, DataFusion's result depends on where a NaN comes, and is never infinite.
-        "min" | "max" if data_type.is_floating() => {
-            let key = TO_SORT_KEY.call(vec![scope.coerce(call.argument.clone(), &DataType::Float64)?]);
-            FROM_SORT_KEY.call_as(vec![call.with(Arc::clone(&call.function), key)], &data_type)
-        }
+        "min" | "max" => extreme(scope, &call),
+        "var" if call.is_moving => moving_variance(scope, &call, 1),
+        "var_pop" if call.is_moving => moving_variance(scope, &call, 0),
+        "stddev" if call.is_moving => Ok(sqrt(moving_variance(scope, &call, 1)?)),
+        "stddev_pop" if call.is_moving => Ok(sqrt(moving_variance(scope, &call, 0)?)),
         _ => Ok(expr),
     }
+}
+
+/// DataFusion would cut the default of `lag` or `lead` down to the type of the values.
+fn with_one_type(scope: &Scope, mut call: WindowFunction) -> Result<Expr> {
+    if let [value, _, default] = &mut call.params.args[..]
+        && scope.family(value)?.is_number()
+        && scope.family(default)?.is_number()
+        && let [common_value, common_default] = &scope.unify(vec![value.clone(), default.clone()])?[..]
+    {
+        *value = common_value.clone();
+        *default = scope.constant(common_default).map_or_else(|| common_default.clone(), lit);
+    }
+    Ok(call.into())
+}
+
+fn extreme(scope: &Scope, call: &Call) -> Result<Expr> {
+    let data_type = scope.type_of(&call.argument)?;
+    let mut extreme = call.whole.clone();
+    // For groups, DataFusion's result depends on where a NaN comes, and is never infinite.
+    if data_type.is_floating() {
+        let key = TO_SORT_KEY.call(vec![scope.coerce(call.argument.clone(), &DataType::Float64)?]);
+        extreme = FROM_SORT_KEY.call_as(vec![call.with(Arc::clone(&call.function), key)], &data_type)?;
+    }
+    // DataFusion repeats an earlier window's result for one that holds only NULLs.
+    if call.is_moving {
+        let has_values = call.with(count_udaf(), call.argument.clone()).gt(lit(0i64));
+        extreme = if_else(scope, has_values, extreme, null())?;
+    }
+    Ok(extreme)
+}
+
+/// A sample's variance divides by one less than the count, and the population's by the count.
+fn moving_variance(scope: &Scope, call: &Call, count_less: i64) -> Result<Expr> {
+    let values = doubles(scope, call)?;
+    let divisor = call.with(count_udaf(), values.clone()) - lit(count_less);
+    arithmetic::binary(scope, call.with(moving::squares(), values), Operator::Divide, divisor)
 }
 
 fn doubles(scope: &Scope, call: &Call) -> Result<Expr> {
@@ -99,7 +149,7 @@ fn total(scope: &Scope, call: &Call) -> Result<Expr> {
         }
         Domain::Decimal => decimal_total(scope, call),
         Domain::Double if call.is_moving && !call.is_distinct => {
-            Ok(call.with(sum::udaf(), doubles(scope, call)?))
+            Ok(call.with(moving::sum(), doubles(scope, call)?))
         }
         Domain::Double => Ok(call.with(sum_udaf(), doubles(scope, call)?)),
     }
@@ -134,7 +184,7 @@ fn average(scope: &Scope, call: &Call) -> Result<Expr> {
         _ if call.is_moving && !call.is_distinct => {
             let values = doubles(scope, call)?;
             let count = call.with(count_udaf(), values.clone());
-            arithmetic::binary(scope, call.with(sum::udaf(), values), Operator::Divide, count)
+            arithmetic::binary(scope, call.with(moving::sum(), values), Operator::Divide, count)
         }
         _ => Ok(call.with(avg_udaf(), doubles(scope, call)?)),
     }

@@ -60,8 +60,11 @@ pub(super) fn to_decimal(scope: &Scope, operand: Expr) -> Result<(Expr, Digits)>
 
 pub(super) fn binary(scope: &Scope, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
     match (scope.family(&left)?, op, scope.family(&right)?) {
-        (Family::Interval, _, Family::Interval) | (Family::Time, _, Family::Interval) => {
+        (Family::Interval, _, Family::Interval) => {
             return Ok(binary_expr(left, op, right));
+        }
+        (Family::Time, _, Family::Interval) => {
+            refuse!("an INTERVAL is added to a date or a DATETIME, and not to a TIME")
         }
         (_, Operator::Plus, Family::Interval) => return add_interval(scope, left, right),
         (Family::Interval, Operator::Plus, _) => return add_interval(scope, right, left),

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast,
@@ -33,6 +33,17 @@ pub(crate) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     };
     plan.transform_up_with_subqueries(|node| rewrite_subquery_tests(node)?.transform_data(rewrite_node))
         .data()
+}
+
+/// Explains the error that DataFusion gives for a subquery which it could not turn into a join.
+pub(crate) fn explain_failure(error: DataFusionError) -> DataFusionError {
+    match error.find_root() {
+        DataFusionError::NotImplemented(text) if text.contains("<subquery>") => DataFusionError::Plan(
+            "this subquery is not supported here: relate it to the outer query by equal columns only, or write a join"
+                .to_owned(),
+        ),
+        _ => error,
+    }
 }
 
 /// Turns off what would fail for this plan.

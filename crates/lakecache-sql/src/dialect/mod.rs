@@ -44,5 +44,7 @@ pub(crate) fn register_kernels(state: &mut SessionState) {
     for kernel in SCALARS.iter() {
         let _ = state.register_udf(Arc::clone(kernel));
     }
-    let _ = state.register_udaf(kernels::sum::udaf());
+    for kernel in [kernels::sum::udaf(), kernels::moving::sum(), kernels::moving::squares()] {
+        let _ = state.register_udaf(kernel);
+    }
 }

@@ -189,6 +189,9 @@ pub(super) fn outside_filter(expr: Expr, schema: &DFSchema) -> Result<Transforme
         other => Ok(Transformed::no(other)),
     };
     rewrite_tests(expr, schema, has_rows, |test| {
+        if is_correlated(&test.subquery) {
+            refuse!("IN with a subquery that refers to the outer query works in WHERE and HAVING only");
+        }
         let value = (*test.expr).clone().transform(as_outer).data()?;
         let candidates = extended(&test.subquery, |rows| rows.alias("candidates"))?;
         has_rows(&extended(&candidates, |rows| rows.filter(column_of(&candidates).eq(value)))?)

@@ -52,7 +52,7 @@ impl Session {
             let mut state = state.clone();
             guards::configure(state.config_mut().options_mut(), plan)?;
             if self.distributor().is_none() {
-                return state.create_physical_plan(plan).await;
+                return state.create_physical_plan(plan).await.map_err(guards::explain_failure);
             }
             // For one partition, the optimizer adds none of the steps that bring partial results together.
             let execution = &mut state.config_mut().options_mut().execution;
@@ -70,7 +70,7 @@ impl Session {
                     return state.query_planner().create_physical_plan(&joined, &state).await;
                 }
             }
-            state.create_physical_plan(plan).await
+            state.create_physical_plan(plan).await.map_err(guards::explain_failure)
         })
     }
 

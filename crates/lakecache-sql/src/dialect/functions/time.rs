@@ -5,7 +5,7 @@ use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::functions::datetime::expr_fn::{date_part, date_trunc, to_date};
+use datafusion::functions::datetime::expr_fn::{date_part, to_date};
 use datafusion::logical_expr::{Expr, Operator, cast, lit};
 
 use super::{Arguments, MANY, Rewrite, call, call_rows, rewrite};
@@ -57,9 +57,6 @@ pub(super) static REWRITES: &[Rewrite] = &[
     rewrite("EXTRACT", 2..=2, extract),
     rewrite("dayname", 1..=1, |scope, mut args| call(scope, "date_format", vec![args.next(), lit("%W")])),
     rewrite("monthname", 1..=1, |scope, mut args| call(scope, "date_format", vec![args.next(), lit("%M")])),
-    rewrite("date_trunc", 2..=2, |scope, mut args| {
-        Ok(date_trunc(args.next(), scope.coerce(args.next(), &DATETIME)?))
-    }),
     rewrite("date_add", 2..=2, |scope, mut args| {
         add_interval(scope, args.next(), days_or_interval(scope, args.next())?)
     }),
@@ -215,14 +212,32 @@ fn timestampdiff<'a>(row: &Row<'a>) -> Outcome<'a> {
     }
 }
 
+/// DataFusion's function counts in nanoseconds, and so fails beyond the year 2261.
+fn date_trunc<'a>(row: &Row<'a>) -> Outcome<'a> {
+    // Weeks start on Monday, and 1970 began on a Thursday.
+    const FIRST_MONDAY: i128 = 4 * NANOS_PER_DAY;
+    let moment = row.datetime(1)?;
+    Some(Value::Datetime(match Unit::named(row.text(0)?) {
+        Ok(Unit::Months(months)) => first_day_of_period(moment.date(), months as u32)?.into(),
+        Ok(Unit::Nanos(unit)) => {
+            let nanos = to_nanos(moment);
+            calendar::from_nanos(nanos - (nanos - FIRST_MONDAY).rem_euclid(unit))?
+        }
+        Err(error) => return Some(error),
+    }))
+}
+
+fn first_day_of_period(date: NaiveDate, months: u32) -> Option<NaiveDate> {
+    NaiveDate::from_ymd_opt(date.year(), date.month0() / months * months + 1, 1)
+}
+
 fn last_day<'a>(row: &Row<'a>) -> Outcome<'a> {
     let date = row.date(0)?;
     let months = match Unit::named(row.text(1).unwrap_or("month")) {
         Ok(Unit::Months(months)) => months as u32,
         _ => return Some(Value::Error("the unit is 'month', 'quarter' or 'year'".to_owned())),
     };
-    let first = NaiveDate::from_ymd_opt(date.year(), date.month0() / months * months + 1, 1)?;
-    first.checked_add_months(Months::new(months))?.pred_opt().map(Value::Date)
+    first_day_of_period(date, months)?.checked_add_months(Months::new(months))?.pred_opt().map(Value::Date)
 }
 
 fn convert_tz<'a>(row: &Row<'a>) -> Outcome<'a> {
@@ -262,6 +277,7 @@ pub(super) static FUNCTIONS: &[RowFunction] = &[
         int(i64::from(year) * 100 + week)
     })
     .optional(1),
+    RowFunction::new("date_trunc", &[Text, Datetime], Datetime, date_trunc),
     RowFunction::new("last_day", &[Datetime, Text], Date, last_day).optional(1),
     RowFunction::new("datediff", &[Datetime, Datetime], Int, |row| {
         int((row.date(0)? - row.date(1)?).num_days())

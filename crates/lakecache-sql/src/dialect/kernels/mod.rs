@@ -4,6 +4,7 @@
 //! of a kernel, so it draws no conclusion about the order or range of its values.
 
 pub(super) mod convert;
+pub(super) mod moving;
 pub(super) mod numbers;
 pub(super) mod rows;
 pub(super) mod sum;

@@ -1,10 +1,9 @@
-//! `sum` for the two cases in which DataFusion's is wrong: wide decimals, which it lets wrap around, and doubles in
-//! a moving window, from which it subtracts the values that leave.
+//! `sum` of wide decimals, which DataFusion's lets wrap around.
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type};
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::function::AccumulatorArgs;
@@ -46,21 +45,21 @@ impl AggregateUDFImpl for Sum {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(match arguments {
-            [DataType::Decimal128(_, scale)] => DataType::Decimal128(MAX_DIGITS, *scale),
-            _ => DataType::Float64,
-        })
+        match arguments {
+            [DataType::Decimal128(_, scale)] => Ok(DataType::Decimal128(MAX_DIGITS, *scale)),
+            _ => internal_err!("this sum takes one decimal"),
+        }
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(match args.return_type() {
-            &DataType::Decimal128(_, scale) => Box::new(DecimalSum { total: None, scale }),
-            _ => Box::new(MovingSum::default()),
-        })
+        let &DataType::Decimal128(_, scale) = args.return_type() else {
+            return internal_err!("this sum is a decimal");
+        };
+        Ok(Box::new(DecimalSum { total: None, scale }))
     }
 
-    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        args.return_type().is_decimal()
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
     }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
@@ -104,61 +103,5 @@ impl Accumulator for DecimalSum {
 
     fn size(&self) -> usize {
         size_of_val(self)
-    }
-}
-
-/// A queue of two stacks, so that a NaN or a huge value leaves no trace once it is out of the window.
-#[derive(Debug, Default)]
-struct MovingSum {
-    newer: Vec<f64>,
-    newer_total: f64,
-    /// The oldest value is last. Each entry is the sum of a value and all before it in this stack.
-    older_totals: Vec<f64>,
-}
-
-impl Accumulator for MovingSum {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for value in values[0].as_primitive::<Float64Type>().iter().flatten() {
-            self.newer.push(value);
-            self.newer_total += value;
-        }
-        Ok(())
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for _ in 0..values[0].len() - values[0].null_count() {
-            if self.older_totals.is_empty() {
-                let mut total = 0.0;
-                for value in self.newer.drain(..).rev() {
-                    total += value;
-                    self.older_totals.push(total);
-                }
-                self.newer_total = 0.0;
-            }
-            self.older_totals.pop();
-        }
-        Ok(())
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        let is_empty = self.newer.is_empty() && self.older_totals.is_empty();
-        let total = self.older_totals.last().unwrap_or(&0.0) + self.newer_total;
-        Ok(ScalarValue::Float64((!is_empty).then_some(total)))
-    }
-
-    fn merge_batch(&mut self, _: &[ArrayRef]) -> Result<()> {
-        internal_err!("a moving sum is not computed in parts")
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        internal_err!("a moving sum is not computed in parts")
-    }
-
-    fn size(&self) -> usize {
-        size_of_val(self) + (self.newer.capacity() + self.older_totals.capacity()) * size_of::<f64>()
     }
 }

@@ -3,7 +3,7 @@
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CeilFloorKind, CharacterLength, DataType, DateTimeField, ExactNumberInfo, Expr, Interval,
-    TimezoneInfo, TrimWhereField, UnaryOperator, Value,
+    SetExpr, TimezoneInfo, TrimWhereField, UnaryOperator, Value, ValueWithSpan,
 };
 
 use super::calls;
@@ -157,6 +157,25 @@ pub(super) fn rewrite(mut expr: Expr) -> Result<Expr> {
 fn is_double(number: &str) -> bool {
     let digits = number.trim_start_matches('0').bytes().filter(u8::is_ascii_digit).count();
     number.contains(['e', 'E']) || digits > MAX_DIGITS.into()
+}
+
+/// Makes a column of `VALUES` all doubles if one of its numbers is. DataFusion would round that one to a decimal.
+pub(super) fn unify_values(body: &mut SetExpr) {
+    fn digits_of(cell: &mut Expr) -> Option<&mut String> {
+        match cell {
+            Expr::UnaryOp { expr, .. } => digits_of(expr),
+            Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => Some(digits),
+            _ => None,
+        }
+    }
+    let SetExpr::Values(values) = body else { return };
+    for column in 0..values.rows.first().map_or(0, |row| row.content.len()) {
+        let numbers = values.rows.iter_mut().filter_map(|row| digits_of(row.content.get_mut(column)?));
+        let (doubles, others): (Vec<_>, Vec<_>) = numbers.partition(|digits| is_double(digits));
+        if !doubles.is_empty() {
+            others.into_iter().for_each(|digits| digits.push_str("e0"));
+        }
+    }
 }
 
 fn unary(op: UnaryOperator, operand: Expr) -> Expr {

@@ -15,11 +15,15 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, Select, Statement, TableFacto
 pub(crate) use clauses::typed_name;
 
 pub(crate) fn rewrite(statement: &mut Statement) -> Result<()> {
-    statement.visit(&mut Rewriter).break_value().map_or(Ok(()), Err)
+    let mut rewriter = Rewriter { next_query_is_inserted: matches!(statement, Statement::Insert(_)) };
+    statement.visit(&mut rewriter).break_value().map_or(Ok(()), Err)
 }
 
 /// The steps before a node's children see them as they were typed.
-struct Rewriter;
+struct Rewriter {
+    /// The values of an `INSERT` take the types of their columns.
+    next_query_is_inserted: bool,
+}
 
 fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -29,6 +33,9 @@ impl VisitorMut for Rewriter {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        if !std::mem::take(&mut self.next_query_is_inserted) {
+            expressions::unify_values(&mut query.body);
+        }
         clauses::order_by_position(query);
         flow(using::resolve_in_order_by(query))
     }
