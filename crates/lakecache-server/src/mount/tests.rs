@@ -54,7 +54,7 @@ async fn list(
             ("continuation-token", next.as_deref().filter(|_| version_2)),
             ("marker", (!version_2).then_some(next.as_deref().unwrap_or(after))),
         ]);
-        let document = crate::mount::list_objects(&mount, &query).await.unwrap();
+        let document = crate::mount::list_objects(mount, &query).await.unwrap();
         let mut page = Vec::new();
         next = None;
         let parsed =

@@ -95,8 +95,8 @@ impl Prefixes {
     pub fn age(&mut self) {
         self.total /= 2;
         self.entries.retain_mut(|entry| {
-            entry.bytes = entry.bytes / 2;
-            entry.hit_bytes = entry.hit_bytes / 2;
+            entry.bytes /= 2;
+            entry.hit_bytes /= 2;
             entry.inherited /= 2;
             entry.bytes > 0
         });

@@ -166,7 +166,8 @@ impl ColumnPredictor {
         }
         let mut limits = (usize::MAX, [0; 2]);
         for &chunk in &read {
-            let (row_group, column) = (chunk / self.width(), chunk % self.width());
+            let row_group = chunk / self.width();
+            let column = chunk % self.width();
             if limits.0 != row_group {
                 limits = (
                     row_group,
@@ -245,7 +246,8 @@ impl ColumnPredictor {
 
     /// Records that `range` touched a chunk. True if it now counts as read, which takes half of a large chunk.
     fn record_touch(&mut self, chunk: usize, range: &Range<u64>) -> bool {
-        let (row_group, column) = (chunk / self.width(), chunk % self.width());
+        let row_group = chunk / self.width();
+        let column = chunk % self.width();
         let state = self.state(row_group, column);
         let whole = self.layout.chunks[chunk].clone();
         if state == State::Read {

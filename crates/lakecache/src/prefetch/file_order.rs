@@ -78,7 +78,7 @@ impl FileOrder {
     }
 
     /// The files that are prefetched and not yet read.
-    pub fn unread(&self) -> impl Iterator<Item = usize> + '_ {
+    fn unread(&self) -> impl Iterator<Item = usize> + '_ {
         (0..self.states.len()).filter(|&file| matches!(self.states[file], State::Prefetched(_)))
     }
 
@@ -116,6 +116,19 @@ impl FileOrder {
             self.choose_by_name(limits, &mut chosen);
         }
         chosen
+    }
+
+    /// Charges the unread files at their new cost, and returns those that still fit the limit.
+    pub fn recharge(&mut self, limits: &Limits<'_>) -> Vec<usize> {
+        let mut unread: Vec<_> = self.unread().collect();
+        for &file in &unread {
+            self.states[file] = State::Untouched;
+            self.untouched.insert(file);
+        }
+        self.unread_files = 0;
+        self.unread_bytes = 0;
+        unread.retain(|&file| self.try_prefetch(file, limits));
+        unread
     }
 
     /// Marks a file as prefetched, unless it was touched before or the limit on bytes is reached.
@@ -213,5 +226,6 @@ mod tests {
         let limits = Limits { bytes: 50, files_per_read: 4, cost: &|_| 10 };
         (0..20).for_each(|file| drop(order.read(file, &limits)));
         assert_eq!(order.unread().collect::<Vec<_>>(), [20, 21, 22, 23, 24]);
+        assert_eq!(order.recharge(&Limits { cost: &|_| 20, ..limits }), [20, 21]);
     }
 }

@@ -72,6 +72,13 @@ impl Pattern {
         size.saturating_sub(self.tail_bytes.max(1))..size
     }
 
+    /// Roughly the bytes that prefetching this part of a file takes.
+    fn cost(&self, part: Part, size: u64, block_size: u64) -> u64 {
+        let first = self.first_range(part, size, block_size, false);
+        let columns = if part == Part::Data { self.column_bytes } else { 0 };
+        size.min(first.end - first.start + columns + block_size)
+    }
+
     /// The chunks of the columns that the client reads, in the order of the row groups.
     pub fn chunks<'a>(&'a self, layout: &'a Layout) -> impl Iterator<Item = Range<u64>> + 'a {
         let is_read: Vec<_> = layout.columns.iter().map(|name| self.columns.contains(name)).collect();
@@ -177,7 +184,10 @@ impl TableScan {
             return Vec::new();
         }
         self.pattern.column_bytes = self.pattern.chunks(layout).map(|chunk| chunk.end - chunk.start).sum();
-        self.data.unread().map(|file| (self.files[file].clone(), Part::Data)).collect()
+        let cost = |file: usize| self.pattern.cost(Part::Data, self.files[file].size, self.block_size);
+        let unread =
+            self.data.recharge(&Limits { bytes: self.max_unread_bytes, files_per_read: 0, cost: &cost });
+        unread.into_iter().map(|file| (self.files[file].clone(), Part::Data)).collect()
     }
 
     fn position(&self, key: &str) -> Option<usize> {
@@ -189,14 +199,7 @@ impl TableScan {
         let Self {
             ref pattern, ref files, ref mut footers, ref mut data, block_size, max_unread_bytes, ..
         } = *self;
-        let cost_of = |part| {
-            move |file: usize| {
-                let size = files[file].size;
-                let first = pattern.first_range(part, size, block_size, false);
-                let columns = if part == Part::Data { pattern.column_bytes } else { 0 };
-                size.min(first.end - first.start + columns + block_size)
-            }
-        };
+        let cost_of = |part| move |file: usize| pattern.cost(part, files[file].size, block_size);
         let files_per_read =
             if files[file].size <= TINY_FILE_BYTES { TINY_FILES_PER_READ } else { FILES_PER_READ };
         let footer_limits = Limits { bytes: max_unread_bytes, files_per_read, cost: &cost_of(Part::Footer) };

@@ -28,6 +28,8 @@ pub struct Body {
     remaining: u64,
     /// Is marked active with each piece, so that reading the body does not count as a pause in its scan.
     client: Option<Arc<Client>>,
+    /// The client has asked for the next piece, and has not got it yet.
+    is_waiting: bool,
 }
 
 enum State {
@@ -40,6 +42,10 @@ enum State {
 }
 
 impl Body {
+    fn new(state: State, remaining: u64) -> Self {
+        Self { state, remaining, client: None, is_waiting: false }
+    }
+
     pub(crate) fn cached(
         object: Object,
         range: Range<u64>,
@@ -47,7 +53,8 @@ impl Body {
         purpose: Purpose,
     ) -> Self {
         let reader = Reader::new(object, range, options, purpose);
-        Self { remaining: reader.remaining(), state: State::Ready(reader, None), client: None }
+        let remaining = reader.remaining();
+        Self::new(State::Ready(reader, None), remaining)
     }
 
     /// A body whose first piece has arrived and whose first fetch has been answered, so that an
@@ -60,7 +67,7 @@ impl Body {
         let mut reader = Reader::new(object.clone(), range, object.options(), Purpose::Read);
         let remaining = reader.remaining();
         if remaining == 0 {
-            return Ok(Self { state: State::Ended, remaining, client: None });
+            return Ok(Self::new(State::Ended, remaining));
         }
         if !flights.is_empty() {
             reader.hold(flights);
@@ -74,7 +81,7 @@ impl Body {
         {
             return Err(error);
         }
-        Ok(Self { state: State::Ready(reader, Some(first)), remaining, client: None })
+        Ok(Self::new(State::Ready(reader, Some(first)), remaining))
     }
 
     pub(super) fn with_client(self, client: Option<Arc<Client>>) -> Self {
@@ -99,11 +106,11 @@ impl Body {
             }
             Ok(Some((bytes, download)))
         });
-        Self { state: State::Direct(pieces.boxed()), remaining, client: None }
+        Self::new(State::Direct(pieces.boxed()), remaining)
     }
 
     pub(crate) fn failed(error: Error) -> Self {
-        Self { state: State::Failed(error), remaining: 0, client: None }
+        Self::new(State::Failed(error), 0)
     }
 
     /// All that remains, in one buffer.
@@ -159,7 +166,10 @@ impl Stream for Body {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let was_waiting = std::mem::replace(&mut self.is_waiting, true);
+        self.client.iter().filter(|_| !was_waiting).for_each(|client| client.resume());
         let item = std::task::ready!(self.poll_piece(context));
+        self.is_waiting = false;
         match &item {
             Some(Ok(bytes)) => {
                 self.remaining -= bytes.len() as u64;

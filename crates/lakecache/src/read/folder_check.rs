@@ -42,11 +42,8 @@ pub(super) async fn confirm(context: &Arc<Context>, name: &ObjectName, freshness
     }
 
     // The access check runs beside the listing. If it is of this very file, it is that file's check too.
-    let access = check_access(context, name, freshness);
-    let is_allowed = match &access {
-        Some(access) => *access.outcome.wait().await,
-        None => false,
-    };
+    let Some(access) = check_access(context, name, freshness) else { return };
+    let is_allowed = *access.outcome.wait().await;
     let found = path.versions.get(&name.store, &name.key, None, freshness);
     if !is_allowed || found.is_some_and(|found| found.validity.is_fresh()) {
         return;
@@ -57,7 +54,7 @@ pub(super) async fn confirm(context: &Arc<Context>, name: &ObjectName, freshness
         page = fresh_page(context, name, freshness);
     }
     if let Some(page) = page
-        && confirm_from(context, name, &page) == Listed::HeadersUnknown
+        && confirm_from(context, name, &page, &access) == Listed::HeadersUnknown
     {
         send_heads_ahead(context, name, Some(&page), freshness);
     }
@@ -87,11 +84,11 @@ fn fresh_page(context: &Context, name: &ObjectName, freshness: Freshness) -> Opt
     freshness.judge(page.sent, Instant::now()).is_fresh().then_some(page)
 }
 
-fn confirm_from(context: &Context, name: &ObjectName, page: &Page) -> Listed {
+fn confirm_from(context: &Context, name: &ObjectName, page: &Page, access: &Pending) -> Listed {
     let path = &context.path;
     let trusts_listings = path.folders.lock().folder_of(name).trusts_listings();
     let Some(info) = page.get(&name.key).filter(|_| trusts_listings) else { return Listed::NotConfirmed };
-    let listed = path.versions.confirm_listed(name, info, page.sent);
+    let listed = path.versions.confirm_listed(name, info, page.sent, access.sent);
     if listed == Listed::Confirmed {
         path.folders.lock().folder_of(name).note_listing_used();
     }
@@ -119,7 +116,7 @@ fn list_if_it_pays(context: &Arc<Context>, name: &ObjectName, freshness: Freshne
 }
 
 /// Lists the table folder of `file`, with one attempt, for `min_pages` or as many as files have needed a check.
-/// If that does not reach the file, the folder is too large to be worth listing.
+/// If that does not reach the file, the folder is not listed again for a while.
 pub(super) fn list_folder(
     context: Arc<Context>,
     file: ObjectName,
@@ -153,12 +150,18 @@ pub(super) fn list_folder(
                 page.into_iter().map(|(key, info)| (key.into(), info)).collect(),
             );
             outcome.set(true);
-            let is_enough = path.folders.lock().folder_of(&file).files_in_scan().max(min_pages) <= number;
-            if is_last || (is_enough && has_file) {
+            if is_last {
                 return;
             }
-            if is_enough {
-                break;
+            let is_enough = || path.folders.lock().folder_of(&file).files_in_scan().max(min_pages) <= number;
+            if is_enough() {
+                // A scan that goes on needs another file within a round trip or two.
+                tokio::time::sleep(context.origin.expected_latency() * 2).await;
+            }
+            match (is_enough(), has_file) {
+                (true, true) => return,
+                (true, false) => return path.folders.lock().folder_of(&file).stop_listing(FAULT_PERIOD),
+                (false, _) => {}
             }
         }
         path.folders.lock().folder_of(&file).stop_listing(REFUSAL_PERIOD);

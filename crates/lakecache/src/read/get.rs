@@ -47,6 +47,7 @@ pub(crate) async fn get(context: &Arc<Context>, key: &str, get: Get<'_>) -> Resu
             }
             body => {
                 let in_scan = matches!(freshness, Freshness::Scan { .. }).then(|| context.client.clone());
+                in_scan.iter().for_each(|client| client.mark_active());
                 return Ok(Reply { object, range, body: body?.with_client(in_scan) });
             }
         }

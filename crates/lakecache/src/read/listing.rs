@@ -15,6 +15,9 @@ pub(super) const PAGE_ENTRIES: usize = 1000;
 
 /// A part of a listing, in the form that its caller wants: one entry, or a whole reply.
 pub trait ListingItem: Clone + Send + Sync + 'static {
+    /// Whether one item can take any number of requests. `origin_timeout_seconds` then does not apply to it.
+    const SPANS_PAGES: bool = false;
+
     /// The key and the current version of each object that it shows.
     fn objects(&self) -> Vec<(Arc<str>, ObjectInfo)>;
 
@@ -103,6 +106,8 @@ impl<T: ListingItem> Listing<T> {
                 self.backoff = self.context.origin.backoff().without_waiting_out_throttling();
             }
             self.send(Error::new(ErrorKind::Unsupported, "this store cannot be listed"))?;
+        } else {
+            self.context.client.resume();
         }
         loop {
             let error = match self.receive().await {
@@ -131,8 +136,12 @@ impl<T: ListingItem> Listing<T> {
         }
         let Some((chunks, sent)) = &mut self.attempt else { return Ok(None) };
         let sent = *sent;
-        let chunk =
-            self.context.origin.with_timeout(&self.prefix.key, async { Ok(chunks.next().await) }).await?;
+        let next = async { Ok(chunks.next().await) };
+        let chunk = if T::SPANS_PAGES {
+            next.await?
+        } else {
+            self.context.origin.with_timeout(&self.prefix.key, next).await?
+        };
         self.context.client.mark_active();
         let Some(chunk) = chunk else {
             self.save();

@@ -193,7 +193,7 @@ impl VersionLookup<'_> {
                     // The range was another reader's, or was the first blocks of an empty object.
                     ErrorKind::InvalidRange if own.is_none() || self.get.range.is_none() => for_body = false,
                     // A 404 from a check that was sent before this read began is not trusted.
-                    ErrorKind::NotFound if !was_sent_after_arrival => {}
+                    ErrorKind::NotFound | ErrorKind::PermissionDenied if !was_sent_after_arrival => {}
                     ErrorKind::Unavailable => return self.servable().map(Resolved::from).ok_or(error),
                     _ => return Err(error),
                 },

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::sync::{SetOnce, watch};
+use tokio::time::Instant;
 
 use super::Moment;
 use crate::memory::Charge;
@@ -22,8 +23,8 @@ pub(super) struct KnownVersion {
     pub version: Arc<Version>,
     /// When the check that confirmed it was sent. `None` makes it a hint: unconfirmed, but blocks may be cached.
     pub confirmed: Option<Moment>,
-    /// The last check found the origin unreachable.
-    pub unreachable: bool,
+    /// When the last check found the origin unreachable, if it did.
+    pub unreachable_at: Option<Instant>,
 }
 
 impl Drop for KnownVersion {
@@ -120,7 +121,7 @@ impl<A> Entry<A> {
             version_id,
             version: version.clone(),
             confirmed,
-            unreachable: false,
+            unreachable_at: None,
         });
         version
     }

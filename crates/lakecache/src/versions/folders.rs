@@ -40,7 +40,16 @@ impl Pending {
     }
 
     fn validity(&self, freshness: Freshness) -> Validity {
-        freshness.judge(self.sent, Instant::now())
+        if self.outcome.get() == Some(&false) {
+            Validity::Expired
+        } else {
+            freshness.judge(self.sent, Instant::now())
+        }
+    }
+
+    /// Whether its task, or a reader that waits for it, still holds it.
+    fn is_running(&self) -> bool {
+        Arc::strong_count(&self.outcome) > 1
     }
 }
 
@@ -114,8 +123,12 @@ impl Folder {
     /// A listing of our own, if one will probably save requests.
     pub fn plan_listing(&mut self, freshness: Freshness) -> Plan {
         let validity = self.listing.as_ref().map(|listing| listing.validity(freshness));
+        let is_running = self.listing.as_ref().is_some_and(Pending::is_running);
+        // One that is still paging is left to finish, so that slow listings do not pile up.
+        let has_first_page = self.listing.as_ref().is_some_and(|listing| listing.outcome.initialized());
+        let is_due = validity != Some(Validity::Fresh) && !(is_running && has_first_page);
         let pays = self.files_in_scan >= 2 || self.was_listing_used;
-        let to_send = (validity != Some(Validity::Fresh) && pays && self.can_be_listed()).then(Pending::new);
+        let to_send = (is_due && pays && self.can_be_listed()).then(Pending::new);
         let usable = self.listing.clone().filter(|_| validity.is_some_and(Validity::is_fresh));
         if to_send.is_some() {
             self.listing = to_send.clone();

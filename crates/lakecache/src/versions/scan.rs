@@ -39,6 +39,8 @@ pub(crate) struct Client {
 struct Scan {
     began: Moment,
     last_active: Option<Instant>,
+    /// The pause that ends it.
+    max_pause: Duration,
     /// Hashes of the object and of the range.
     reads: BTreeSet<(u32, u32)>,
     /// The object of the last read, if that read was a repeated one.
@@ -48,25 +50,34 @@ struct Scan {
 }
 
 impl Scan {
-    fn new() -> Self {
+    fn new(max_pause: Duration) -> Self {
         Self {
             began: Moment::now(),
             last_active: None,
+            max_pause,
             reads: BTreeSet::new(),
             last_repeated: None,
             allowed: HashMap::new(),
         }
     }
+
+    /// Begins a new scan if the client has paused.
+    fn resume(&mut self, now: Instant) {
+        if self.max_pause < MIN_PAUSE || self.last_active.is_none_or(|last| now - last >= self.max_pause) {
+            *self = Self::new(self.max_pause);
+        }
+        self.last_active = Some(now);
+    }
 }
 
 impl Client {
     pub fn inferred(id: u64) -> Self {
-        Self { id, is_explicit: false, scan: Mutex::new(Scan::new()) }
+        Self { id, is_explicit: false, scan: Mutex::new(Scan::new(Duration::ZERO)) }
     }
 
     /// One scan, which begins now.
     pub fn explicit() -> Self {
-        let scan = Scan::new();
+        let scan = Scan::new(Duration::MAX);
         Self { id: scan.began.sequence, is_explicit: true, scan: Mutex::new(scan) }
     }
 
@@ -85,16 +96,14 @@ impl Client {
             return Freshness::Scan { since: scan.began, max_age: Duration::MAX, grace };
         }
         let now = Instant::now();
-        let max_pause = less_than_round_trip.min(MAX_PAUSE);
-        if max_pause < MIN_PAUSE || scan.last_active.is_none_or(|last| now - last >= max_pause) {
-            *scan = Scan::new();
-        }
+        scan.max_pause = less_than_round_trip.min(MAX_PAUSE);
+        scan.resume(now);
         let mut since = scan.began;
         if let Some((object, range)) = read {
             let is_repeated = scan.reads.contains(&(object, range));
             if is_repeated && scan.last_repeated.is_some_and(|last| last != object) {
                 // The client is reading the same files again. A new scan checks them together.
-                *scan = Scan::new();
+                *scan = Scan::new(scan.max_pause);
                 since = scan.began;
             } else if is_repeated {
                 // The client may be polling for a change. The new check serves its other ranges too.
@@ -113,7 +122,14 @@ impl Client {
         Freshness::Scan { since, max_age: MAX_LAG, grace }
     }
 
-    /// Records that the client was just answered or sent bytes. A pause counts from the last such time.
+    /// Records that the client asks for more of a reply. If it has paused since the last part, its scan is over.
+    pub fn resume(&self) {
+        if !self.is_explicit {
+            self.scan.lock().resume(Instant::now());
+        }
+    }
+
+    /// Records that the client was answered. The time that it waited for the answer is no pause.
     pub fn mark_active(&self) {
         self.scan.lock().last_active = Some(Instant::now());
     }

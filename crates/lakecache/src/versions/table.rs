@@ -6,6 +6,7 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use hashbrown::HashTable;
 use tokio::sync::{SetOnce, watch};
@@ -24,6 +25,9 @@ use crate::{Error, ErrorKind, ObjectInfo, Settings};
 const SHARDS: usize = 16;
 const MIN_BYTES: u64 = 1 << 20;
 const CHANGE_SLOTS: usize = 4096;
+
+/// For how long after a failed check the origin counts as unreachable without being tried first.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(5);
 
 struct Shard<A> {
     index: HashTable<EntryId>,
@@ -66,7 +70,7 @@ pub(crate) struct Found {
     /// When the check that confirmed it was sent.
     pub confirmed: Option<Moment>,
     pub validity: Validity,
-    /// The last check found the origin unreachable.
+    /// A check has just found the origin unreachable.
     pub unreachable: bool,
     pub is_being_checked: bool,
 }
@@ -178,14 +182,15 @@ impl<A: Clone> VersionTable<A> {
         shard.order.touch(id, false);
         let entry = &mut shard.order[id];
         let is_being_checked = !entry.checks.is_empty();
-        let known = entry.find(version_id)?;
-        let validity =
-            known.confirmed.map_or(Validity::Expired, |sent| freshness.judge(sent, Instant::now()));
+        let known = entry.versions.iter().find(|known| known.version_id.as_deref() == version_id)?;
+        let now = Instant::now();
+        // A check that has been running since then shows that the outage goes on.
+        let since = entry.checks.iter().map(|check| check.sent.time).min().unwrap_or(now);
         Some(Found {
             version: known.version.clone(),
             confirmed: known.confirmed,
-            validity,
-            unreachable: known.unreachable,
+            validity: known.confirmed.map_or(Validity::Expired, |sent| freshness.judge(sent, now)),
+            unreachable: known.unreachable_at.is_some_and(|at| since < at + OUTAGE_MEMORY),
             is_being_checked,
         })
     }
@@ -269,7 +274,14 @@ impl<A: Clone> VersionTable<A> {
     }
 
     /// Confirms the known version from the entry of a listing that was sent at `sent`.
-    pub fn confirm_listed(&self, name: &ObjectName, listed: &ObjectInfo, sent: Moment) -> Listed {
+    /// `allowed` is when the access check was sent that goes with it.
+    pub fn confirm_listed(
+        &self,
+        name: &ObjectName,
+        listed: &ObjectInfo,
+        sent: Moment,
+        allowed: Moment,
+    ) -> Listed {
         self.update(name, |Locked { entry, writes, now }| {
             let may_have_changed =
                 self.last_change(entry).load(Relaxed) > sent.sequence || writes.contains(name, now.time);
@@ -284,8 +296,8 @@ impl<A: Clone> VersionTable<A> {
             if may_have_changed || is_refused || !known.version.info.has_same_time(listed) {
                 return Listed::NotConfirmed;
             }
-            known.confirmed = known.confirmed.max(Some(sent));
-            known.unreachable = false;
+            known.confirmed = known.confirmed.max(Some(sent.min(allowed)));
+            known.unreachable_at = None;
             if !known.version.is_current() {
                 known.version.set_current(true);
                 self.stored.confirm(&known.version);
@@ -299,7 +311,7 @@ impl<A: Clone> VersionTable<A> {
         self.update(name, |Locked { entry, .. }| {
             entry.checks.retain(|other| other.sent != check.sent);
             if let Some(known) = entry.find(check.version_id.as_deref()) {
-                known.unreachable = unreachable;
+                known.unreachable_at = unreachable.then(Instant::now);
             }
         });
     }

@@ -90,6 +90,8 @@ impl From<ListResult> for Level {
 }
 
 impl ListingItem for Level {
+    const SPANS_PAGES: bool = true;
+
     fn objects(&self) -> Vec<(Arc<str>, ObjectInfo)> {
         self.objects.iter().flat_map(ObjectMeta::objects).collect()
     }
@@ -170,7 +172,9 @@ impl Error {
         use object_store::Error::*;
         let cause = self.source().and_then(|source| source.downcast_ref());
         let unauthenticated = matches!(cause, Some(Unauthenticated { .. }));
-        let (kind, path, source) = (self.kind(), location.to_string(), Box::new(self));
+        let kind = self.kind();
+        let path = location.to_string();
+        let source = Box::new(self);
         match kind {
             ErrorKind::NotFound => NotFound { path, source },
             ErrorKind::PermissionDenied if unauthenticated => Unauthenticated { path, source },

@@ -132,7 +132,7 @@ async fn a_folder_that_may_not_be_listed_is_checked_by_heads_that_are_sent_ahead
 async fn a_huge_folder_is_listed_only_in_part_and_only_once() {
     let (rig, keys) = warm_table(40, &[]).await;
     (0..20_000).for_each(|number| _ = rig.origin.put(&format!("t/a{number}"), 0));
-    for expected in [2000, 0] {
+    for expected in [10_000, 0] {
         scan(&rig, &keys).await;
         assert_eq!(std::mem::take(&mut rig.origin.state().listed), expected);
     }
@@ -221,4 +221,51 @@ async fn listings_are_retried_and_with_serve_stale_a_table_outlasts_an_outage() 
     assert_eq!(list(&rig.store).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
     rig.origin.state().list_fault = Some(ErrorKind::Unavailable);
     assert_eq!(list(&rig.store).await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_in_the_middle_of_a_body_or_a_listing_ends_the_scan_too() {
+    let (rig, keys) = warm_table(6, &[]).await;
+    let mut body = rig.store.get(&keys[0], Get::default()).await.unwrap().body;
+    rig.read(&keys[1], 0..1).await;
+    let new = put(&rig, &keys[1]);
+    sleep(ROUND_TRIP).await;
+    body.try_next().await.unwrap();
+    assert_eq!(rig.whole(&keys[1]).await, new);
+
+    let mut listing = rig.store.list("t/");
+    listing.try_next().await.unwrap();
+    rig.whole(&keys[2]).await;
+    let new = put(&rig, &keys[3]);
+    sleep(ROUND_TRIP).await;
+    listing.try_collect::<Vec<_>>().await.unwrap();
+    assert_eq!(rig.whole(&keys[3]).await, new);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_stale_is_served_once_an_outage_is_over() {
+    let (rig, keys) = warm_table(1, &[("serve_stale_seconds", "3600")]).await;
+    rig.origin.state().standing_fault = Some(Fault::Fail(ErrorKind::Unavailable));
+    rig.whole(&keys[0]).await;
+    sleep(Duration::from_secs(2)).await;
+    rig.origin.state().standing_fault = None;
+    let new = put(&rig, &keys[0]);
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(rig.whole(&keys[0]).await, new);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listing_still_serves_after_the_file_of_its_access_check_was_deleted() {
+    let (rig, keys) = warm_table(200, &[]).await;
+    scan(&rig, &keys).await;
+    rig.origin.delete(&keys[199]);
+    list(&rig.store).await.unwrap();
+    assert!(scan(&rig, &keys[..199]).await.1.len() <= 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_of_several_pages_that_is_read_by_name_is_listed_as_the_scan_goes_on() {
+    let (rig, mut keys) = warm_table(3500, &[]).await;
+    keys.reverse();
+    assert!(scan(&rig, &keys).await.1.len() <= 3500 / 20);
 }
