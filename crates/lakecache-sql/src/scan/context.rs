@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::profile::ScanProfile;
 use crate::error::refuse;
-use crate::storage::{Access, Reads, Storage};
+use crate::storage::{Access, Reads, StatementScan, Storage};
 use crate::variables::Variables;
 
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub(crate) struct ScanContext {
     pub storage: Arc<Storage>,
     pub variables: Arc<Variables>,
     pub access: Access,
+    /// `None` between statements.
+    pub statement: Option<Arc<StatementScan>>,
     pub is_select: bool,
     /// The statement computes a column with a cast. DataFusion would answer `min` and `max` of that column by casting
     /// the bounds of its input, although the month "9" is greater than "12".
@@ -32,7 +34,15 @@ pub(crate) struct ScanContext {
 
 impl ScanContext {
     pub fn new(storage: Arc<Storage>, access: Access) -> Self {
-        Self { storage, variables: Arc::default(), access, is_select: true, has_casts: false, scans: None }
+        Self {
+            storage,
+            variables: Arc::default(),
+            access,
+            statement: None,
+            is_select: true,
+            has_casts: false,
+            scans: None,
+        }
     }
 
     pub fn of(state: &dyn Session) -> Result<Arc<Self>> {
@@ -48,7 +58,12 @@ impl ScanContext {
 
     pub fn reads(&self) -> Arc<Reads> {
         let options = self.variables.read_options(&self.storage.cache.settings());
-        Reads::new(Arc::clone(&self.storage), self.access, options)
+        Reads::new(
+            Arc::clone(&self.storage),
+            self.access,
+            options,
+            self.statement.as_ref().map(Arc::downgrade).unwrap_or_default(),
+        )
     }
 }
 
@@ -64,6 +79,7 @@ impl WriteAwarePlanner {
     ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
         Box::pin(async move {
             let mut context = ScanContext::of(state)?.as_ref().clone();
+            context.statement.get_or_insert_default();
             context.is_select &= !writes(plan);
             context.has_casts = has_casts(plan)?;
             let mut state = state.clone();

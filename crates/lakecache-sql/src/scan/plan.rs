@@ -28,13 +28,14 @@ use super::population::{Decision, Facts, Share};
 use super::profile::ScanProfile;
 use super::snapshot::{DataFile, FileRequest, Snapshot, is_decided_by};
 use super::{merge, selection};
-use crate::storage::Reads;
+use crate::storage::{AccessSample, Reads};
 
 /// One scan of one table.
 pub(crate) struct Scan<'a> {
     pub table: &'a str,
     pub snapshot: &'a dyn Snapshot,
     pub analysis: Option<Arc<Analysis>>,
+    pub access_sample: &'a AccessSample,
     /// Positions in the table's schema.
     pub projection: Vec<usize>,
     pub filters: &'a [Expr],
@@ -62,7 +63,12 @@ impl Scan<'_> {
             .files(FileRequest { state, reads: &reads, columns: &used, filters: self.filters })
             .await?;
         let schema = layout.table_schema();
-        let (files, complete) = self.describe_files(&reads, schema.file_schema(), chosen.files).await?;
+        let merged = chosen.merges.iter().flat_map(|merge| &merge.files);
+        let all_files = chosen.files.iter().map(|data| &data.file).chain(merged).collect();
+        let ((), (files, complete)) = futures::try_join!(
+            self.access_sample.check(&reads, all_files),
+            self.describe_files(&reads, schema.file_schema(), &chosen.files)
+        )?;
         let mut statistics = self.statistics(&files, complete, &schema)?;
         if context.has_casts {
             for column in &mut statistics.column_statistics {
@@ -118,13 +124,16 @@ impl Scan<'_> {
         &self,
         reads: &Reads,
         stored: &SchemaRef,
-        files: Vec<DataFile>,
+        files: &[DataFile],
     ) -> Result<(Vec<PartitionedFile>, bool)> {
         let layout = self.snapshot.layout();
         let total = files.len();
         let summariser = &Summariser::new(stored, &layout.columns);
-        let describe = |DataFile { file, constants, deleted_rows }| async move {
-            let mut split = PartitionedFile::new_from_meta(file.meta()?).with_partition_values(constants);
+        let describe = |number: usize| async move {
+            let DataFile { file, constants, deleted_rows } = &files[number];
+            let file = file.clone();
+            let mut split =
+                PartitionedFile::new_from_meta(file.meta()?).with_partition_values(constants.clone());
             if layout.text.is_some() {
                 return Ok(split.with_extension(ScanFile { file, row_groups: None }));
             }
@@ -132,7 +141,7 @@ impl Scan<'_> {
             if !deleted_rows.is_empty() {
                 let rows = statistics.num_rows.map(|rows| rows.saturating_sub(deleted_rows.len()));
                 statistics = Arc::new(statistics.as_ref().clone().with_num_rows(rows).to_inexact());
-                split = split.with_extension(selection::without_rows(&row_groups, &deleted_rows));
+                split = split.with_extension(selection::without_rows(&row_groups, deleted_rows));
             }
             let split = split.with_statistics(statistics);
             Result::<_>::Ok(split.with_extension(ScanFile { file, row_groups: Some(row_groups) }))
@@ -140,7 +149,7 @@ impl Scan<'_> {
         let mut missing_rows =
             self.limit.filter(|_| self.filters.iter().all(|filter| is_decided_by(filter, &layout.constants)));
         let concurrency = if missing_rows.is_some() { 4 } else { CONCURRENT_FOOTERS };
-        let mut splits = futures::stream::iter(files).map(describe).buffered(concurrency);
+        let mut splits = futures::stream::iter(0..total).map(describe).buffered(concurrency);
         let mut described = vec![];
         while missing_rows != Some(0)
             && let Some(split) = splits.try_next().await?

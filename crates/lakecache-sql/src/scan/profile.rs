@@ -61,7 +61,13 @@ impl ScanProfile {
     pub fn reads(&self, partition: Partition) -> Arc<Reads> {
         let mut executions = self.executions.lock();
         let is_first = executions.is_empty();
-        let new = || if is_first { Arc::clone(&self.planning) } else { self.planning.sibling() };
+        let new = || {
+            if is_first {
+                Arc::clone(&self.planning)
+            } else {
+                self.planning.sibling(self.planning.options.clone())
+            }
+        };
         Arc::clone(executions.entry(partition).or_insert_with(new))
     }
 

@@ -47,7 +47,7 @@ pub(crate) async fn warm<'a>(
     let columns = scan.used_columns();
     let options = context.reads().options.clone().with_scan_datacache(true).with_async_populate(false);
     let options = options.with_populate_mode(PopulateMode::Always);
-    let reads = Reads::new(Arc::clone(&context.storage), context.access, options);
+    let reads = context.reads().sibling(options);
     let chosen = scan
         .snapshot
         .files(FileRequest { state, reads: &reads, columns: &columns, filters: scan.filters })

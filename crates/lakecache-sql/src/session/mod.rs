@@ -115,7 +115,7 @@ impl Session {
         let (mut has_relisted, mut reruns) = (false, 0);
         loop {
             match attempt().await.map_err(from_panic)? {
-                // A listing within its TTL showed a file that has since changed. No row has left yet.
+                // A file has changed since it was listed. No row has left yet.
                 Err(error)
                     if !has_relisted
                         && matches!(
@@ -167,7 +167,13 @@ impl Session {
     fn statement_state(&self, is_select: bool) -> SessionState {
         let mut state = self.context.state();
         crate::dialect::register_kernels(&mut state);
-        ScanContext { is_select, scans: Some(Arc::default()), ..self.scans.clone() }.install(&mut state);
+        ScanContext {
+            is_select,
+            statement: Some(Arc::default()),
+            scans: Some(Arc::default()),
+            ..self.scans.clone()
+        }
+        .install(&mut state);
         state
     }
 

@@ -149,8 +149,7 @@ impl Session {
     pub(super) async fn delete_folder(&self, folder: &Location) -> Result<()> {
         let storage = &self.shared.storage;
         let root = storage.writable_root(folder, self.scans.access).await?;
-        storage.listings.forget(folder);
-        let listing = self.scans.reads().list(folder).await?;
+        let listing = self.scans.reads().list_again(folder).await?;
         let files = listing.keys().map(|key| Location { root: folder.root.clone(), key: key.clone() });
         storage.delete(&root, &files.collect::<Vec<_>>()).await?;
         if folder.root == LOCAL {

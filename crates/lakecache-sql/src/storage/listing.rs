@@ -1,4 +1,5 @@
-//! Recent listings of folders. They give scans their files and those files' versions.
+//! The listings that scans take their files and versions from: one statement's, or with `metadata_ttl_seconds` those
+//! of all statements. The requests, their retries and the listings for an outage are the cache's.
 //!
 //! A listing's age counts from when it was asked for, and one that began before a write of ours is never kept.
 

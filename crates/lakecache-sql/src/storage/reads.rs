@@ -1,7 +1,7 @@
 //! The reads of one partition of one scan: its access rights, its options and its own counters.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use datafusion::error::{DataFusionError, Result};
@@ -9,9 +9,10 @@ use futures::TryStreamExt;
 use lakecache::{Counter, Get, Object, ReadAheadMetrics, ReadOptions, Store};
 use parking_lot::Mutex;
 
-use super::listing::Listing;
+use super::listing::{Listing, Listings};
 use super::location::{LOCAL, Location};
 use super::root::{File, Root};
+use super::statement::{AccessCheck, StatementScan};
 use super::stores::{Access, Storage};
 use crate::error::{external, refuse};
 
@@ -23,6 +24,8 @@ pub(crate) struct Reads {
     pub access: Access,
     /// The options for metadata. For data, a scan's population decision overrides them.
     pub options: ReadOptions,
+    /// It is weak, since a profile keeps these counters after the statement, and must not keep its listings.
+    statement: Weak<StatementScan>,
     stores: Mutex<HashMap<String, Store>>,
     read_ahead: Mutex<BTreeMap<&'static str, u64>>,
     /// The data file opened last, for decoders whose errors name none.
@@ -30,24 +33,50 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    pub fn new(storage: Arc<Storage>, access: Access, options: ReadOptions) -> Arc<Self> {
+    pub fn new(
+        storage: Arc<Storage>,
+        access: Access,
+        options: ReadOptions,
+        statement: Weak<StatementScan>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             storage,
             access,
             options,
+            statement,
             stores: Mutex::default(),
             read_ahead: Mutex::default(),
             current: Mutex::default(),
         })
     }
 
-    /// The same rights and options, with fresh counters.
-    pub fn sibling(&self) -> Arc<Self> {
-        Self::new(Arc::clone(&self.storage), self.access, self.options.clone())
+    /// The same statement and rights, with fresh counters.
+    pub fn sibling(&self, options: ReadOptions) -> Arc<Self> {
+        Self::new(Arc::clone(&self.storage), self.access, options, self.statement.clone())
     }
 
-    pub fn ttl(&self) -> Duration {
-        self.storage.cache.settings().metadata_ttl_seconds().unwrap_or_default()
+    /// Outside a statement, each call begins a new scan.
+    pub(super) fn statement(&self) -> Arc<StatementScan> {
+        self.statement.upgrade().unwrap_or_default()
+    }
+
+    /// The listings that may be used again, and for how long.
+    fn listings<'a>(&'a self, statement: &'a StatementScan) -> (&'a Listings, Duration) {
+        match self.storage.cache.settings().metadata_ttl_seconds() {
+            Some(ttl) => (&self.storage.listings, ttl),
+            None => (&statement.listings, Duration::MAX),
+        }
+    }
+
+    fn find_listed(&self, file: &Location) -> Option<lakecache::ObjectInfo> {
+        let statement = self.statement();
+        let (listings, ttl) = self.listings(&statement);
+        listings.find(file, ttl)
+    }
+
+    /// The cache has checked this file's version, and with it the right to read.
+    fn note_checked(&self, file: &Location) {
+        self.statement().access_checks.lock().entry(file.clone()).or_insert(AccessCheck::WithVersion);
     }
 
     fn scoped(&self, location: &Location, root: &Root) -> Store {
@@ -59,7 +88,7 @@ impl Reads {
         self.stores
             .lock()
             .entry(location.root.clone())
-            .or_insert_with(|| root.cached.scoped(options()))
+            .or_insert_with(|| self.statement().store(&location.root, root).scoped(options()))
             .clone()
     }
 
@@ -69,22 +98,25 @@ impl Reads {
 
     pub async fn list(&self, folder: &Location) -> Result<Arc<Listing>> {
         self.storage.check(folder, self.access)?;
-        let listings = &self.storage.listings;
-        if let Some(listing) = listings.get(folder, self.ttl()) {
+        let statement = self.statement();
+        let _listing = statement.lock_folder(folder).await;
+        let (listings, ttl) = self.listings(&statement);
+        if let Some(listing) = listings.get(folder, ttl) {
             return Ok(listing);
         }
         let ticket = listings.ticket();
         let listing = self.list_again(folder).await?;
-        listings.keep(folder.clone(), Arc::clone(&listing), ticket, self.ttl());
+        listings.keep(folder.clone(), Arc::clone(&listing), ticket, ttl);
         Ok(listing)
     }
 
     /// A listing that begins after this call, whatever is known of the folder.
     pub async fn list_again(&self, folder: &Location) -> Result<Arc<Listing>> {
         let root = self.root(folder).await?;
+        let store = self.statement().store(&folder.root, &root);
         let prefix = folder.key.clone();
         let list = async move {
-            let mut entries = root.cached.list(&prefix);
+            let mut entries = store.list(&prefix);
             let mut listing = Listing::new();
             while let Some((key, info)) = entries.try_next().await.map_err(external)? {
                 if listing.len() == MAX_LISTED_FILES {
@@ -101,11 +133,13 @@ impl Reads {
     /// The file's current version: from a fresh listing if one shows it, and else from the cache or the origin.
     pub async fn find(&self, location: &Location) -> Result<File> {
         let root = self.root(location).await?;
-        let info = match self.storage.listings.find(location, self.ttl()) {
+        let info = match self.find_listed(location) {
             Some(info) => info,
             None => {
                 let object = self.scoped(location, &root).head(&location.key, Get::default()).await;
-                object.map_err(|error| cannot_read(location, external(error)))?.info().clone()
+                let object = object.map_err(|error| cannot_read(location, external(error)))?;
+                self.note_checked(location);
+                object.info().clone()
             }
         };
         Ok(File { root, location: location.clone(), info })
@@ -139,7 +173,7 @@ impl Reads {
         let find = |location: Location| async move {
             let root = self.root(&location).await?;
             let info = listed.get(&location.parent()).and_then(|listing| listing.get(&location.key).cloned());
-            let info = match info.or_else(|| self.storage.listings.find(&location, self.ttl())) {
+            let info = match info.or_else(|| self.find_listed(&location)) {
                 Some(info) => info,
                 None => {
                     self.read_tail(&location, &root).await.map_err(|e| cannot_read(&location, external(e)))?
@@ -154,6 +188,7 @@ impl Reads {
         let tail = Get { range: Some(lakecache::ByteRange::Suffix(64 << 10)), ..Get::default() };
         let reply = self.scoped(location, root).get(&location.key, tail).await?;
         reply.body.bytes().await?;
+        self.note_checked(location);
         Ok(reply.object.info().clone())
     }
 

@@ -13,7 +13,7 @@ use crate::storage::Reads;
 pub(crate) type SnapshotFuture<'a> = BoxFuture<'a, Result<Arc<dyn Snapshot>>>;
 
 pub(crate) trait Format: Send + Sync {
-    /// The table as it is now, or was within `metadata_ttl_seconds`.
+    /// The table as it is now, or as it was within `metadata_ttl_seconds` if that is set.
     fn snapshot<'a>(&'a self, state: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a>;
 
     /// Forgets what was learned about the table.

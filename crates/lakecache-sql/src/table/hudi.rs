@@ -18,20 +18,20 @@ use hudi_core::table::{ReadOptions, Table};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::io::AsyncWriteExt;
-use tokio::time::Instant;
 
 use super::format::{Format, SnapshotFuture};
 use super::partitions;
 use crate::error::{external, refuse};
 use crate::scan::{Batches, FileRequest, FileSet, Layout, Merge, Opener, Share, Snapshot};
-use crate::storage::{Location, Reads, cannot_read};
+use crate::storage::{Listing, Location, Reads, cannot_read};
 
 /// What we assume of a row, for an estimate where hudi-core has none.
 const BYTES_IN_ROW: u64 = 100;
 
 pub(super) struct Hudi {
     location: Location,
-    latest: Mutex<Option<(Instant, Arc<HudiSnapshot>)>>,
+    /// The last snapshot, which is current while the listing of `.hoodie/` is as it was before loading it.
+    latest: Mutex<Option<(Arc<Listing>, Arc<HudiSnapshot>)>>,
 }
 
 struct HudiSnapshot {
@@ -47,12 +47,13 @@ impl Hudi {
         Self { location, latest: Mutex::default() }
     }
 
-    async fn load(&self, reads: &Arc<Reads>) -> Result<HudiSnapshot> {
+    async fn load(&self, reads: &Arc<Reads>, metadata: &Listing) -> Result<HudiSnapshot> {
         let location = self.location.clone();
-        if reads.try_find(&location.join(".hoodie/hoodie.properties")?).await?.is_none() {
+        if !metadata.contains_key(&location.join(".hoodie/hoodie.properties")?.key) {
             refuse!("there is no Hudi table at {location}: it has no .hoodie/hoodie.properties");
         }
-        if reads.list(&location.join(".hoodie/.schema/")?).await?.values().any(|file| file.size > 0) {
+        let schemas = location.join(".hoodie/.schema/")?;
+        if metadata.iter().any(|(key, file)| key.starts_with(&schemas.key) && file.size > 0) {
             refuse!("cannot read {location}: Hudi's schema on read, which renames columns, is not supported");
         }
         let root = reads.root(&location).await?;
@@ -75,15 +76,13 @@ impl Hudi {
 impl Format for Hudi {
     fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move {
-            reads.root(&self.location).await?;
-            if let Some((_, snapshot)) =
-                self.latest.lock().clone().filter(|(asked, _)| asked.elapsed() < reads.ttl())
+            let metadata = reads.list(&self.location.join(".hoodie/")?).await?;
+            if let Some((_, snapshot)) = self.latest.lock().clone().filter(|(listed, _)| *listed == metadata)
             {
                 return Ok(snapshot as Arc<dyn Snapshot>);
             }
-            let asked = Instant::now();
-            let snapshot = Arc::new(self.load(reads).await?);
-            *self.latest.lock() = Some((asked, Arc::clone(&snapshot)));
+            let snapshot = Arc::new(self.load(reads, &metadata).await?);
+            *self.latest.lock() = Some((metadata, Arc::clone(&snapshot)));
             Ok(snapshot)
         })
     }

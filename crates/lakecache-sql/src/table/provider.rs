@@ -17,6 +17,7 @@ use super::format::Format;
 use super::hive::FolderSink;
 use crate::error::refuse;
 use crate::scan::{Analysis, Layout, Scan, ScanContext, Snapshot, is_decided_by};
+use crate::storage::AccessSample;
 
 /// It does no I/O.
 fn format_of(definition: &Definition) -> Result<Arc<dyn Format>> {
@@ -52,6 +53,7 @@ pub(crate) struct Source {
     pub definition: Option<Definition>,
     pub format: Arc<dyn Format>,
     pub analysis: Mutex<Option<Arc<Analysis>>>,
+    access_sample: AccessSample,
 }
 
 /// Its schema never changes. When the table's does, [`pinned`](Self::pinned) gives one with the new schema.
@@ -72,13 +74,23 @@ impl LakeTable {
     }
 
     pub fn unopened(name: String, format: Arc<dyn Format>, definition: Option<Definition>) -> Self {
-        let source = Arc::new(Source { name, definition, format, analysis: Mutex::default() });
+        let source = Arc::new(Source {
+            name,
+            definition,
+            format,
+            analysis: Mutex::default(),
+            access_sample: AccessSample::default(),
+        });
         Self { source, schema: Arc::new(Schema::empty()), constants: Vec::new(), snapshot: None }
     }
 
     /// The table at its current snapshot.
     pub async fn pinned(&self, state: &dyn Session) -> Result<Self> {
-        let snapshot = self.source.format.snapshot(state, &ScanContext::of(state)?.reads()).await;
+        let reads = ScanContext::of(state)?.reads();
+        let (snapshot, ()) = futures::join!(
+            self.source.format.snapshot(state, &reads),
+            self.source.access_sample.check_ahead(&reads)
+        );
         let snapshot = snapshot.map_err(|error| error.context(format!("table {}", self.source.name)))?;
         let Layout { schema, constants, .. } = snapshot.layout();
         let schema = Arc::clone(schema);
@@ -112,7 +124,15 @@ impl LakeTable {
     ) -> Scan<'a> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let analysis = self.source.analysis.lock().clone();
-        Scan { table: &self.source.name, snapshot, analysis, projection, filters, limit: None }
+        Scan {
+            table: &self.source.name,
+            snapshot,
+            analysis,
+            access_sample: &self.source.access_sample,
+            projection,
+            filters,
+            limit: None,
+        }
     }
 
     /// Where `INSERT` writes.

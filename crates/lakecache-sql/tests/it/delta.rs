@@ -1,6 +1,7 @@
 //! Delta tables, whose logs these tests write by hand.
 
 use lakecache_sql::datafusion::arrow::array::RecordBatch;
+use lakecache_testkit::Fault;
 use serde_json::{Value, json};
 
 use crate::lake::{Lake, encode, numbers, parquet, strings};
@@ -136,4 +137,26 @@ async fn a_missing_table_or_a_damaged_log_is_named() {
     lake.cache.set("metadata_ttl_seconds", "0").unwrap();
     let error = lake.error(create).await;
     assert!(error.contains("s3://lake/t/_delta_log/") && error.ends_with("whilst parsing object"), "{error}");
+}
+
+#[tokio::test]
+async fn the_next_statement_sees_a_commit_a_new_table_and_a_withdrawn_right() {
+    let lake = Lake::without_ttl().await;
+    let create = |id: i64| {
+        lake.put("t/a.parquet", parquet([("id", numbers([id]))]));
+        let [protocol, metadata] = table(&[column("id", json!("long"), None)], &[], json!({}));
+        commit(&lake, 0, &[protocol, metadata, add("a.parquet", json!({}))]);
+    };
+    create(1);
+    lake.define("t", "DELTA", "t").await;
+    lake.assert_cached("SELECT sum(id) FROM t", &["1"]).await;
+    create(2);
+    assert_eq!(lake.rows("SELECT sum(id) FROM t").await, ["2"]);
+    for version in 1..10 {
+        lake.put(&format!("t/{version}.parquet"), parquet([("id", numbers([10]))]));
+        commit(&lake, version, &[add(&format!("{version}.parquet"), json!({}))]);
+        assert_eq!(lake.rows("SELECT sum(id) FROM t").await, [(2 + 10 * version).to_string()]);
+    }
+    (1..10).for_each(|version| lake.origin.inject(Fault::Status(403).under(&format!("lake/t/{version}"))));
+    lake.assert_refused("SELECT count(*) FROM t", "cannot read s3://lake/t/").await;
 }

@@ -186,7 +186,7 @@ async fn a_refresh_shows_an_overwritten_file_at_once() {
 #[tokio::test]
 async fn a_folder_that_comes_to_hold_another_formats_table_is_refused() {
     for marker in ["t/_delta_log/00000000000000000000.json", "t/inner/metadata/v1.metadata.json"] {
-        let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+        let lake = Lake::without_ttl().await;
         lake.put("t", "");
         lake.put("t/inner/a", parquet([("id", numbers([1]))]));
         lake.define("t", "PARQUET", "t").await;
@@ -221,7 +221,7 @@ async fn sparks_timestamps_reach_the_year_9999() {
 
 #[tokio::test]
 async fn whole_numbers_fit_a_column_of_integers_and_a_fraction_is_refused() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     let reals = |values: &[f64]| Arc::new(Float64Array::from(values.to_vec())) as ArrayRef;
     lake.put("t/a", parquet([("ID", reals(&[-0.0, 2.0])), ("x", reals(&[0.5, 1.5]))]));
     lake.rows("CREATE EXTERNAL TABLE t (id BIGINT, x DOUBLE) STORED AS PARQUET LOCATION 's3://lake/t/'")
@@ -235,7 +235,7 @@ async fn whole_numbers_fit_a_column_of_integers_and_a_fraction_is_refused() {
 
 #[tokio::test]
 async fn a_fraction_is_refused_inside_a_struct_or_a_list_too() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     let real = |value: f64| Arc::new(Float64Array::from(vec![value])) as ArrayRef;
     let file = |value: ArrayRef| {
         let item = Arc::new(Field::new_list_field(value.data_type().clone(), true));
@@ -317,7 +317,7 @@ async fn errors_name_the_statement_the_location_or_the_file() {
 
 #[tokio::test]
 async fn files_that_their_writer_has_not_committed_are_not_read() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     for (id, name) in [
         (1, "day=1/a b.parquet"),
         (2, "day=1/b.parquet"),
@@ -356,7 +356,7 @@ async fn a_folder_whose_rows_only_a_catalog_knows_is_refused() {
 
 #[tokio::test]
 async fn a_partition_column_never_vanishes() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     lake.put("t/a.parquet", parquet([("id", numbers([1]))]));
     lake.define("t", "PARQUET", "t/").await;
     lake.put("t/day=2/a.parquet", parquet([("id", numbers([2]))]));

@@ -108,7 +108,7 @@ pub fn write_table(table: &Path, merges_on_read: bool) {
 }
 
 async fn lake_with(table: &Path) -> Lake {
-    let lake = Lake::new().await;
+    let lake = Lake::without_ttl().await;
     lake.rows(&format!("CREATE EXTERNAL TABLE t STORED AS HUDI LOCATION '{}'", table.display())).await;
     lake
 }
@@ -127,6 +127,16 @@ async fn both_kinds_of_table_give_their_latest_committed_rows_from_the_cache() {
         assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["3"]);
         lake.assert_cached("SELECT * FROM t ORDER BY id", &["1,new,a", "2,two,a", "3,three,b"]).await;
         assert_eq!(lake.rows("SELECT name FROM t WHERE name < 'p'").await, ["new"]);
+
+        let action = if merges_on_read { "deltacommit" } else { "commit" };
+        let third = "20250104000000000";
+        let file = rows(third, "c", &[4], &["four"]);
+        commit(
+            table.path(),
+            &format!("{third}.{action}"),
+            &[(&format!("c/cc-0_0-0-0_{third}.parquet"), &file)],
+        );
+        assert_eq!(lake.rows("SELECT max(id) FROM t").await, ["4"]);
 
         put(table.path(), &format!(".hoodie/.schema/{SECOND}.schemacommit"), "{}");
         lake.assert_refused("REFRESH EXTERNAL TABLE t", "schema on read").await;

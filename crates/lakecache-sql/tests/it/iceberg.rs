@@ -149,7 +149,7 @@ async fn uses_their_reader(lake: &Lake, sql: &str) -> bool {
 
 #[tokio::test]
 async fn columns_are_read_by_id_after_a_rename_that_reuses_the_name() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     let mut writer = Writer::new(&lake, &[field(3, "name", json!("string"))]);
     lake.define("t", "ICEBERG", "t").await;
     assert!(lake.rows("SELECT * FROM t").await.is_empty());
@@ -188,7 +188,7 @@ async fn position_and_equality_deletes_apply_to_earlier_rows_of_their_partition(
 
 #[tokio::test]
 async fn a_filter_on_a_widened_column_keeps_the_older_files() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     let mut writer = Writer::new(&lake, &[field(3, "n", json!("int"))]);
     writer.append(1, &[1], &[(3, "n", Arc::new(Int32Array::from(vec![5])))]).await;
     writer.evolve(&[field(3, "n", json!("long"))]);
@@ -228,7 +228,7 @@ async fn swapped_nested_fields_give_right_values_or_a_refusal() {
 
 #[tokio::test]
 async fn the_location_is_a_metadata_file_or_a_folder_with_or_without_a_hint() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     let mut writer = Writer::new(&lake, &[]);
     for id in 1..=10 {
         writer.append(1, &[id], &[]).await;
@@ -252,7 +252,7 @@ async fn the_location_is_a_metadata_file_or_a_folder_with_or_without_a_hint() {
 
 #[tokio::test]
 async fn a_commit_that_the_catalog_may_have_rejected_is_not_read() {
-    let lake = Lake::with(&[("metadata_ttl_seconds", "0")]).await;
+    let lake = Lake::without_ttl().await;
     let mut writer = Writer::new(&lake, &[]);
     for (id, name) in [(1, "00007-committed"), (2, "00007-rejected")] {
         writer.append(1, &[id], &[]).await;

@@ -43,6 +43,11 @@ impl Lake {
         Self::with(&[]).await
     }
 
+    /// With the default freshness, where other tests have a long TTL.
+    pub async fn without_ttl() -> Self {
+        Self::with(&[("metadata_ttl_seconds", "auto")]).await
+    }
+
     pub async fn with(settings: &[(&str, &str)]) -> Self {
         let origin = TestOrigin::start();
         origin.create_bucket("lake");

@@ -9,6 +9,7 @@ mod delta;
 mod dialect;
 #[cfg(all(feature = "iceberg", feature = "program"))]
 mod docs;
+mod freshness;
 #[cfg(feature = "program")]
 mod fuzz;
 mod hive;

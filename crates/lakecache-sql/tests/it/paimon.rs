@@ -142,7 +142,7 @@ async fn upserts_are_merged_from_cached_files() {
 
 #[tokio::test]
 async fn appended_files_are_ours_to_read_unless_a_column_was_renamed_since() {
-    let (lake, mut writer) = (Lake::with(&[("metadata_ttl_seconds", "0")]).await, Writer::new(&[]).await);
+    let (lake, mut writer) = (Lake::without_ttl().await, Writer::new(&[]).await);
     writer.write("a", &[1, 1], &["x", "y"]).await;
     writer.upload(&lake).await;
     lake.define("t", "PAIMON", "t/").await;

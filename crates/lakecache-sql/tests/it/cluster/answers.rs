@@ -20,6 +20,20 @@ fn sorted(mut rows: Vec<String>) -> Vec<String> {
 
 /// `docs/cluster.md` has these figures. Run it with `--nocapture` to see them.
 #[tokio::test]
+async fn every_worker_sees_a_change_in_the_next_statement() {
+    let (lake, _cluster, mut client) = Cluster::of_three("--set metadata_ttl_seconds=auto").await;
+    client.rows("SET populate_datacache_mode = 'always'");
+    for id in 1..=3 {
+        (1..=super::DAYS)
+            .for_each(|day| lake.put(&format!("t/day={day}/a"), parquet([("id", numbers([0, id]))])));
+        assert_eq!(client.rows("SELECT sum(id) FROM t"), [(id * super::DAYS as i64).to_string()]);
+        assert!(client.readers().len() > 1);
+    }
+    lake.origin.inject(lakecache_testkit::Fault::Status(403).under("lake/t/day"));
+    client.assert_refused("SELECT sum(id) FROM t", "cannot read s3://lake/t/day");
+}
+
+#[tokio::test]
 async fn tpch_on_three_nodes_equals_one_nodes_and_the_second_run_is_local() {
     // Pages that are served decompressed would not count as bytes read.
     let (lake, cluster, mut client) = Cluster::of_three("--set enable_file_pagecache=false").await;
