@@ -16,6 +16,7 @@ use datafusion::physical_expr_adapter::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::nested::{NestedField, rename, renamed_type};
 use super::pruning::guard;
 use super::types::{exactly, narrowed};
 
@@ -27,9 +28,14 @@ pub(crate) enum Stored {
     FieldId(i64),
 }
 
-/// By the table's name for the column. One that is absent is stored under that name.
+/// Both maps are by the table's name for the column.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct ColumnMap(pub HashMap<String, Stored>);
+pub(crate) struct ColumnMap {
+    /// A column that is absent is stored under its own name.
+    pub stored: HashMap<String, Stored>,
+    /// The columns whose nested fields are stored under other names.
+    pub nested: HashMap<String, Vec<NestedField>>,
+}
 
 pub(crate) fn field_id(field: &Field) -> Option<i64> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
@@ -38,7 +44,7 @@ pub(crate) fn field_id(field: &Field) -> Option<i64> {
 impl ColumnMap {
     /// The position of a table's column in a file.
     pub fn find(&self, column: &str, file: &Schema) -> Option<usize> {
-        let name = match self.0.get(column) {
+        let name = match self.stored.get(column) {
             Some(&Stored::FieldId(id)) => {
                 return file.fields().iter().position(|field| field_id(field) == Some(id));
             }
@@ -63,24 +69,31 @@ impl ColumnMap {
 
     /// Rewrites expressions over the table into expressions over the file.
     pub fn adapter(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let mut names: Vec<_> = (0..file.fields().len()).map(|index| format!("\0{index}")).collect();
-        let mut checked = HashMap::new();
+        // Metadata alone would make DataFusion wrap each column in a cast.
+        let unused = |(index, field): (usize, &FieldRef)| {
+            Field::new(format!("\0{index}"), field.data_type().clone(), field.is_nullable())
+        };
+        let mut fields: Vec<_> = file.fields().iter().enumerate().map(unused).collect();
+        let mut converted = HashMap::new();
         for field in table.fields() {
-            if let Some(found) = self.find(field.name(), &file) {
-                names[found] = field.name().clone();
-                let exact = narrowed(&file.fields()[found], field.data_type());
-                if exact != file.fields()[found] {
-                    checked.insert(found, Arc::new(Field::clone(&exact).with_name(field.name())));
-                }
+            let Some(found) = self.find(field.name(), &file) else { continue };
+            let stored = &file.fields()[found];
+            fields[found].set_name(field.name());
+            if let Some(names) = self.nested.get(field.name()) {
+                fields[found].set_data_type(renamed_type(stored.data_type(), names));
+                let column = Column::new(stored.name(), found);
+                converted.insert(found, rename(column, stored.data_type(), &Arc::new(fields[found].clone())));
+                continue;
+            }
+            let exact = narrowed(stored, field.data_type());
+            if exact != *stored {
+                let exact = Arc::new(Field::clone(&exact).with_name(field.name()));
+                converted
+                    .insert(found, exactly(Column::new(stored.name(), found), stored.data_type(), &exact));
             }
         }
-        // Metadata alone would make DataFusion wrap each column in a cast.
-        let rename = |(field, name): (&Arc<Field>, String)| {
-            field.as_ref().clone().with_name(name).with_metadata(HashMap::new())
-        };
-        let renamed = Schema::new(file.fields().iter().zip(names).map(rename).collect::<Vec<_>>());
-        let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(renamed))?;
-        Ok(Arc::new(Adapter { by_name, file, narrowed: checked }))
+        let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(Schema::new(fields)))?;
+        Ok(Arc::new(Adapter { by_name, file, converted }))
     }
 }
 
@@ -94,8 +107,8 @@ impl PhysicalExprAdapterFactory for ColumnMap {
 struct Adapter {
     by_name: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
-    /// By their positions in the file, the columns whose values the table's type could change.
-    narrowed: HashMap<usize, FieldRef>,
+    /// By position in the file, what stands in for a column that must be checked or renamed.
+    converted: HashMap<usize, Arc<dyn PhysicalExpr>>,
 }
 
 impl PhysicalExprAdapter for Adapter {
@@ -103,11 +116,11 @@ impl PhysicalExprAdapter for Adapter {
         let restore_name = |expr: Arc<dyn PhysicalExpr>| {
             let renamed = expr.downcast_ref::<Column>().and_then(|column| {
                 let stored = self.file.fields().get(column.index())?;
-                let restored = || Column::new(stored.name(), column.index());
-                match self.narrowed.get(&column.index()) {
-                    Some(wanted) => Some(exactly(restored(), stored.data_type(), wanted)),
-                    None => (stored.name() != column.name()).then(|| Arc::new(restored()) as _),
-                }
+                let restored = || Arc::new(Column::new(stored.name(), column.index())) as _;
+                self.converted
+                    .get(&column.index())
+                    .cloned()
+                    .or_else(|| (stored.name() != column.name()).then(restored))
             });
             Ok(renamed.map_or(Transformed::no(expr), Transformed::yes))
         };

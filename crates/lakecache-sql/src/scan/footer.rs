@@ -74,7 +74,7 @@ impl<'a> Summariser<'a> {
     pub fn new(schema: &'a SchemaRef, columns: &'a ColumnMap) -> Self {
         let mut hasher = DefaultHasher::new();
         for field in schema.fields() {
-            (field.name(), field.data_type(), columns.0.get(field.name())).hash(&mut hasher);
+            (field.name(), field.data_type(), columns.stored.get(field.name())).hash(&mut hasher);
         }
         Self { schema, columns, fingerprint: hasher.finish() }
     }

@@ -113,7 +113,7 @@ impl FileScan {
                 .with_predicate(guard_casts(filter, self.config.file_source.table_schema().table_schema())?);
             // Otherwise DataFusion picks row groups for a limit, and forgets their deleted rows.
             config.preserve_order = true;
-        } else if !self.columns.0.is_empty() {
+        } else if !self.columns.stored.is_empty() {
             // With no predicate, DataFusion skips the column map of a file that has the table's names.
             source = source.with_predicate(lit(true));
         }

@@ -12,7 +12,7 @@ use futures::StreamExt;
 use super::{Output, Session};
 use crate::error::refuse;
 use crate::statement::Name;
-use crate::table::{ExternalCatalog, LakeTable};
+use crate::table::{AsOf, ExternalCatalog, LakeTable};
 
 pub(super) const INFORMATION_SCHEMA: &str = "information_schema";
 
@@ -75,6 +75,19 @@ impl Session {
         let Some(found) = self.registered(name).await? else { return self.node_table(&name.table).await };
         let Some(table) = found.downcast_ref::<LakeTable>() else { return Ok(Some(found)) };
         Ok(Some(Arc::new(self.pin(state, name, table).await?)))
+    }
+
+    pub(super) async fn table_as_of(
+        &self,
+        state: &SessionState,
+        name: &ResolvedTableReference,
+        as_of: &AsOf,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let Some(found) = self.registered(name).await? else { refuse!("table '{name}' not found") };
+        let Some(table) = found.downcast_ref::<LakeTable>() else {
+            refuse!("{name} has no earlier versions")
+        };
+        Ok(Arc::new(table.pinned_as_of(state, as_of).await?))
     }
 
     async fn pin(

@@ -16,6 +16,7 @@ mod query;
 mod set;
 mod show;
 mod system;
+mod time_travel;
 mod types;
 mod view;
 

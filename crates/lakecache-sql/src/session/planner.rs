@@ -26,6 +26,7 @@ use futures::future::BoxFuture;
 
 use super::Session;
 use super::folding::{self, Spellings};
+use super::time_travel::rename_earlier_tables;
 use super::view::View;
 use crate::dialect::planner::{Expressions, simplify_context};
 use crate::dialect::{self, SetOperations, is_kernel, syntax};
@@ -92,6 +93,16 @@ impl Session {
                     spellings.learn(&table.schema());
                     tables.insert(reference.clone(), provider_as_source(folding::fold(&reference, table)?));
                 }
+            }
+            for earlier in rename_earlier_tables(state, &mut statement)? {
+                let table = self
+                    .table_as_of(state, &earlier.table.resolve(&scope.0, &scope.1), &earlier.as_of)
+                    .await?;
+                spellings.learn(&table.schema());
+                tables.insert(
+                    earlier.reference.clone(),
+                    provider_as_source(folding::fold(&earlier.reference, table)?),
+                );
             }
             spellings.spell_fields(&mut statement);
             let substitute = |expr: &mut ast::Expr| {

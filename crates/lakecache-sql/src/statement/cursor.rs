@@ -218,6 +218,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn parse_query(mut tokens: Vec<TokenWithSpan>) -> Result<Parsed> {
+        super::as_of::rewrite(&mut tokens)?;
         let as_typed = parse(tokens.clone())?;
         let mut changed = false;
         for token in &mut tokens {

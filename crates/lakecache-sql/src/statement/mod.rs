@@ -1,5 +1,6 @@
 //! Statements as StarRocks and MySQL users write them. What is not ours goes to DataFusion's parser.
 
+mod as_of;
 mod control;
 mod cursor;
 mod define;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use datafusion::error::Result;
 use datafusion::sql::parser::{CreateExternalTable, Statement as DataFusionStatement};
 
+pub(crate) use as_of::AsOfClause;
 use cursor::Cursor;
 #[cfg(feature = "program")]
 pub(crate) use text::split_at_placeholders;

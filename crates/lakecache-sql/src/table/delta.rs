@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use delta_kernel::history_manager::{HistoryCommitType, latest_version_as_of};
 use delta_kernel::scan::state::ScanFile;
-use delta_kernel::schema::{ColumnMetadataKey, MetadataValue, StructField};
+use delta_kernel::schema::{ColumnMetadataKey, DataType as DeltaType, MetadataValue, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{DeltaResult, Engine, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
@@ -18,10 +19,10 @@ use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::format::{Format, SnapshotFuture};
+use super::format::{AsOf, Format, SnapshotFuture};
 use super::partitions;
 use crate::error::{external, refuse};
-use crate::scan::{ColumnMap, DataFile, FileRequest, FileSet, Layout, Snapshot, Stored};
+use crate::scan::{ColumnMap, DataFile, FileRequest, FileSet, Layout, NestedField, Snapshot, Stored};
 use crate::storage::{Listing, Location, Reads, StoreView, cannot_read};
 
 const CONCURRENT_DELETION_VECTORS: usize = 16;
@@ -75,49 +76,89 @@ struct DeltaSnapshot {
 
 impl Format for Delta {
     fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
-        Box::pin(async move {
-            let folder = self.0.join("_delta_log/")?;
-            let log = Log { listing: reads.list(&folder).await?, folder };
-            if log.listing.is_empty() {
-                refuse!("there is no Delta table at {}: it has no _delta_log", self.0);
-            }
-            let url = self.0.url()?;
-            let snapshot =
-                log.with_engine(reads, |engine| delta_kernel::Snapshot::builder_for(url).build(engine)).await;
-            let snapshot = snapshot.map_err(|error| cannot_read(&log.folder, error))?;
+        Box::pin(self.open(reads, None))
+    }
 
-            let schema = snapshot.schema();
-            let configuration = snapshot.table_configuration();
-            let mode = configuration.column_mapping_mode();
-            let partition_by = configuration.logical_partition_columns();
-            let arrow: Schema = schema.as_ref().try_into_arrow()?;
-            let mut layout = Layout::new(&arrow).with_constants(partition_by)?;
-            let stored =
-                |field: &StructField| match field.get_config_value(&ColumnMetadataKey::ColumnMappingId) {
-                    Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => Stored::FieldId(id),
-                    _ => Stored::Name(field.physical_name(mode).to_owned()),
-                };
-            layout.columns = Arc::new(ColumnMap(
-                schema.fields().map(|field| (field.name.clone(), stored(field))).collect(),
-            ));
-            let key = |name: &String| {
-                schema.field(name).map_or(name.as_str(), |field| field.physical_name(mode)).to_owned()
-            };
-            let partition_keys = partition_by.iter().map(key).collect();
-            Ok(Arc::new(DeltaSnapshot { log, snapshot, layout, partition_keys }) as _)
-        })
+    fn snapshot_as_of<'a>(&'a self, reads: &'a Arc<Reads>, as_of: &'a AsOf) -> SnapshotFuture<'a> {
+        Box::pin(self.open(reads, Some(as_of)))
     }
 }
 
-/// Whether the type has fields of its own, which column mapping renames too.
-fn holds_struct(data_type: &DataType) -> bool {
+impl Delta {
+    async fn open(&self, reads: &Arc<Reads>, as_of: Option<&AsOf>) -> Result<Arc<dyn Snapshot>> {
+        let folder = self.0.join("_delta_log/")?;
+        let log = Log { listing: reads.list(&folder).await?, folder };
+        if log.listing.is_empty() {
+            refuse!("there is no Delta table at {}: it has no _delta_log", self.0);
+        }
+        let url = self.0.url()?;
+        let as_of = as_of.cloned();
+        let snapshot = log.with_engine(reads, move |engine| read_log(engine, url, as_of)).await;
+        let snapshot = snapshot.map_err(|error| cannot_read(&log.folder, error))?;
+
+        let schema = snapshot.schema();
+        let configuration = snapshot.table_configuration();
+        let mode = configuration.column_mapping_mode();
+        let partition_by = configuration.logical_partition_columns();
+        let arrow: Schema = schema.as_ref().try_into_arrow()?;
+        let mut layout = Layout::new(&arrow).with_constants(partition_by)?;
+        let stored = |field: &StructField| match field.get_config_value(&ColumnMetadataKey::ColumnMappingId) {
+            Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => Stored::FieldId(id),
+            _ => Stored::Name(field.physical_name(mode).to_owned()),
+        };
+        let nested = schema.fields().map(|field| (field.name.clone(), nested_fields(&field.data_type, mode)));
+        layout.columns = Arc::new(ColumnMap {
+            stored: schema.fields().map(|field| (field.name.clone(), stored(field))).collect(),
+            nested: nested
+                .filter(|(_, fields)| mode != ColumnMappingMode::None && !fields.is_empty())
+                .collect(),
+        });
+        let key = |name: &String| {
+            schema.field(name).map_or(name.as_str(), |field| field.physical_name(mode)).to_owned()
+        };
+        let partition_keys = partition_by.iter().map(key).collect();
+        Ok(Arc::new(DeltaSnapshot { log, snapshot, layout, partition_keys }) as _)
+    }
+}
+
+fn read_log(engine: &dyn Engine, table: url::Url, as_of: Option<AsOf>) -> DeltaResult<SnapshotRef> {
+    let builder = || delta_kernel::Snapshot::builder_for(table.clone());
+    let version = match as_of {
+        None => return builder().build(engine),
+        Some(AsOf::Version(text)) => text
+            .parse()
+            .map_err(|_| delta_kernel::Error::generic(format!("{text:?} is not a version number")))?,
+        Some(AsOf::Time(millis)) => {
+            let latest = builder().build(engine)?;
+            latest_version_as_of(&latest, engine, millis, HistoryCommitType::Recreatable)?.version
+        }
+    };
+    builder().at_version(version).build(engine)
+}
+
+fn nested_fields(data_type: &DeltaType, mode: ColumnMappingMode) -> Vec<NestedField> {
+    let nested = |field: &StructField| NestedField {
+        stored_name: field.physical_name(mode).to_owned(),
+        name: field.name.clone(),
+        fields: nested_fields(&field.data_type, mode),
+    };
     match data_type {
-        DataType::Struct(_) => true,
-        DataType::List(item) => holds_struct(item.data_type()),
-        DataType::Map(entries, _) => match entries.data_type() {
-            DataType::Struct(pair) => pair.iter().any(|field| holds_struct(field.data_type())),
-            _ => false,
-        },
+        DeltaType::Struct(own) => own.fields().map(nested).collect(),
+        DeltaType::Array(own) => nested_fields(&own.element_type, mode),
+        _ => Vec::new(),
+    }
+}
+
+/// DataFusion casts a map's entries by position, so it would mix up their fields once one is added or dropped.
+fn has_struct_in_map(data_type: &DeltaType, is_in_map: bool) -> bool {
+    match data_type {
+        DeltaType::Struct(own) => {
+            is_in_map || own.fields().any(|field| has_struct_in_map(&field.data_type, false))
+        }
+        DeltaType::Array(own) => has_struct_in_map(&own.element_type, is_in_map),
+        DeltaType::Map(own) => {
+            has_struct_in_map(&own.key_type, true) || has_struct_in_map(&own.value_type, true)
+        }
         _ => false,
     }
 }
@@ -125,16 +166,13 @@ fn holds_struct(data_type: &DataType) -> bool {
 impl DeltaSnapshot {
     fn check_readable(&self, column: &str) -> Result<()> {
         let is_mapped = self.snapshot.table_configuration().column_mapping_mode() != ColumnMappingMode::None;
-        if is_mapped && holds_struct(self.layout.schema.field_with_name(column)?.data_type()) {
-            refuse!(
-                "cannot read {column}: struct columns are not supported in Delta tables with column mapping"
-            );
-        }
         let schema = self.snapshot.schema();
-        if schema
-            .field(column)
-            .is_some_and(|field| matches!(field.data_type, delta_kernel::schema::DataType::Variant(_)))
-        {
+        let Some(field) = schema.field(column) else { return Ok(()) };
+        if is_mapped && has_struct_in_map(&field.data_type, false) {
+            refuse!(
+                "cannot read {column}: a map of structs is not supported in Delta tables with column mapping"
+            );
+        } else if matches!(field.data_type, DeltaType::Variant(_)) {
             refuse!("cannot read {column}: Delta's variant type is not supported");
         }
         Ok(())

@@ -18,6 +18,6 @@ mod provider;
 #[cfg(feature = "iceberg")]
 pub(crate) use self::iceberg::RestCatalog;
 pub(crate) use definition::{Definition, KINDS};
-pub(crate) use format::ExternalCatalog;
+pub(crate) use format::{AsOf, ExternalCatalog};
 pub(crate) use hive::{FolderSink, file_format, wait_for_rollbacks};
 pub(crate) use provider::{LakeTable, TableFactory};

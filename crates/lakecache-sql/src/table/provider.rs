@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::definition::{Definition, KINDS};
-use super::format::Format;
+use super::format::{AsOf, Format};
 use super::hive::FolderSink;
 use crate::error::refuse;
 use crate::scan::{Analysis, Layout, Scan, ScanContext, Snapshot, is_decided_by};
@@ -91,6 +91,14 @@ impl LakeTable {
             self.source.format.snapshot(state, &reads),
             self.source.access_sample.check_ahead(&reads)
         );
+        self.at(snapshot)
+    }
+
+    pub async fn pinned_as_of(&self, state: &dyn Session, as_of: &AsOf) -> Result<Self> {
+        self.at(self.source.format.snapshot_as_of(&ScanContext::of(state)?.reads(), as_of).await)
+    }
+
+    fn at(&self, snapshot: Result<Arc<dyn Snapshot>>) -> Result<Self> {
         let snapshot = snapshot.map_err(|error| error.context(format!("table {}", self.source.name)))?;
         let Layout { schema, constants, .. } = snapshot.layout();
         let schema = Arc::clone(schema);

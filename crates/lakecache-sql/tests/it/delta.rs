@@ -1,6 +1,10 @@
 //! Delta tables, whose logs these tests write by hand.
 
-use lakecache_sql::datafusion::arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use lakecache_sql::datafusion::arrow::array::{ArrayRef, ListArray, RecordBatch, StructArray};
+use lakecache_sql::datafusion::arrow::buffer::OffsetBuffer;
+use lakecache_sql::datafusion::arrow::datatypes::Field;
 use lakecache_testkit::Fault;
 use serde_json::{Value, json};
 
@@ -91,21 +95,39 @@ async fn deleted_rows_and_removed_files_stay_out_of_rows_counts_and_extremes() {
 }
 
 #[tokio::test]
-async fn mapped_columns_follow_their_renames_and_mapped_structs_are_refused() {
+async fn mapped_columns_and_their_nested_fields_follow_their_renames() {
     let lake = Lake::new().await;
-    lake.put("t/a.parquet", parquet([("name", strings(&["first"])), ("col-2", numbers([1]))]));
-    let nested = json!({ "type": "struct", "fields": [column("x", json!("long"), Some((5, "col-5")))] });
+    // The field that was first named `x` is now `y`, another has taken its name, and `gone` was dropped.
+    let fields = vec![("x", numbers([10])), ("gone", numbers([20])), ("col-7", numbers([30]))];
+    let record: ArrayRef = Arc::new(StructArray::try_from(fields).unwrap());
+    let item = Arc::new(Field::new("element", record.data_type().clone(), true));
+    let list = Arc::new(ListArray::new(item, OffsetBuffer::from_lengths([1]), Arc::clone(&record), None));
+    lake.put(
+        "t/a.parquet",
+        parquet([("name", strings(&["first"])), ("col-2", numbers([1])), ("col-4", record), ("col-9", list)]),
+    );
+    let nested = |first_id: i64| {
+        let fields = [("x", "col-7"), ("y", "x"), ("added", "col-8")].into_iter().zip(first_id..);
+        let fields: Vec<_> =
+            fields.map(|((name, stored), id)| column(name, json!("long"), Some((id, stored)))).collect();
+        json!({ "type": "struct", "fields": fields })
+    };
     let columns = [
         column("label", json!("string"), Some((1, "name"))),
         column("id", json!("long"), Some((2, "col-2"))),
         column("name", json!("string"), Some((3, "col-3"))),
-        column("nested", nested, Some((4, "col-4"))),
+        column("nested", nested(10), Some((4, "col-4"))),
+        column(
+            "list",
+            json!({ "type": "array", "elementType": nested(20), "containsNull": true }),
+            Some((9, "col-9")),
+        ),
         column("part", json!("integer"), Some((6, "col-6"))),
     ];
     let [protocol, metadata] = table(
         &columns,
         &["part"],
-        json!({ "delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "6" }),
+        json!({ "delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "22" }),
     );
     commit(&lake, 0, &[protocol, metadata, add("a.parquet", json!({ "col-6": "7" }))]);
     lake.define("t", "DELTA", "t/").await;
@@ -113,7 +135,9 @@ async fn mapped_columns_follow_their_renames_and_mapped_structs_are_refused() {
         lake.rows("SELECT id, label, name, part FROM t WHERE name IS NULL AND label = 'first'").await,
         ["1,first,NULL,7"]
     );
-    lake.assert_refused("SELECT nested FROM t", "column mapping").await;
+    let record = "{x: 30, y: 10, added: NULL}";
+    assert_eq!(lake.rows("SELECT nested, list FROM t").await, [format!("{record},[{record}]")]);
+    assert_eq!(lake.rows("SELECT nested.x, nested.added FROM t WHERE nested.y = 10").await, ["30,NULL"]);
 }
 
 #[tokio::test]
@@ -159,4 +183,30 @@ async fn the_next_statement_sees_a_commit_a_new_table_and_a_withdrawn_right() {
     }
     (1..10).for_each(|version| lake.origin.inject(Fault::Status(403).under(&format!("lake/t/{version}"))));
     lake.assert_refused("SELECT count(*) FROM t", "cannot read s3://lake/t/").await;
+}
+
+#[tokio::test]
+async fn an_earlier_version_is_read_beside_the_latest() {
+    let lake = Lake::new().await;
+    lake.put("t/a.parquet", parquet([("id", numbers([1]))]));
+    lake.put("t/b.parquet", parquet([("id", numbers([2]))]));
+    let [protocol, metadata] = table(&[column("id", json!("long"), None)], &[], json!({}));
+    commit(&lake, 0, &[protocol, metadata, add("a.parquet", json!({}))]);
+    commit(&lake, 1, &[remove("a.parquet"), add("b.parquet", json!({}))]);
+    lake.define("t", "DELTA", "t").await;
+    assert_eq!(lake.rows("SELECT t.id, new.id FROM t FOR VERSION AS OF 0, t new").await, ["1,2"]);
+    lake.rows("CREATE VIEW first AS SELECT old.id FROM t VERSION AS OF 0 AS old").await;
+    assert_eq!(lake.rows("SELECT id AS version FROM first").await, ["1"]);
+    assert_eq!(lake.rows("SELECT id FROM t FOR TIMESTAMP AS OF '2200-01-01'").await, ["2"]);
+    for (clause, cause) in [
+        ("VERSION AS OF 7", "version 7"),
+        ("VERSION AS OF 'main'", "not a version number"),
+        ("TIMESTAMP AS OF '1970-01-02'", "imestamp"),
+        ("TIMESTAMP AS OF 5", "takes a time"),
+        ("TIMESTAMP AS OF now()", "not an expression"),
+    ] {
+        lake.assert_refused(&format!("SELECT id FROM t FOR {clause}"), cause).await;
+    }
+    lake.define("plain", "PARQUET", "t/a.parquet").await;
+    lake.assert_refused("SELECT id FROM plain FOR VERSION AS OF 0", "AS OF works on Delta").await;
 }

@@ -267,6 +267,47 @@ async fn a_commit_that_the_catalog_may_have_rejected_is_not_read() {
     lake.assert_refused("SELECT max(id) FROM u", "through its catalog").await;
 }
 
+#[tokio::test]
+async fn many_equality_deletes_apply_to_earlier_files_only() {
+    let lake = Lake::new().await;
+    let mut writer = Writer::new(&lake, &[]);
+    let ids: Vec<_> = (0..2000).collect();
+    writer.append(1, &ids, &[]).await;
+    writer.commit(DataContentType::EqualityDeletes, 1, &[(1, "id", numbers((0..2000).step_by(2)))]).await;
+    writer.append(1, &[0, 1, 2], &[]).await;
+    writer.commit(DataContentType::EqualityDeletes, 1, &[(1, "id", numbers([1, 2]))]).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    assert_eq!(lake.rows("SELECT count(part) FROM t").await, ["1000"]);
+    assert_eq!(lake.rows("SELECT id FROM t WHERE id < 5 ORDER BY id").await, ["0", "3"]);
+}
+
+#[tokio::test]
+async fn an_earlier_snapshot_is_read_with_its_own_columns() {
+    let lake = Lake::new().await;
+    let mut writer = Writer::new(&lake, &[field(3, "name", json!("string"))]);
+    writer.append(1, &[1], &[(3, "name", strings(&["a"]))]).await;
+    writer.evolve(&[field(3, "label", json!("string"))]);
+    writer.append(1, &[2], &[(3, "label", strings(&["b"]))]).await;
+    let log =
+        [(1, 3_600_000), (3, 7_200_000)].map(|(id, time)| json!({ "snapshot-id": id, "timestamp-ms": time }));
+    writer.metadata["snapshot-log"] = json!(log);
+    writer.metadata["last-updated-ms"] = json!(7_200_000);
+    writer.metadata["refs"] = json!({ "First": { "snapshot-id": 1, "type": "tag" }, "main": { "snapshot-id": 3, "type": "branch" } });
+    writer.publish();
+    lake.define("t", "ICEBERG", "t/").await;
+    for clause in ["VERSION AS OF 1", "VERSION AS OF 'First'", "TIMESTAMP AS OF '1970-01-01 01:59:59'"] {
+        assert_eq!(lake.rows(&format!("SELECT name FROM t FOR {clause} WHERE name < 'x'")).await, ["a"]);
+    }
+    lake.assert_refused("SELECT * FROM t FOR VERSION AS OF 2", "no snapshot, tag or branch").await;
+    lake.rows("SET time_zone = '+01:00'").await;
+    lake.assert_refused(
+        "SELECT * FROM t FOR TIMESTAMP AS OF '1970-01-01 01:59:59'",
+        "no snapshot of that time",
+    )
+    .await;
+    assert_eq!(lake.rows("SELECT max(label) FROM t").await, ["b"]);
+}
+
 /// Serves `Sales.Orders`, with one row, to those who bring the token `sesameN`. Raising N expires it. The secret
 /// `open` gets the current one.
 pub async fn rest_catalog(lake: &Lake) -> (String, Arc<AtomicU32>) {

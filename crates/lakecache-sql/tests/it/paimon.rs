@@ -199,3 +199,17 @@ async fn a_table_with_a_fallback_branch_is_refused() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn an_earlier_snapshot_is_read_with_its_own_columns() {
+    let lake = Lake::new().await;
+    let mut writer = Writer::new(&["id", "part"]).await;
+    writer.write("a", &[1], &["old"]).await;
+    writer.name_text_column("label").await;
+    writer.write("a", &[1], &["new"]).await;
+    writer.upload(&lake).await;
+    lake.define("t", "PAIMON", "t").await;
+    assert_eq!(lake.rows("SELECT name FROM t FOR VERSION AS OF 1").await, ["old"]);
+    assert_eq!(lake.rows("SELECT label FROM t FOR TIMESTAMP AS OF '2200-01-01'").await, ["new"]);
+    lake.assert_refused("SELECT * FROM t FOR TIMESTAMP AS OF '2000-01-01'", "No snapshot").await;
+}

@@ -1,6 +1,7 @@
 //! Apache Iceberg, by a table's folder or through a REST catalog.
 
 mod current;
+mod merge;
 mod predicate;
 mod rest;
 mod snapshot;

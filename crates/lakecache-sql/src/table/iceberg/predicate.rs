@@ -5,9 +5,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use iceberg::expr::{Predicate, Reference};
 use iceberg::spec::{Datum, PrimitiveType, Schema, TableMetadata, Type};
 
-/// Filters name the current schema's columns, and the planner binds names in the snapshot's.
+/// Filters name the columns of the schema that is read, and the planner binds names in the snapshot's.
 pub(super) struct Translator<'a> {
     pub table: &'a TableMetadata,
+    pub read: &'a Schema,
     pub snapshot: &'a Schema,
 }
 
@@ -38,7 +39,7 @@ impl Translator<'_> {
     }
 
     fn column(&self, expr: &Expr) -> Option<(Reference, &PrimitiveType)> {
-        let field = self.table.current_schema().field_by_name(&expr.try_as_col()?.name)?;
+        let field = self.read.field_by_name(&expr.try_as_col()?.name)?;
         let then = self.snapshot.as_struct().field_by_id(field.id)?;
         match &*then.field_type {
             Type::Primitive(data_type) if !self.may_have_widened(field.id, data_type) => {

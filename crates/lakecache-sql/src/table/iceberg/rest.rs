@@ -14,11 +14,11 @@ use iceberg::{Catalog, CatalogBuilder, ErrorKind, NamespaceIdent, TableIdent};
 use iceberg_catalog_rest::{RestCatalog as Client, RestCatalogBuilder};
 use parking_lot::Mutex;
 
-use super::snapshot::{IcebergSnapshot, failure};
-use super::storage::CachedStorage;
+use super::snapshot::IcebergSnapshot;
+use super::storage::{CachedStorage, failure};
 use crate::error::refuse;
 use crate::storage::Reads;
-use crate::table::format::{ExternalCatalog, Format, SnapshotFuture};
+use crate::table::format::{AsOf, ExternalCatalog, Format, SnapshotFuture};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -134,6 +134,10 @@ struct Loaded(TableMetadataRef);
 
 impl Format for Loaded {
     fn snapshot<'a>(&'a self, _: &'a dyn Session, _: &'a Arc<Reads>) -> SnapshotFuture<'a> {
-        Box::pin(async move { IcebergSnapshot::of(Arc::clone(&self.0)) })
+        Box::pin(async move { IcebergSnapshot::of(Arc::clone(&self.0), None) })
+    }
+
+    fn snapshot_as_of<'a>(&'a self, _: &'a Arc<Reads>, as_of: &'a AsOf) -> SnapshotFuture<'a> {
+        Box::pin(async move { IcebergSnapshot::of(Arc::clone(&self.0), Some(as_of)) })
     }
 }

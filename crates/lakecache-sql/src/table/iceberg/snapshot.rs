@@ -7,74 +7,93 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::Session;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use iceberg::arrow::{ArrowReaderBuilder, schema_to_arrow_schema};
+use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::expr::Predicate;
 use iceberg::scan::FileScanTask;
-use iceberg::spec::{DataFileFormat, SchemaRef, TableMetadata, TableMetadataRef, Transform};
+use iceberg::spec::{DataFileFormat, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef, Transform};
 use iceberg::table::Table;
 use iceberg::{Runtime, TableIdent};
 
+use super::merge::{Task, merges};
+use super::storage::failure;
 use super::{current, predicate, storage};
-use crate::error::{external, refuse};
+use crate::error::refuse;
 use crate::scan::{
-    Batches, ColumnMap, FileRequest, FileSet, Layout, Merge, Opener, Share, Snapshot, Stored, field_id,
-    read_schemas,
+    ColumnMap, FileRequest, FileSet, Layout, Opener, Share, Snapshot, Stored, field_id, read_schemas,
 };
-use crate::storage::{File, Location, Reads, cannot_read};
+use crate::storage::{Location, Reads, cannot_read};
 use crate::table::compatibility::{Compatibility, compatibility};
-use crate::table::format::{Format, SnapshotFuture};
-
-/// The files of one merge share the work of loading their deletes.
-const MAX_FILES_IN_MERGE: usize = 32;
+use crate::table::format::{AsOf, Format, SnapshotFuture};
 
 /// A table's folder, or one metadata file.
 pub(crate) struct Iceberg(pub Location);
 
-/// Our own error if that is the cause, since the crate's wording adds nothing to it.
-pub(super) fn failure(error: iceberg::Error) -> DataFusionError {
-    let causes = std::iter::successors(std::error::Error::source(&error), |&cause| cause.source());
-    match causes.filter_map(|cause| cause.downcast_ref::<DataFusionError>()).next() {
-        Some(ours) if crate::error::cache_error_kind(ours).is_none() => {
-            DataFusionError::Plan(crate::error::describe(ours))
-        }
-        _ => external(error),
+impl Format for Iceberg {
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
+        Box::pin(self.open(reads, None))
+    }
+
+    fn snapshot_as_of<'a>(&'a self, reads: &'a Arc<Reads>, as_of: &'a AsOf) -> SnapshotFuture<'a> {
+        Box::pin(self.open(reads, Some(as_of)))
     }
 }
 
-impl Format for Iceberg {
-    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
-        Box::pin(async move {
-            let file = current::metadata_file(reads, &self.0).await?;
-            let io = storage::file_io(Opener::of_metadata(reads));
-            let metadata = TableMetadata::read_from(&io, file.to_string()).await;
-            IcebergSnapshot::of(Arc::new(metadata.map_err(|error| cannot_read(&file, failure(error)))?))
-        })
+impl Iceberg {
+    async fn open(&self, reads: &Arc<Reads>, as_of: Option<&AsOf>) -> Result<Arc<dyn Snapshot>> {
+        let file = current::metadata_file(reads, &self.0).await?;
+        let io = storage::file_io(Opener::of_metadata(reads));
+        let metadata = TableMetadata::read_from(&io, file.to_string()).await;
+        IcebergSnapshot::of(Arc::new(metadata.map_err(|error| cannot_read(&file, failure(error)))?), as_of)
     }
 }
 
 pub(super) struct IcebergSnapshot {
     metadata: TableMetadataRef,
+    /// `None` before the first write.
+    snapshot: Option<SnapshotRef>,
+    schema: SchemaRef,
     layout: Layout,
 }
 
-/// A data file, with the files of its deletes after it.
-type Task = (FileScanTask, Vec<File>);
+fn find_snapshot<'a>(metadata: &'a TableMetadata, as_of: &AsOf) -> Result<&'a SnapshotRef> {
+    match as_of {
+        AsOf::Version(name) => {
+            let by_id = name.parse().ok().and_then(|id| metadata.snapshot_by_id(id));
+            match by_id.or_else(|| metadata.snapshot_for_ref(name)) {
+                Some(snapshot) => Ok(snapshot),
+                None => refuse!("it has no snapshot, tag or branch {name:?}"),
+            }
+        }
+        AsOf::Time(millis) => {
+            let current = metadata.history().iter().rfind(|entry| entry.timestamp_ms <= *millis);
+            match current.and_then(|entry| metadata.snapshot_by_id(entry.snapshot_id)) {
+                Some(snapshot) => Ok(snapshot),
+                None => refuse!("it has no snapshot of that time: it is newer, or that snapshot has expired"),
+            }
+        }
+    }
+}
 
 impl IcebergSnapshot {
-    pub fn of(metadata: TableMetadataRef) -> Result<Arc<dyn Snapshot>> {
-        let schema = metadata.current_schema();
-        let mut layout = Layout::new(&schema_to_arrow_schema(schema).map_err(failure)?);
+    pub fn of(metadata: TableMetadataRef, as_of: Option<&AsOf>) -> Result<Arc<dyn Snapshot>> {
+        let earlier = as_of.map(|as_of| find_snapshot(&metadata, as_of)).transpose()?;
+        let schema = match earlier {
+            Some(snapshot) => snapshot.schema(&metadata).map_err(failure)?,
+            None => Arc::clone(metadata.current_schema()),
+        };
+        let snapshot = earlier.or(metadata.current_snapshot()).cloned();
+        let mut layout = Layout::new(&schema_to_arrow_schema(&schema).map_err(failure)?);
         let ids = schema
             .as_struct()
             .fields()
             .iter()
             .map(|field| (field.name.clone(), Stored::FieldId(field.id.into())));
-        layout.columns = Arc::new(ColumnMap(ids.collect()));
-        Ok(Arc::new(Self { metadata, layout }))
+        layout.columns = Arc::new(ColumnMap { stored: ids.collect(), ..ColumnMap::default() });
+        Ok(Arc::new(Self { metadata, snapshot, schema, layout }))
     }
 
     async fn plan(
@@ -82,7 +101,7 @@ impl IcebergSnapshot {
         reads: &Arc<Reads>,
         filters: &[Expr],
     ) -> iceberg::Result<(Vec<FileScanTask>, Share)> {
-        let Some(snapshot) = self.metadata.current_snapshot() else {
+        let Some(snapshot) = &self.snapshot else {
             return Ok((vec![], Share { read: 0, total: 0 }));
         };
         let table = Table::builder()
@@ -92,7 +111,8 @@ impl IcebergSnapshot {
             .runtime(Runtime::try_current()?)
             .build()?;
         let plan = async |predicate: Option<Predicate>| {
-            let scan = table.scan().select_empty().with_concurrency_limit(32);
+            let scan =
+                table.scan().snapshot_id(snapshot.snapshot_id()).select_empty().with_concurrency_limit(32);
             let scan = predicate.into_iter().fold(scan, |scan, predicate| scan.with_filter(predicate));
             scan.build()?.plan_files().await?.try_collect::<Vec<_>>().await
         };
@@ -105,7 +125,8 @@ impl IcebergSnapshot {
         let mut tasks = plan(None).await?;
         let total = partitions(&tasks);
         let written = snapshot.schema(&self.metadata)?;
-        let translator = predicate::Translator { table: &self.metadata, snapshot: &written };
+        let translator =
+            predicate::Translator { table: &self.metadata, read: &self.schema, snapshot: &written };
         if let Some(predicate) =
             filters.iter().filter_map(|filter| translator.predicate(filter)).reduce(Predicate::and)
         {
@@ -130,7 +151,7 @@ impl IcebergSnapshot {
                 );
                 is_plain &= compatibility != Compatibility::Converted;
                 worst = worst.max((compatibility, name));
-            } else if let Some(field) = self.metadata.current_schema().field_by_name(name) {
+            } else if let Some(field) = self.schema.field_by_name(name) {
                 // It is null, unless a default or the partition gives it a value.
                 let mut partition_by = task.partition_spec().into_iter().flat_map(|spec| spec.fields());
                 is_plain &= field.initial_default.is_none()
@@ -145,56 +166,6 @@ impl IcebergSnapshot {
         }
         Ok(is_plain)
     }
-
-    fn merge(&self, tasks: &[Task]) -> Merge {
-        let mut seen = HashSet::new();
-        let files = tasks.iter().flat_map(|(_, files)| files).filter(|file| seen.insert(&file.location));
-        let files = files.cloned().collect();
-        let schema = Arc::clone(self.metadata.current_schema());
-        let tasks: Vec<_> = tasks.iter().map(|(task, _)| task.clone()).collect();
-        Merge {
-            files,
-            estimated_rows: tasks.iter().filter_map(FileScanTask::record_count).sum::<u64>() as usize,
-            read: Box::new(move |opener, columns| {
-                std::future::ready(read(opener, &tasks, &schema, &columns).map_err(failure)).boxed()
-            }),
-        }
-    }
-}
-
-/// Gives the tasks the current schema. They carry that of the last write, which lacks later renames.
-fn read(
-    opener: Opener,
-    tasks: &[FileScanTask],
-    schema: &SchemaRef,
-    columns: &[String],
-) -> iceberg::Result<Batches> {
-    let ids: Vec<_> = columns.iter().filter_map(|name| schema.field_id_by_name(name)).collect();
-    let current = |task: &FileScanTask| {
-        FileScanTask::builder()
-            .with_file_size_in_bytes(task.file_size_in_bytes())
-            .with_start(task.start())
-            .with_length(task.length())
-            .with_record_count(task.record_count())
-            .with_first_row_id(task.first_row_id())
-            .with_data_sequence_number(task.data_sequence_number())
-            .with_data_file_path(task.data_file_path().to_owned())
-            .with_data_file_format(task.data_file_format())
-            .with_schema(Arc::clone(schema))
-            .with_project_field_ids(ids.clone())
-            .with_deletes(task.deletes().to_vec())
-            .with_partition(task.partition().cloned())
-            .with_partition_spec(task.partition_spec().cloned())
-            .with_name_mapping(task.name_mapping().cloned())
-            .with_case_sensitive(true)
-            .build()
-    };
-    let tasks = futures::stream::iter(tasks.iter().map(current).collect::<Vec<_>>());
-    let reader = ArrowReaderBuilder::new(storage::file_io(opener), Runtime::try_current()?)
-        .with_data_file_concurrency_limit(1)
-        .with_metadata_size_hint(64 << 10)
-        .with_batch_size(8192);
-    Ok(reader.build().read(tasks.boxed())?.stream().map_err(failure).boxed())
 }
 
 impl Snapshot for IcebergSnapshot {
@@ -242,13 +213,8 @@ impl Snapshot for IcebergSnapshot {
                     _ => others.push((task, own)),
                 }
             }
-            let together =
-                others.len().div_ceil(state.config().target_partitions()).clamp(1, MAX_FILES_IN_MERGE);
-            Ok(FileSet {
-                files,
-                merges: others.chunks(together).map(|tasks| self.merge(tasks)).collect(),
-                partitions,
-            })
+            let merges = merges(others, &self.schema, state.config().target_partitions());
+            Ok(FileSet { files, merges, partitions })
         })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
 use iceberg::io::{
     FileIO, FileIOBuilder, FileMetadata, FileRead, FileWrite, InputFile, OutputFile, Storage, StorageConfig,
@@ -14,6 +15,7 @@ use iceberg::{Error, ErrorKind, Result};
 use lakecache::Object;
 use serde::{Deserialize, Serialize};
 
+use crate::error::{cache_error_kind, describe, external};
 use crate::scan::Opener;
 use crate::storage::Location;
 
@@ -54,9 +56,7 @@ impl FileRead for Reader {
 impl Storage for CachedStorage {
     async fn exists(&self, path: &str) -> Result<bool> {
         match self.open(path).await {
-            Err(error) if crate::error::cache_error_kind(&error) == Some(lakecache::ErrorKind::NotFound) => {
-                Ok(false)
-            }
+            Err(error) if cache_error_kind(&error) == Some(lakecache::ErrorKind::NotFound) => Ok(false),
             other => other.map(|_| true),
         }
     }
@@ -107,5 +107,14 @@ impl Storage for CachedStorage {
 impl StorageFactory for CachedStorage {
     fn build(&self, _: &StorageConfig) -> Result<Arc<dyn Storage>> {
         Ok(Arc::new(self.clone()))
+    }
+}
+
+/// Our own error if that is the cause, since the crate's wording adds nothing to it.
+pub(super) fn failure(error: Error) -> DataFusionError {
+    let causes = std::iter::successors(std::error::Error::source(&error), |&cause| cause.source());
+    match causes.filter_map(|cause| cause.downcast_ref::<DataFusionError>()).next() {
+        Some(ours) if cache_error_kind(ours).is_none() => DataFusionError::Plan(describe(ours)),
+        _ => external(error),
     }
 }

@@ -18,7 +18,7 @@ use paimon::spec::{Datum, TableSchema};
 use paimon::table::{DataSplit, SchemaManager, Table};
 
 use super::compatibility::{Compatibility, compatibility};
-use super::format::{Format, SnapshotFuture};
+use super::format::{AsOf, Format, SnapshotFuture};
 use super::partitions;
 use crate::error::{external, refuse};
 use crate::scan::{Batches, FileRequest, FileSet, Layout, Merge, Opener, Share, Snapshot, read_schemas};
@@ -53,36 +53,58 @@ fn table_path(folder: &Location) -> String {
 
 struct PaimonSnapshot {
     version: Version,
+    /// The table at the snapshot that `AS OF` chose.
+    earlier: Option<Table>,
     layout: Layout,
 }
 
 impl Format for Paimon {
     fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
-        Box::pin(async move {
-            // These listings give the metadata files' versions, in place of a HEAD for each.
-            let list = async |folder| reads.list(&self.0.join(folder)?).await;
-            futures::try_join!(list("schema/"), list("snapshot/"), list("manifest/"))?;
-            let io = storage::file_io(Opener::of_metadata(reads)).map_err(external)?;
-            let schema = SchemaManager::new(io, table_path(&self.0)).latest().await;
-            let Some(schema) = schema.map_err(|error| cannot_read(&self.0, external(error)))? else {
-                refuse!("there is no Paimon table at {}: it has no schema/schema-0", self.0);
-            };
-            // The paimon crate ignores these, and would read the main branch alone.
-            for option in [
-                "scan.fallback-branch",
-                "scan.primary-branch",
-                "scan.fallback-snapshot-branch",
-                "scan.fallback-delta-branch",
-            ] {
-                if schema.options().get(option).is_some_and(|branch| !branch.is_empty()) {
-                    refuse!("cannot read {}: Paimon tables with {option} are not supported", self.0);
-                }
+        Box::pin(self.open(reads, None))
+    }
+
+    fn snapshot_as_of<'a>(&'a self, reads: &'a Arc<Reads>, as_of: &'a AsOf) -> SnapshotFuture<'a> {
+        Box::pin(self.open(reads, Some(as_of)))
+    }
+}
+
+impl Paimon {
+    async fn open(&self, reads: &Arc<Reads>, as_of: Option<&AsOf>) -> Result<Arc<dyn Snapshot>> {
+        // These listings give the metadata files' versions, in place of a HEAD for each.
+        let list = async |folder| reads.list(&self.0.join(folder)?).await;
+        futures::try_join!(list("schema/"), list("snapshot/"), list("manifest/"))?;
+        let io = storage::file_io(Opener::of_metadata(reads)).map_err(external)?;
+        let schema = SchemaManager::new(io, table_path(&self.0)).latest().await;
+        let Some(schema) = schema.map_err(|error| cannot_read(&self.0, external(error)))? else {
+            refuse!("there is no Paimon table at {}: it has no schema/schema-0", self.0);
+        };
+        // The paimon crate ignores these, and would read the main branch alone.
+        for option in [
+            "scan.fallback-branch",
+            "scan.primary-branch",
+            "scan.fallback-snapshot-branch",
+            "scan.fallback-delta-branch",
+        ] {
+            if schema.options().get(option).is_some_and(|branch| !branch.is_empty()) {
+                refuse!("cannot read {}: Paimon tables with {option} are not supported", self.0);
             }
-            let layout =
-                Layout::new(&*paimon::arrow::build_target_arrow_schema(schema.fields()).map_err(external)?);
-            Ok(Arc::new(PaimonSnapshot { version: Version { location: self.0.clone(), schema }, layout })
-                as _)
-        })
+        }
+        let mut version = Version { location: self.0.clone(), schema };
+        let mut earlier = None;
+        if let Some(as_of) = as_of {
+            let option = match as_of {
+                AsOf::Version(name) => ("scan.version".to_owned(), name.clone()),
+                AsOf::Time(millis) => ("scan.timestamp-millis".to_owned(), millis.to_string()),
+            };
+            let latest = version.table(Opener::of_metadata(reads)).map_err(external)?;
+            let table = latest.copy_with_time_travel_strict([option].into()).await.map_err(external)?;
+            version.schema = Arc::new(table.schema().clone());
+            earlier = Some(table);
+        }
+        let layout = Layout::new(
+            &*paimon::arrow::build_target_arrow_schema(version.schema.fields()).map_err(external)?,
+        );
+        Ok(Arc::new(PaimonSnapshot { version, earlier, layout }))
     }
 }
 
@@ -187,7 +209,10 @@ impl Snapshot for PaimonSnapshot {
         FileRequest { state, reads, columns, filters }: FileRequest<'a>,
     ) -> BoxFuture<'a, Result<FileSet>> {
         Box::pin(async move {
-            let table = self.version.table(Opener::of_metadata(reads)).map_err(external)?;
+            let table = match &self.earlier {
+                Some(table) => table.clone(),
+                None => self.version.table(Opener::of_metadata(reads)).map_err(external)?,
+            };
             let plan = table.new_read_builder().new_scan().plan().await;
             let plan = plan.map_err(|error| cannot_read(&self.version.location, external(error)))?;
             let (splits, partitions) = self.prune(state, filters, plan.into_splits())?;
