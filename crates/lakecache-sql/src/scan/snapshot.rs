@@ -29,6 +29,9 @@ use crate::text::TextFormat;
 pub(crate) trait Snapshot: Send + Sync {
     fn layout(&self) -> &Layout;
 
+    /// The table's folder, or its only file.
+    fn location(&self) -> Result<Location>;
+
     /// The files that may hold rows that pass the filters. Filters on constants alone are applied in full.
     fn files<'a>(&'a self, request: FileRequest<'a>) -> BoxFuture<'a, Result<FileSet>>;
 

@@ -3,6 +3,7 @@
 mod analyze;
 mod builder;
 mod cache_select;
+mod cached_tables;
 mod catalogs;
 mod define;
 mod distribute;
@@ -148,6 +149,7 @@ impl Session {
             }
             Statement::Analyze(name) => self.analyze(name, sql).boxed().await,
             Statement::Refresh(name) => self.refresh(name).boxed().await,
+            Statement::Uncache(name) => cached_tables::uncache(self, name).boxed().await,
             Statement::Use(name) => self.use_database(name).boxed().await,
             Statement::UseCatalog(name) => self.use_catalog(name),
             Statement::Set(assignments) => self.set(assignments).boxed().await,

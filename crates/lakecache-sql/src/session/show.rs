@@ -48,6 +48,9 @@ impl Session {
                     variables.iter().map(|(name, value)| row([name, value])).collect(),
                 )
             }
+            Show::CachedTables => {
+                (super::cached_tables::COLUMNS.to_vec(), super::cached_tables::rows(self).await?)
+            }
             Show::Catalogs => {
                 let mut rows: Vec<_> =
                     self.context.catalog_names().iter().map(|name| row([name, "Internal"])).collect();

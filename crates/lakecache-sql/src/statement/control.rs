@@ -28,6 +28,8 @@ pub(super) fn read(cursor: &mut Cursor) -> Result<Option<Statement>> {
         Statement::Analyze(cursor.name()?)
     } else if cursor.take(&["REFRESH", "EXTERNAL", "TABLE"]) || cursor.take(&["REFRESH", "TABLE"]) {
         Statement::Refresh(cursor.name()?)
+    } else if cursor.take(&["UNCACHE", "TABLE"]) {
+        Statement::Uncache(cursor.name()?)
     } else if cursor.take(&["USE"]) {
         Statement::Use(cursor.name()?)
     } else if cursor.take(&["BEGIN"]) || cursor.take(&["START", "TRANSACTION"]) {
@@ -184,6 +186,8 @@ fn show(cursor: &mut Cursor) -> Result<Show> {
         Show::Tables { database: from(cursor)?, full }
     } else if cursor.take(&["DATABASES"]) || cursor.take(&["SCHEMAS"]) {
         Show::Databases { catalog: from(cursor)?.map(|name| name.join(".")) }
+    } else if cursor.take(&["CACHED", "TABLES"]) {
+        Show::CachedTables
     } else if cursor.take(&["CATALOGS"]) {
         Show::Catalogs
     } else if cursor.take(&["COLUMNS"]) || cursor.take(&["FIELDS"]) {

@@ -46,6 +46,7 @@ pub(crate) enum Statement {
     },
     Analyze(Name),
     Refresh(Name),
+    Uncache(Name),
     Use(Name),
     UseCatalog(String),
     Set(Vec<Assignment>),
@@ -131,6 +132,7 @@ pub(crate) enum RowFilter {
 }
 
 pub(crate) enum Show {
+    CachedTables,
     Catalogs,
     CharacterSets,
     Collations,

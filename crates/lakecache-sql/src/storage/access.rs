@@ -51,10 +51,9 @@ async fn check(reads: &Reads, statement: &StatementScan, file: &Location) -> Res
 /// A TTL or an immutable path says not to ask the origin on each statement.
 fn needs_check(reads: &Reads, file: &File) -> bool {
     let settings = reads.storage.cache.settings();
-    let bucket = file.root.cached.name().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
     let immutable = settings.immutable_paths();
     settings.metadata_ttl_seconds().is_none_or(|ttl| ttl.is_zero())
-        && (immutable.is_empty() || !immutable.matches(&format!("{bucket}/{}", file.location.key)))
+        && (immutable.is_empty() || !immutable.matches(&file.root.cache_path(&file.location.key)))
 }
 
 impl AccessSample {

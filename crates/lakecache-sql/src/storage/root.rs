@@ -52,6 +52,12 @@ impl Direct for Registered {
 }
 
 impl Root {
+    /// `bucket/key`, as the cache's settings and reports spell it.
+    pub fn cache_path(&self, key: &str) -> String {
+        let bucket = self.cached.name().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        format!("{bucket}/{key}")
+    }
+
     /// Syncs a file in a directory. Other stores are durable once they have answered.
     pub async fn make_durable(&self, file: &Location) -> Result<()> {
         let Some(directory) = self.direct.directory() else { return Ok(()) };

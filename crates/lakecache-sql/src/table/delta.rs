@@ -67,6 +67,7 @@ impl Log {
 }
 
 struct DeltaSnapshot {
+    table_folder: Location,
     log: Log,
     snapshot: SnapshotRef,
     layout: Layout,
@@ -117,7 +118,8 @@ impl Delta {
             schema.field(name).map_or(name.as_str(), |field| field.physical_name(mode)).to_owned()
         };
         let partition_keys = partition_by.iter().map(key).collect();
-        Ok(Arc::new(DeltaSnapshot { log, snapshot, layout, partition_keys }) as _)
+        Ok(Arc::new(DeltaSnapshot { table_folder: self.0.clone(), log, snapshot, layout, partition_keys })
+            as _)
     }
 }
 
@@ -187,7 +189,7 @@ impl DeltaSnapshot {
         values.map_err(|error| error.context(format!("the partition of {}", file.path)))
     }
 
-    fn location(&self, file: &ScanFile) -> Result<Location> {
+    fn data_file(&self, file: &ScanFile) -> Result<Location> {
         let url = self.snapshot.table_root().join(&file.path).map_err(external)?;
         let root = Location::parse(&format!("{}/", &url[..url::Position::BeforePath]))?.root;
         Location::new(root, percent_decode_str(url.path().trim_start_matches('/')).decode_utf8_lossy().into())
@@ -209,6 +211,10 @@ impl DeltaSnapshot {
 impl Snapshot for DeltaSnapshot {
     fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    fn location(&self) -> Result<Location> {
+        Ok(self.table_folder.clone())
     }
 
     fn files<'a>(
@@ -238,7 +244,7 @@ impl Snapshot for DeltaSnapshot {
                 .collect::<Result<_>>()?;
             let (files, partitions) = partitions::prune(state, &self.layout.constants, filters, files)?;
 
-            let locations = files.iter().map(|(_, file)| self.location(file)).collect::<Result<_>>()?;
+            let locations = files.iter().map(|(_, file)| self.data_file(file)).collect::<Result<_>>()?;
             let found = reads.find_data_files(locations).await?;
             let complete = |((constants, entry), file)| async move {
                 Result::<_>::Ok(DataFile {

@@ -194,6 +194,10 @@ impl Snapshot for HudiSnapshot {
         &self.layout
     }
 
+    fn location(&self) -> Result<Location> {
+        Ok(self.location.clone())
+    }
+
     fn files<'a>(
         &'a self,
         FileRequest { state, reads, filters, .. }: FileRequest<'a>,

@@ -75,3 +75,27 @@ async fn wrong_forms_and_properties_are_refused() {
         .await;
     small.assert_refused("CACHE SELECT * FROM t", "does not fit").await;
 }
+
+#[tokio::test]
+async fn cached_tables_are_shown_and_one_is_evicted() {
+    let lake = Lake::new().await.with_tables().await;
+    lake.put("t2/a", crate::lake::wide());
+    lake.define("t2", "PARQUET", "t2").await;
+    lake.rows("CREATE OR REPLACE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://lake/t'").await;
+    for table in ["t", "t2"] {
+        lake.rows(&format!("CACHE SELECT * FROM {table}")).await;
+    }
+    lake.settle().await;
+    let shown = lake.rows("SHOW CACHED TABLES LIKE 'public.t%'").await;
+    assert!(
+        shown[0].starts_with("public.t,lake/t/,3,") && shown[1].starts_with("public.t2,lake/t2/,1,"),
+        "{shown:?}"
+    );
+    let disk_bytes: usize = shown[0].split(',').nth(3).unwrap().parse().unwrap();
+    assert!(disk_bytes >= 3 * crate::lake::wide().len());
+
+    assert!(lake.rows("UNCACHE TABLE t").await[0].starts_with("3,"));
+    assert_eq!(lake.rows("SHOW CACHED TABLES LIKE 'public.t%'").await, shown[1..]);
+    assert!(lake.fetched("SELECT sum(a) FROM t").await > 0);
+    lake.assert_refused("UNCACHE TABLE missing", "not found").await;
+}

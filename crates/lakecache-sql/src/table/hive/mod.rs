@@ -150,6 +150,10 @@ impl Snapshot for HiveSnapshot {
         &self.inferred.layout
     }
 
+    fn location(&self) -> Result<Location> {
+        Ok(self.files.location.clone())
+    }
+
     fn files<'a>(
         &'a self,
         FileRequest { state, filters, .. }: FileRequest<'a>,

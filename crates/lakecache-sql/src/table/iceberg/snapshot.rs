@@ -173,6 +173,10 @@ impl Snapshot for IcebergSnapshot {
         &self.layout
     }
 
+    fn location(&self) -> Result<Location> {
+        Ok(Location::parse(self.metadata.location())?.as_folder())
+    }
+
     fn files<'a>(
         &'a self,
         FileRequest { state, reads, columns, filters }: FileRequest<'a>,

@@ -204,6 +204,10 @@ impl Snapshot for PaimonSnapshot {
         &self.layout
     }
 
+    fn location(&self) -> Result<Location> {
+        Ok(self.version.location.clone())
+    }
+
     fn files<'a>(
         &'a self,
         FileRequest { state, reads, columns, filters }: FileRequest<'a>,
