@@ -16,7 +16,7 @@ use datafusion::physical_expr_adapter::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::nested::{NestedField, rename, renamed_type};
+use super::nested::{NestedField, rename, renamed_type, respelled};
 use super::pruning::guard;
 use super::types::{exactly, narrowed};
 
@@ -78,19 +78,22 @@ impl ColumnMap {
         for field in table.fields() {
             let Some(found) = self.find(field.name(), &file) else { continue };
             let stored = &file.fields()[found];
-            fields[found].set_name(field.name());
-            if let Some(names) = self.nested.get(field.name()) {
-                fields[found].set_data_type(renamed_type(stored.data_type(), names));
-                let column = Column::new(stored.name(), found);
-                converted.insert(found, rename(column, stored.data_type(), &Arc::new(fields[found].clone())));
-                continue;
+            let renamed = match self.nested.get(field.name()) {
+                Some(names) => renamed_type(stored.data_type(), names),
+                None if self.stored.is_empty() => respelled(stored.data_type(), field.data_type()),
+                None => stored.data_type().clone(),
+            };
+            fields[found] = Field::new(field.name(), renamed, stored.is_nullable());
+            let renamed = Arc::new(fields[found].clone());
+            let mut column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(stored.name(), found));
+            if renamed.data_type() != stored.data_type() {
+                column = rename(column, stored.data_type(), &renamed);
             }
-            let exact = narrowed(stored, field.data_type());
-            if exact != *stored {
-                let exact = Arc::new(Field::clone(&exact).with_name(field.name()));
-                converted
-                    .insert(found, exactly(Column::new(stored.name(), found), stored.data_type(), &exact));
+            let exact = narrowed(&renamed, field.data_type());
+            if exact != renamed {
+                column = exactly(column, renamed.data_type(), &exact);
             }
+            converted.insert(found, column);
         }
         let by_name = DefaultPhysicalExprAdapterFactory.create(table, Arc::new(Schema::new(fields)))?;
         Ok(Arc::new(Adapter { by_name, file, converted }))
@@ -107,23 +110,17 @@ impl PhysicalExprAdapterFactory for ColumnMap {
 struct Adapter {
     by_name: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
-    /// By position in the file, what stands in for a column that must be checked or renamed.
+    /// By position in the file, each column under the file's name, renamed inside and checked if it must be.
     converted: HashMap<usize, Arc<dyn PhysicalExpr>>,
 }
 
 impl PhysicalExprAdapter for Adapter {
     fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
-        let restore_name = |expr: Arc<dyn PhysicalExpr>| {
-            let renamed = expr.downcast_ref::<Column>().and_then(|column| {
-                let stored = self.file.fields().get(column.index())?;
-                let restored = || Arc::new(Column::new(stored.name(), column.index())) as _;
-                self.converted
-                    .get(&column.index())
-                    .cloned()
-                    .or_else(|| (stored.name() != column.name()).then(restored))
-            });
-            Ok(renamed.map_or(Transformed::no(expr), Transformed::yes))
+        let convert = |expr: Arc<dyn PhysicalExpr>| {
+            let converted =
+                expr.downcast_ref::<Column>().and_then(|column| self.converted.get(&column.index()).cloned());
+            Ok(converted.map_or(Transformed::no(expr), Transformed::yes))
         };
-        guard(self.by_name.rewrite(expr)?.transform(restore_name).data()?, &self.file)
+        guard(self.by_name.rewrite(expr)?.transform(convert).data()?, &self.file)
     }
 }

@@ -25,7 +25,7 @@ pub(crate) use analysis::{Analysis, ColumnAnalysis};
 pub(crate) use columns::{ColumnMap, Stored, field_id};
 pub(crate) use context::{ScanContext, WriteAwarePlanner};
 pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_schema, read_schemas};
-pub(crate) use nested::NestedField;
+pub(crate) use nested::{NestedField, respelled};
 pub(crate) use node::FileScan;
 pub(crate) use plan::Scan;
 pub(crate) use population::{Decision, Share, TableClass};

@@ -14,7 +14,6 @@ use datafusion::parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema, par
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder};
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use crate::error::refuse;
@@ -132,7 +131,11 @@ fn may_round(stored: &DataType, wanted: &DataType) -> bool {
 }
 
 /// Converts a column to a type of the same shape, and fails at a value that would change.
-pub(super) fn exactly(column: Column, stored: &DataType, wanted: &FieldRef) -> Arc<dyn PhysicalExpr> {
+pub(super) fn exactly(
+    column: Arc<dyn PhysicalExpr>,
+    stored: &DataType,
+    wanted: &FieldRef,
+) -> Arc<dyn PhysicalExpr> {
     let field = Arc::clone(wanted);
     let convert = move |values: &[ColumnarValue]| {
         Ok(ColumnarValue::Array(convert_exactly(&ColumnarValue::values_to_arrays(values)?[0], &field)?))
@@ -140,7 +143,7 @@ pub(super) fn exactly(column: Column, stored: &DataType, wanted: &FieldRef) -> A
     let from = vec![stored.clone()];
     let to = wanted.data_type().clone();
     let function = create_udf("exactly", from, to, Volatility::Immutable, Arc::new(convert));
-    let arguments = vec![Arc::new(column) as _];
+    let arguments = vec![column];
     let result = Arc::clone(wanted);
     Arc::new(ScalarFunctionExpr::new("exactly", Arc::new(function), arguments, result, Arc::default()))
 }

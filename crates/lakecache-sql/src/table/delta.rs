@@ -125,14 +125,19 @@ impl Delta {
 
 fn read_log(engine: &dyn Engine, table: url::Url, as_of: Option<AsOf>) -> DeltaResult<SnapshotRef> {
     let builder = || delta_kernel::Snapshot::builder_for(table.clone());
+    let latest = builder().build(engine)?;
     let version = match as_of {
-        None => return builder().build(engine),
-        Some(AsOf::Version(text)) => text
-            .parse()
-            .map_err(|_| delta_kernel::Error::generic(format!("{text:?} is not a version number")))?,
+        None => return Ok(latest),
         Some(AsOf::Time(millis)) => {
-            let latest = builder().build(engine)?;
             latest_version_as_of(&latest, engine, millis, HistoryCommitType::Recreatable)?.version
+        }
+        Some(AsOf::Version(text)) => {
+            text.parse().ok().filter(|&version| version <= latest.version()).ok_or_else(|| {
+                delta_kernel::Error::generic(format!(
+                    "it has no version {text}: the latest is {}",
+                    latest.version()
+                ))
+            })?
         }
     };
     builder().at_version(version).build(engine)

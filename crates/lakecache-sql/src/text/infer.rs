@@ -46,6 +46,8 @@ enum Kind {
     Date,
     Timestamp(TimeUnit),
     Text,
+    /// JSON strings that hold this. They are text, unless the column has plain numbers too.
+    Quoted(Box<Kind>),
     List(Box<Kind>),
     Struct(Columns),
 }
@@ -90,7 +92,10 @@ impl Kind {
             Value::Null => Self::Unknown,
             Value::Bool(_) => Self::Boolean,
             Value::Number(number) => Self::of_number(number.as_str()).unwrap_or(Self::Text),
-            Value::String(_) => Self::Text,
+            Value::String(text) if is_doubtful(&text) => Self::Quoted(Box::new(Self::Unknown)),
+            Value::String(text) => {
+                Self::of_number(&text).map_or(Self::Text, |kind| Self::Quoted(Box::new(kind)))
+            }
             Value::Array(items) => {
                 Self::List(Box::new(items.into_iter().map(Self::of_json).fold(Self::Unknown, Self::merge)))
             }
@@ -108,6 +113,9 @@ impl Kind {
             (LongInteger, Double) | (Double, LongInteger) => Double,
             (Date, kind @ Timestamp(_)) | (kind @ Timestamp(_), Date) => kind,
             (Timestamp(left), Timestamp(right)) => Timestamp(left.max(right)),
+            (Quoted(left), Quoted(right)) => Quoted(Box::new(left.merge(*right))),
+            (Quoted(quoted), kind @ (Integer | LongInteger | Double))
+            | (kind @ (Integer | LongInteger | Double), Quoted(quoted)) => quoted.merge(kind),
             (List(left), List(right)) => List(Box::new(left.merge(*right))),
             (Struct(mut columns), Struct(others)) => {
                 merge_columns(&mut columns, others);
@@ -130,7 +138,7 @@ impl Kind {
             Self::List(item) => DataType::new_list(item.data_type(), true),
             Self::Struct(columns) if !columns.is_empty() => DataType::Struct(fields(columns).into()),
             // A column that is empty in the first rows need not stay so.
-            Self::Unknown | Self::Text | Self::Struct(_) => DataType::Utf8,
+            Self::Unknown | Self::Text | Self::Quoted(_) | Self::Struct(_) => DataType::Utf8,
         }
     }
 }

@@ -200,7 +200,7 @@ async fn an_earlier_version_is_read_beside_the_latest() {
     assert_eq!(lake.rows("SELECT id FROM t FOR TIMESTAMP AS OF '2200-01-01'").await, ["2"]);
     for (clause, cause) in [
         ("VERSION AS OF 7", "version 7"),
-        ("VERSION AS OF 'main'", "not a version number"),
+        ("VERSION AS OF 'main'", "no version main"),
         ("TIMESTAMP AS OF '1970-01-02'", "imestamp"),
         ("TIMESTAMP AS OF 5", "takes a time"),
         ("TIMESTAMP AS OF now()", "not an expression"),

@@ -389,3 +389,15 @@ async fn a_listed_type_cuts_no_time_or_fraction() {
         lake.assert_refused(&format!("SELECT {column} FROM t"), &format!("column {column}")).await;
     }
 }
+
+#[tokio::test]
+async fn the_fields_of_a_struct_match_in_any_case() {
+    let lake = Lake::new().await;
+    for (name, value) in [("total", 1), ("Total", 2)] {
+        let record = StructArray::try_from(vec![("id", numbers([0])), (name, numbers([value]))]).unwrap();
+        lake.put(&format!("t/{value}"), parquet([("s", Arc::new(record) as ArrayRef)]));
+    }
+    lake.define("t", "PARQUET", "t/").await;
+    assert_eq!(lake.rows("SELECT sum(s.total) FROM t").await, ["3"]);
+    assert_eq!(lake.rows("SELECT s FROM t WHERE s.total = 2").await, ["{id: 0, total: 2}"]);
+}

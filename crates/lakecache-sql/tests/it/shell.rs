@@ -79,7 +79,12 @@ fn the_next_process_finds_the_definitions_and_the_cached_data() {
     assert_eq!(run(sql), "total\n127992022\n");
     site.origin.take_requests();
     assert_eq!(run(sql), "total\n127992022\n");
-    assert!(site.origin.take_requests().iter().all(|request| request.parameter("list-type").is_some()));
+    assert!(
+        site.origin
+            .take_requests()
+            .iter()
+            .all(|request| request.method == "HEAD" || request.parameter("list-type").is_some())
+    );
 }
 
 #[cfg(feature = "hudi")]

@@ -133,6 +133,8 @@ async fn a_stray_quote_swallows_no_rows() {
 async fn json_values_are_exact_or_refused() {
     let rows = r#"{"id":9223372036854775807,"more":{"sizes":[1,null]}} {"id":-2,"more":{"SIZES":[2.5]}}"#;
     assert_rows(JSON, &[rows], &["-2,{sizes: [2.5]}", "9223372036854775807,{sizes: [1.0, NULL]}"]).await;
+    assert_rows(JSON, &[r#"{"n":"10.25"} {"n":9.5}"#], &["9.5", "10.25"]).await;
+    assert_refused(JSON, &[r#"{"n":"n/a"} {"n":9.5}"#], "line 1, column n").await;
     for (kind, value, expected) in [
         ("BIGINT", "-2e1", "-20"),
         ("BIGINT", "\"12\"", "12"),

@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::error::refuse;
-use crate::scan::{CONCURRENT_FOOTERS, Layout, read_schema};
+use crate::scan::{CONCURRENT_FOOTERS, Layout, read_schema, respelled};
 use crate::storage::{File, Reads};
 
 /// The columns of all files together. All may be null, since a later file may lack any of them.
@@ -26,9 +26,11 @@ pub(super) async fn parquet_columns(reads: &Reads, files: Vec<File>) -> Result<V
                 fields.push(field.as_ref().clone().with_nullable(true));
                 continue;
             };
+            let same_case =
+                Field::clone(field).with_data_type(respelled(field.data_type(), known.data_type()));
             if let Some(wider) = wider_type(known.data_type(), field.data_type()) {
                 known.set_data_type(wider);
-            } else if known.try_merge(field).is_err() {
+            } else if known.try_merge(&same_case).is_err() {
                 let name = field.name();
                 let ours = field.data_type();
                 let theirs = known.data_type();
