@@ -15,9 +15,10 @@ const SECRET: &str = "a secret that the nodes share";
 const OBJECTS: usize = 48;
 const SIZE: usize = 300_000;
 
-/// Time-outs are long, so that a busy machine does not look like a dead peer.
+/// Time-outs are long, so that a busy machine does not look like a dead peer. Prefetch is off, since how far
+/// it gets ahead of a reader depends on the load.
 const FLAGS: &str = "--set cluster_listen=127.0.0.1:0 --set cluster_timeout_seconds=120 --set metadata_ttl_seconds=3600 \
-    --set enable_datacache_async_populate_mode=false --set enable_datacache_io_adaptor=false";
+    --set enable_datacache_async_populate_mode=false --set enable_datacache_io_adaptor=false --set enable_prefetch=false";
 
 struct Lake {
     site: Site,
@@ -302,7 +303,9 @@ fn strangers_are_refused_and_a_node_keeps_its_id() {
     let mut member = lake.start(3, SECRET, "");
     agree([&first, &member], 2);
     lake.read_all(&first);
-    assert_eq!([lake.read_all(&resized), lake.read_all(&stranger), lake.read_all(&member)], [1.0, 1.0, 0.0]);
+    // A hedged request can fetch an object twice.
+    assert!(lake.read_all(&resized) >= 1.0 && lake.read_all(&stranger) >= 1.0);
+    assert_eq!(lake.read_all(&member), 0.0);
 
     let id = member.logged("joined the cluster")["id"].clone();
     assert!(member.stop(Signal::TERM).success());
