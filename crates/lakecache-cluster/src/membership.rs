@@ -131,7 +131,9 @@ impl Membership {
     fn note_lost(&self, live: &BTreeMap<ChitchatId, NodeState>, nodes: &[Node]) {
         let live_ids: HashSet<NodeId> = live.keys().filter_map(|id| id.node_id.parse().ok()).collect();
         let view = self.view();
-        let silent = view.nodes().iter().filter(|node| !node.draining && !live_ids.contains(&node.id));
+        // At the start, gossip does not yet list this node itself.
+        let others = view.nodes().iter().filter(|node| node.id != view.this().id);
+        let silent = others.filter(|node| !node.draining && !live_ids.contains(&node.id));
         let mut lost = self.lost.lock();
         lost.extend(silent.map(|node| (node.clone(), Instant::now())));
         // One that comes back with an empty disk has a new id.
