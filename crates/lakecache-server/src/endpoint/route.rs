@@ -8,7 +8,7 @@ use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, USER_AGENT
 use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
-use lakecache::{Counter, Settings};
+use lakecache::{Counter, Settings, Store};
 use tokio::sync::Semaphore;
 
 use super::access_log::AccessLog;
@@ -25,7 +25,7 @@ use super::upload::{Form, Upload};
 use super::write::Write;
 use super::{authorize, forward, listing, mounted, read};
 use crate::browser_guard;
-use crate::s3::Payload;
+use crate::s3::{Payload, REQUEST_PAYER};
 use crate::settings::ServerSettings;
 
 /// The bodies of batch deletes that may be in memory at one time.
@@ -205,8 +205,10 @@ impl Router {
         record: &mut Record,
         settings: &Settings,
     ) -> S3Result<Response<Payload>> {
-        let tracked = record.track_read(&bucket.store);
-        let store = tracked.as_ref().unwrap_or(&bucket.store);
+        let paying = paying_store(bucket, request);
+        let store = paying.as_ref().unwrap_or(&bucket.store);
+        let tracked = record.track_read(store);
+        let store = tracked.as_ref().unwrap_or(store);
         match (&bucket.source, bypass_reason(request, &bucket.source)) {
             (Source::Mount(_), None) => read::read(store, request).await,
             (Source::Mount(mount), Some(_)) => Box::pin(mounted::answer(mount, store, request)).await,
@@ -290,6 +292,17 @@ impl Router {
     }
 }
 
+fn accepts_charges(request: &S3Request) -> bool {
+    text(&request.headers, REQUEST_PAYER).is_some_and(|payer| payer.eq_ignore_ascii_case("requester"))
+}
+
+/// The store for a read that accepts a requester-pays bucket's charges. It shares the bucket's cached bytes, and
+/// only its own requests carry that consent.
+fn paying_store(bucket: &Bucket, request: &S3Request) -> Option<Store> {
+    let Source::Origin(service) = &bucket.source else { return None };
+    accepts_charges(request).then(|| bucket.store.with_origin(service.paying_origin(&request.bucket)))
+}
+
 /// If only the origin can answer this GetObject or HeadObject: the counter, and the header or parameter at fault.
 fn bypass_reason<'a>(request: &'a S3Request, source: &Source) -> Option<(Counter, &'a str)> {
     let mut reason = request.query.has("partNumber").then_some((Counter::BypassRequested, "partNumber"));
@@ -297,6 +310,7 @@ fn bypass_reason<'a>(request: &'a S3Request, source: &Source) -> Option<(Counter
         let origin_decides = match name.as_str() {
             // SDKs ask for checksums on every GET, and accept a reply without them. A HEAD that asks really needs them.
             "x-amz-checksum-mode" => request.method == Method::HEAD,
+            REQUEST_PAYER => !accepts_charges(request),
             _ if name == CUSTOMER_KEY => return Some((Counter::BypassEncrypted, name.as_str())),
             _ => headers::may_change_a_read(name),
         };

@@ -17,7 +17,7 @@ pub(crate) mod xml;
 pub(crate) use aws_config::OriginIdentity;
 pub(crate) use call::{Call, LISTING_PARAMETERS, call_name, is_form};
 pub use health::{OriginReport, OriginState};
-pub(crate) use origin::{OriginRefusal, UnknownLength, describe_reply};
+pub(crate) use origin::{OriginRefusal, REQUEST_PAYER, UnknownLength, describe_reply};
 pub use service::S3Service;
 pub(crate) use transport::{ORIGIN_IDLE_TIMEOUT, Payload};
 

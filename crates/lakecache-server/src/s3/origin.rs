@@ -13,10 +13,14 @@ use lakecache::{ByteRange, Error, ErrorKind, ObjectInfo, Origin, OriginReply, Or
 use super::uri::Query;
 use super::{Call, MAX_ERROR_BYTES, MAX_XML_BYTES, Payload, S3Service, xml};
 
+pub(crate) const REQUEST_PAYER: &str = "x-amz-request-payer";
+
 #[derive(Debug, Clone)]
 pub(super) struct BucketOrigin {
     pub service: S3Service,
     pub bucket: String,
+    /// Each request accepts the charges of a requester-pays bucket.
+    pub requester_pays: bool,
 }
 
 /// The origin's own error reply. It travels as an [`Error`]'s source, so that a client gets it unchanged.
@@ -89,8 +93,11 @@ impl BucketOrigin {
         method: Method,
         key: &str,
         query: Query,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
     ) -> Result<Response<Payload>> {
+        if self.requester_pays {
+            headers.insert(REQUEST_PAYER, HeaderValue::from_static("requester"));
+        }
         let call = Call { headers, ..Call::new(method, &self.bucket, key, &query) };
         let response = self.service.send(&call, Payload::EMPTY).await?;
         if matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {

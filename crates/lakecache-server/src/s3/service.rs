@@ -146,7 +146,20 @@ impl S3Service {
 
     /// One bucket, as an origin for the cache.
     pub fn origin(&self, bucket: &str) -> Arc<dyn Origin> {
-        Arc::new(origin::BucketOrigin { service: self.clone(), bucket: bucket.to_owned() })
+        Arc::new(origin::BucketOrigin {
+            service: self.clone(),
+            bucket: bucket.to_owned(),
+            requester_pays: false,
+        })
+    }
+
+    /// Likewise, for a client that has accepted the charges of a requester-pays bucket.
+    pub(crate) fn paying_origin(&self, bucket: &str) -> Arc<dyn Origin> {
+        Arc::new(origin::BucketOrigin {
+            service: self.clone(),
+            bucket: bucket.to_owned(),
+            requester_pays: true,
+        })
     }
 
     /// How a library that opens its own `object_store` client reaches the same bucket. The keys in it are

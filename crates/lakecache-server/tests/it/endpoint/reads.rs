@@ -235,6 +235,25 @@ async fn what_only_the_origin_can_answer_bypasses_the_cache_and_is_counted() {
 }
 
 #[tokio::test]
+async fn requester_pays_reads_are_cached_and_only_they_accept_the_charges() {
+    const PAYER: &str = "x-amz-request-payer";
+    let (origin, node) = start(&[]).await;
+    origin.put("lake/a", "data");
+    origin.put("lake/b", "other");
+    for _ in 0..3 {
+        assert_eq!(node.call("GET", "/lake/a").with(PAYER, "requester").send().await.text(), "data");
+    }
+    assert!(origin.take_requests().iter().all(|request| request.header(PAYER) == Some("requester")));
+    let counters = [Counter::OriginBytes, Counter::DataCacheReadBytes, Counter::BypassRequested];
+    assert_eq!(counters.map(|counter| node.cache.stats()[counter]), [4, 8, 0]);
+
+    assert_eq!(node.get("/lake/b").await.text(), "other");
+    assert!(origin.take_requests().iter().all(|request| request.header(PAYER).is_none()));
+    node.call("PUT", "/lake/a").body("new").send().await;
+    assert_eq!(node.call("GET", "/lake/a").with(PAYER, "requester").send().await.text(), "new");
+}
+
+#[tokio::test]
 async fn a_listing_passes_unchanged_and_invalidates_what_it_shows_to_be_newer() {
     let (origin, node) = start(&[]).await;
     // Enough entries that the listing arrives in many pieces.
