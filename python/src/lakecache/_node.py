@@ -21,6 +21,8 @@ REGION = "us-east-1"
 ACCESS_KEY_ID = "lakecache-python"
 # A warm sends its progress five times a second, so this bounds silence and not its length.
 ADMIN_TIMEOUT_SECONDS = 60
+# No load balancer needs time to notice a stop, and this module speaks plain HTTP to the admin API.
+DEFAULTS = {"shutdown_delay_seconds": "0", "admin_tls": "false"}
 # These are meant for a node that others share. They also match the forms that end in _FILE.
 NOT_INHERITED = ("LAKECACHE_ACCESS_KEY_ID", "LAKECACHE_SECRET_ACCESS_KEY", "LAKECACHE_ADMIN_TOKEN")
 
@@ -205,7 +207,7 @@ def serve(
     flags = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
     flags += [f"--cache-dir={_expand_home(directory)}" for directory in directories]
     flags += [f"--mount={bucket}={_expand_home(location)}" for bucket, location in (mounts or {}).items()]
-    flags += [f"--set={name}={value}" for name, value in settings.items()]
+    flags += [f"--set={name}={value}" for name, value in (DEFAULTS | settings).items()]
     if origin is not None:
         flags.append(f"--origin={origin}")
     if config is not None:

@@ -83,6 +83,7 @@ spec:
             {{- end }}
           readinessProbe:
             httpGet:
+              scheme: {{ .Values.settings.admin_tls | toString | lower | eq "true" | ternary "HTTPS" "HTTP" }}
               path: /readyz
               port: admin
             periodSeconds: 2
