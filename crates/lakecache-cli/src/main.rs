@@ -10,6 +10,7 @@ mod evict;
 mod output;
 mod parent;
 mod serve;
+mod space;
 mod stats;
 mod warm;
 
@@ -38,8 +39,10 @@ enum Command {
     Demo(demo::Demo),
     /// Run a node: an S3 endpoint that reads through the cache, with its admin API and status page
     Serve(serve::Serve),
-    /// Show a node's counters
+    /// Show a node's state and counters
     Stats(stats::Stats),
+    /// Show how much of a node's cache each table takes
+    Space(space::Space),
     /// Show a node's settings, or change one while it runs
     Config(config::Config),
     /// Load a prefix, or some of its Parquet columns, into a node's cache
@@ -60,6 +63,7 @@ impl Command {
             Self::Demo(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Stats(command) => command.run().await,
+            Self::Space(command) => command.run().await,
             Self::Config(command) => command.run().await,
             Self::Warm(command) => command.run().await,
             Self::Evict(command) => command.run().await,

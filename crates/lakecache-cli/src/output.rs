@@ -28,13 +28,19 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string(value)?)
 }
 
-/// Control characters are escaped, since a note can hold an object's name.
-pub fn note(line: impl Display) {
-    let shown = |character: char| match character.is_control() && character != '\n' {
+/// For text that can hold an object's name, which must not drive the terminal.
+pub fn escape_controls(text: &str) -> String {
+    let shown = |character: char| match character.is_control() {
         true => character.escape_default().to_string(),
         false => character.to_string(),
     };
-    let _ = writeln!(io::stderr(), "{}", line.to_string().chars().map(shown).collect::<String>());
+    text.chars().map(shown).collect()
+}
+
+pub fn note(text: impl Display) {
+    for line in text.to_string().split('\n') {
+        let _ = writeln!(io::stderr(), "{}", escape_controls(line));
+    }
 }
 
 /// The error with each cause that its text does not include already.

@@ -5,18 +5,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lakecache::Counter::{self, *};
+use lakecache_server::admin::messages::{Health, Space, Traffic};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::client::Client;
-use crate::output::{bytes, percent, print, print_json, print_table};
+use crate::output::{bytes, escape_controls, note, percent, print, print_json, print_table};
 
 const EXAMPLES: &str = "\
 Examples:
-  lakecache stats                             totals since the node started
+  lakecache stats                             its state, and totals since it started
   lakecache stats --watch                     a line of rates each second
   lakecache stats --json | jq .OriginBytes";
 
+const HEADINGS: [&str; 8] =
+    ["hits", "read/s", "memory/s", "disk/s", "origin/s", "requests/s", "in memory", "on disk"];
 const HEADING_EVERY: usize = 20;
+const LARGEST_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -49,33 +53,45 @@ impl Figures {
 
 impl Stats {
     pub async fn run(self) -> Result<()> {
-        let mut last: (Figures, _) = (self.client.get("/api/stats").await?, Instant::now());
+        let figures: Figures = self.client.get("/api/stats").await?;
         match (self.json, self.watch) {
-            (true, false) => return print_json(&last.0),
-            (false, false) => return print_totals(&last.0),
-            (true, true) => print_json(&last.0)?,
-            (false, true) => {}
+            (_, true) => self.watch(figures).await,
+            (true, false) => print_json(&figures),
+            (false, false) => {
+                let health = self.client.get("/api/health").await?;
+                let traffic = self.client.get("/api/traffic").await?;
+                let space = self.client.get("/api/space").await?;
+                print_table(&summary(&figures, &health, &traffic, &space), &[])?;
+                print("")?;
+                print_counters(&figures)
+            }
+        }
+    }
+
+    async fn watch(&self, mut before: Figures) -> Result<()> {
+        let mut taken_at = Instant::now();
+        let mut state = Health::SERVING.to_owned();
+        if self.json {
+            print_json(&before)?;
         }
         let mut seconds = interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         seconds.tick().await;
         for line in 0usize.. {
             if !self.json && line.is_multiple_of(HEADING_EVERY) {
-                print_line([
-                    "hits",
-                    "read/s",
-                    "memory/s",
-                    "disk/s",
-                    "origin/s",
-                    "requests/s",
-                    "in memory",
-                    "on disk",
-                ])?;
+                print_line(HEADINGS)?;
             }
             seconds.tick().await;
-            let now = (self.client.get("/api/stats").await?, Instant::now());
-            if self.json { print_json(&now.0) } else { print_line(rates(&last.0, &now.0, now.1 - last.1)) }?;
-            last = now;
+            let now: Figures = self.client.get("/api/stats").await?;
+            let elapsed = std::mem::replace(&mut taken_at, Instant::now()).elapsed();
+            if self.json { print_json(&now) } else { print_line(rates(&before, &now, elapsed)) }?;
+            before = now;
+
+            let health: Health = self.client.get("/api/health").await?;
+            if health.state != state {
+                state_lines(&health).iter().for_each(note);
+                state = health.state;
+            }
         }
         Ok(())
     }
@@ -100,20 +116,75 @@ fn rates(before: &Figures, now: &Figures, elapsed: Duration) -> [String; 8] {
     ]
 }
 
-fn print_totals(figures: &Figures) -> Result<()> {
+/// Each problem with what to do about it, the worst first.
+fn state_lines(health: &Health) -> Vec<String> {
+    if health.problems.is_empty() {
+        return vec![health.state.clone()];
+    }
+    let lines = health.problems.iter().flat_map(|problem| {
+        [problem.state.clone(), format!("  {}", problem.detail), format!("  {}", problem.advice)]
+    });
+    lines.map(|line| escape_controls(&line)).collect()
+}
+
+/// The reasons for reads past the cache, the most frequent first. A header or parameter is named if it is known.
+fn bypasses(traffic: &Traffic) -> String {
+    let causes = traffic.endpoint.iter().flat_map(|endpoint| &endpoint.bypass_causes);
+    let mut reasons: Vec<_> =
+        causes.filter(|row| !row.cause.is_empty()).map(|row| (row.count, &row.cause)).collect();
+    let named: u64 = reasons.iter().map(|(count, _)| count).sum();
+    for bypass in &traffic.bypasses {
+        let listed = if bypass.reason == "requested" { named } else { 0 };
+        reasons.push((bypass.count.saturating_sub(listed), &bypass.reason));
+    }
+    reasons.retain(|&(count, _)| count > 0);
+    reasons.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
+    let total: u64 = reasons.iter().map(|(count, _)| count).sum();
+    let reasons: Vec<_> = reasons.iter().map(|(count, reason)| format!("{count} {reason}")).collect();
+    match total {
+        0 => "no reads".to_owned(),
+        1 => format!("1 read: {}", reasons.join(", ")),
+        _ => format!("{total} reads: {}", reasons.join(", ")),
+    }
+}
+
+fn summary(figures: &Figures, health: &Health, traffic: &Traffic, space: &Space) -> Vec<[String; 2]> {
     let size = |counter| bytes(figures.of(counter));
+    let tier = |used, quota| match figures.of(quota) {
+        0 => "off".to_owned(),
+        _ => format!("{} of {}", size(used), size(quota)),
+    };
+    let hit_ratio = percent(figures.hit_bytes(), figures.of(BytesRead));
+    let prefetched = match percent(figures.of(PrefetchUsedBytes), figures.of(PrefetchBytes)) {
+        _ if figures.of(PrefetchBytes) == 0 => bytes(0),
+        used => format!("{}, of which {used} was read", size(PrefetchBytes)),
+    };
+    let largest = space.prefixes.iter().filter(|row| row.objects > 0).take(LARGEST_SHOWN).map(|row| {
+        format!("s3://{}  {}", escape_controls(&row.prefix), bytes(row.disk_bytes.max(row.memory_bytes)))
+    });
+
+    let mut rows = Vec::new();
+    let mut add = |name: &str, lines: &[String]| {
+        let names = std::iter::once(name).chain(std::iter::repeat(""));
+        rows.extend(names.zip(lines).map(|(name, line)| [name.to_owned(), line.clone()]));
+    };
+    add("State", &state_lines(health));
+    add("Hit ratio", &[format!("{hit_ratio} of {} read", size(BytesRead))]);
+    add("Served", &[format!("{} from cache", bytes(figures.hit_bytes()))]);
+    add(
+        "Fetched",
+        &[format!("{} from the origin, in {} requests", size(OriginBytes), figures.of(OriginRequests))],
+    );
+    add("Prefetched", &[prefetched]);
+    add("Bypassed", &[bypasses(traffic)]);
+    add("Memory", &[tier(MemUsedBytes, MemQuotaBytes)]);
+    add("Disk", &[tier(DiskUsedBytes, DiskQuotaBytes)]);
+    add("Largest", &largest.collect::<Vec<_>>());
+    rows
+}
+
+fn print_counters(figures: &Figures) -> Result<()> {
     let row = |name: &str, text| [name.to_owned(), text];
-    let summary = [
-        row(
-            "Hit ratio",
-            format!("{} of {} read", percent(figures.hit_bytes(), figures.of(BytesRead)), size(BytesRead)),
-        ),
-        row("Origin", format!("{} in {} requests", size(OriginBytes), figures.of(OriginRequests))),
-        row("Memory", format!("{} of {}", size(MemUsedBytes), size(MemQuotaBytes))),
-        row("Disk", format!("{} of {}", size(DiskUsedBytes), size(DiskQuotaBytes))),
-    ];
-    print_table(&summary, &[])?;
-    print("")?;
     let shown = |counter: &Counter| match (counter.name(), figures.of(*counter)) {
         (name, value) if name.ends_with("Bytes") || name == "BytesRead" => row(name, bytes(value)),
         (name, value) if name.ends_with("Timer") => row(name, format!("{:.3} s", value as f64 / 1e9)),

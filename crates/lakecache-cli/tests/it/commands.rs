@@ -21,7 +21,7 @@ const DISK_ONLY: &str =
 #[test]
 fn every_command_has_examples() {
     let site = Site::new();
-    for command in ["serve", "stats", "config", "warm", "evict", "advise"] {
+    for command in ["serve", "stats", "space", "config", "warm", "evict", "advise"] {
         let (help, _) = succeeds(site.program().args([command, "--help"]));
         assert!(help.contains(&format!("Examples:\n  lakecache {command}")), "{help}");
     }
@@ -50,7 +50,7 @@ fn stats_show_totals_and_watch_until_their_reader_leaves() {
         stats["BytesRead"]
     );
     let (table, _) = succeeds(&mut site.ask(&node, "stats"));
-    assert!(table.starts_with("Hit ratio  50.0% of 2.00 MiB read\n"), "{table}");
+    assert!(table.starts_with("State       Serving\nHit ratio   50.0% of 2.00 MiB read\n"), "{table}");
 
     let mut watch = Process(site.ask(&node, "stats --watch").stdout(Stdio::piped()).spawn().unwrap());
     let mut lines = BufReader::new(watch.0.stdout.take().unwrap()).lines().map(Result::unwrap);

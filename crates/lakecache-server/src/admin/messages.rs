@@ -23,6 +23,14 @@ pub struct Traffic {
     pub bypasses: Vec<Bypass>,
 }
 
+impl Traffic {
+    /// The clients' requests that got a server error. A 501 says only that the call is not offered.
+    pub(super) fn failed_requests(&self) -> u64 {
+        let requests = self.endpoint.iter().flat_map(|endpoint| &endpoint.requests);
+        requests.filter(|row| row.status >= 500 && row.status != 501).map(|row| row.count).sum()
+    }
+}
+
 /// How many reads bypassed the cache for one reason.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bypass {
@@ -43,6 +51,59 @@ impl Bypass {
         };
         stats.iter().filter_map(bypass).collect()
     }
+}
+
+/// `GET /api/health`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Health {
+    /// `Serving`, or the state of the first problem.
+    pub state: String,
+    /// The worst first.
+    pub problems: Vec<Problem>,
+}
+
+impl Health {
+    pub const SERVING: &str = "Serving";
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Problem {
+    pub severity: Severity,
+    /// A few words.
+    pub state: String,
+    pub detail: String,
+    /// What to do.
+    pub advice: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Reads fail.
+    Error,
+    /// The node works, but not as it should.
+    Warning,
+    /// A state that is meant, or passes.
+    Notice,
+}
+
+/// `GET /api/space`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Space {
+    pub disk_quota_bytes: u64,
+    /// The largest first.
+    pub prefixes: Vec<PrefixSpace>,
+    /// The sum of those that the list has no room for.
+    pub others: Option<PrefixSpace>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PrefixSpace {
+    pub prefix: String,
+    pub objects: u64,
+    pub disk_bytes: u64,
+    pub memory_bytes: u64,
+    pub quota_bytes: Option<u64>,
 }
 
 pub(super) fn counters(stats: &Stats) -> BTreeMap<&'static str, u64> {

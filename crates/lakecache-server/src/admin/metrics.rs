@@ -3,9 +3,10 @@
 
 use std::fmt::{Display, Write};
 
-use lakecache::{Cache, DiskStatus, Histogram, Stats, Tier};
+use lakecache::{DiskStatus, Histogram, Stats, Tier};
 
-use super::messages::{ClientReport, EndpointReport, OriginState, RequestCount, Traffic};
+use super::messages::{ClientReport, EndpointReport, OriginState, RequestCount, Severity, Traffic};
+use super::{Node, health};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -29,14 +30,24 @@ const CLIENT_COUNTERS: [ClientCounter; 3] = [
     ("client_sent_bytes_total", "Bytes sent to the client.", |client| client.sent_bytes),
 ];
 
-pub(super) fn render(cache: &Cache, traffic: &Traffic) -> String {
+pub(super) fn render(node: &Node) -> String {
+    let cache = &node.cache;
+    let traffic = node.traffic();
     let mut page = Page::default();
     page.family("build_info", "gauge", "The running version.");
     page.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.family("ready", "gauge", "1 once the disk index is loaded.");
     page.sample("", &[], u8::from(cache.is_ready()));
     page.counters(&cache.stats());
-    page.traffic(traffic);
+    page.traffic(&traffic);
+    let problems = health::check(node, &traffic).problems;
+    page.family("problems", "gauge", "What the status page and `lakecache stats` report, by severity.");
+    for (name, severity) in
+        [("error", Severity::Error), ("warning", Severity::Warning), ("notice", Severity::Notice)]
+    {
+        let count = problems.iter().filter(|problem| problem.severity == severity).count();
+        page.sample("", &[("severity", name)], count);
+    }
     page.family(
         "read_latency_seconds",
         "histogram",

@@ -4,12 +4,14 @@
 //! refuses other users and what a web page could make a browser send.
 
 mod contents;
+mod health;
 mod history;
 pub mod messages;
 mod metrics;
 mod page;
 mod reply;
 mod routes;
+mod space;
 mod status;
 
 use std::convert::Infallible;
@@ -65,6 +67,7 @@ struct Node {
     token: Option<String>,
     started: Instant,
     history: Mutex<History>,
+    space: space::SpaceReport,
     warms: Arc<Semaphore>,
     jobs: Arc<Semaphore>,
 }
@@ -72,6 +75,11 @@ struct Node {
 impl Node {
     fn is_stopping(&self) -> bool {
         self.stop.as_ref().is_some_and(StopSignal::has_come)
+    }
+
+    fn record_history(&self) {
+        let failed_requests = self.traffic().failed_requests();
+        self.history.lock().record(self.started.elapsed(), &self.cache.stats(), failed_requests);
     }
 
     fn traffic(&self) -> messages::Traffic {
@@ -118,6 +126,7 @@ impl Admin {
             token,
             started: Instant::now(),
             history,
+            space: space::SpaceReport::default(),
             warms,
             jobs: Arc::new(Semaphore::new(MAX_JOBS)),
         };
@@ -160,7 +169,7 @@ impl Admin {
         loop {
             tokio::select! {
                 () = &mut shutdown => break,
-                _ = tick.tick() => node.history.lock().record(node.started.elapsed(), &node.cache.stats()),
+                _ = tick.tick() => node.record_history(),
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept(), if connections.len() < most => match accepted {
                     Ok((stream, _)) => drop(connections.spawn(accept(node.clone(), stream, tls.as_mut().map(Tls::acceptor)))),

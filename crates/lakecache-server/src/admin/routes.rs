@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 
 use super::messages::{Advice, Setting, counters};
 use super::reply::{self, ApiError, Reply};
-use super::{Node, REQUEST_TIMEOUT, TOKEN_VARIABLE, contents, metrics, page, status};
+use super::{Node, REQUEST_TIMEOUT, TOKEN_VARIABLE, contents, health, metrics, page, status};
 use crate::browser_guard;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -84,9 +84,11 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, ApiErro
         ("GET", "/readyz") => {
             ApiError(StatusCode::SERVICE_UNAVAILABLE, "the disk index is loading".to_owned()).into()
         }
-        ("GET", "/metrics") => reply::whole(metrics::CONTENT_TYPE, metrics::render(cache, &node.traffic())),
+        ("GET", "/metrics") => reply::whole(metrics::CONTENT_TYPE, metrics::render(node)),
         ("GET", "/api/stats") => reply::json(&counters(&cache.stats())),
         ("GET", "/api/traffic") => reply::json(&node.traffic()),
+        ("GET", "/api/health") => reply::json(&health::check(node, &node.traffic())),
+        ("GET", "/api/space") => reply::json(&node.space.get(cache).await?),
         ("GET", "/api/advice") => reply::json(&Advice::from(cache.advice())),
         ("GET", "/api/status") => reply::json(&status::gather(node, head.uri.query())),
         ("GET", "/api/config") => {
@@ -104,7 +106,7 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, ApiErro
         (
             _,
             "/" | "/readyz" | "/metrics" | "/api/stats" | "/api/traffic" | "/api/advice" | "/api/status"
-            | "/api/config",
+            | "/api/config" | "/api/health" | "/api/space",
         ) => not_allowed(path, "GET, HEAD"),
         _ => ApiError(StatusCode::NOT_FOUND, format!("the admin API has no route {path}")).into(),
     })

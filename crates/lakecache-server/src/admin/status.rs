@@ -1,15 +1,17 @@
-//! All that the status page shows, in one reply.
+//! All that the status page shows but the space by table, in one reply.
 
 use serde_json::{Value, json};
 
-use super::Node;
 use super::messages::{Advice, counters};
+use super::{Node, health};
 
 /// `query` may have `seconds=N`: how far back the history should reach.
 pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
     let seconds =
         query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("seconds=")?.parse().ok()));
     let history = node.history.lock().covering(seconds.unwrap_or(0));
+    let last_second = node.history.lock().last_second();
+    let traffic = node.traffic();
     let disks = node.cache.disks().into_iter().map(|disk| {
         json!({
             "path": disk.path.to_string_lossy(),
@@ -30,7 +32,9 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
             "share": traffic.share,
         })
     });
-    let members = node.cache.members().into_iter().map(|member| {
+    let live = node.cache.members().into_iter().map(|member| (member, false));
+    let lost = node.cache.lost_members().into_iter().map(|member| (member, true));
+    let members = live.chain(lost).map(|(member, is_lost)| {
         json!({
             "id": member.id,
             "address": member.address,
@@ -38,16 +42,19 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
             "is_self": member.is_self,
             "draining": member.draining,
             "avoided": member.avoided,
+            "lost": is_lost,
         })
     });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "ready": node.cache.is_ready(),
         "stopping": node.is_stopping(),
-        "traffic": node.traffic(),
+        "health": health::check(node, &traffic),
+        "traffic": traffic,
         "uptime_seconds": node.started.elapsed().as_secs_f64(),
         "stats": counters(&node.cache.stats()),
         "history": history,
+        "last_second": last_second,
         "disks": disks.collect::<Value>(),
         "members": members.collect::<Value>(),
         "prefixes": prefixes.collect::<Value>(),

@@ -2,6 +2,7 @@
 // Charts, drawn at the size of their element. The legend reads out the point under the pointer.
 
 const MARGIN = { left: 64, right: 20, top: 8, bottom: 22 };
+const SPANS = [120, 480, 1200, 3600, 14400, 43200, 86400];
 const pointers = new Map();
 
 function trackPointer(chart, redraw) {
@@ -37,7 +38,7 @@ function plot(card, { from, to, ticks, top, label }) {
     band: (colour, upper, lower) => path(`area ${colour}`, `${trace([...upper, ...lower.toReversed()])}Z`),
     line(colour, points) {
       path(`wash ${colour}`, `${trace([[points[0][0], 0], ...points, [points.at(-1)[0], 0]])}Z`);
-      path(`line ${colour}`, trace([points[0], ...points]));
+      path(`line ${colour}`, trace(points));
     },
     // Each rule rises to its own label, the furthest highest, so that no rule crosses a label.
     marks(marks) {
@@ -64,6 +65,9 @@ function plot(card, { from, to, ticks, top, label }) {
   };
 }
 
+// A young node's data would be a sliver of the span that was chosen, so the axis grows with its age.
+const fitSpan = (span, uptime) => SPANS.find((seconds) => seconds >= Math.min(span, uptime));
+
 function timeAxis(span) {
   const ticks = [0, 1, 2, 3, 4].map((quarter) => (quarter - 4) * (span / 4));
   const words = (at) => (span > 3600 ? `${-at / 3600} h` : span > 120 ? `${-at / 60} min` : `${-at} s`);
@@ -76,9 +80,10 @@ function drawThroughput(card, rates, span) {
   const sources = ["memory", "disk", "peer", "origin"].filter((name) => name !== "peer" || rates.some((rate) => rate.peer));
   const top = 2 ** Math.ceil(Math.log2(Math.max(4096, ...rates.map((rate) => rate.total))));
   const chart = plot(card, { ...timeAxis(span), top, label: (value) => `${bytes(value)}/s` });
-  let lower = rates.map((rate) => [rate.at, 0]);
+  const points = rates.length ? [{ ...rates[0], at: rates[0].from }, ...rates] : [];
+  let lower = points.map((point) => [point.at, 0]);
   for (const source of rates.length ? sources : []) {
-    const upper = lower.map(([at, below], index) => [at, below + rates[index][source]]);
+    const upper = lower.map(([at, below], index) => [at, below + points[index][source]]);
     chart.band(source, upper, lower);
     lower = upper;
   }
@@ -93,7 +98,8 @@ function drawHitRatio(card, rates, span) {
   const runs = [[]];
   for (const rate of rates) {
     if (rate.hitRatio === null) runs.push([]);
-    else runs.at(-1).push([rate.at, rate.hitRatio]);
+    else if (runs.at(-1).length) runs.at(-1).push([rate.at, rate.hitRatio]);
+    else runs.at(-1).push([rate.from, rate.hitRatio], [rate.at, rate.hitRatio]);
   }
   for (const run of runs.filter((run) => run.length)) chart.line("memory", run);
   if (!rates.some((rate) => rate.total)) chart.empty("No reads in this time");
@@ -110,9 +116,10 @@ function drawCurve(card, advice, capacity) {
     chart.empty("No reads yet");
   } else {
     chart.line("disk", [...points.map((point) => [point.at, point.hit_ratio]), [to, points.at(-1).hit_ratio]]);
-    const marks = [[Math.log2(advice.enough_bytes), "enough"], [Math.log2(capacity), "this cache"]];
+    const marks = [[Math.log2(capacity), "this cache"]];
+    if (advice.verdict !== "not_enough_reads") marks.push([Math.log2(advice.enough_bytes), "enough"]);
     chart.marks(marks.filter(([at]) => at >= from && at <= to));
   }
   const pointed = chart.pointedAt(points);
-  chart.legend([pointed ? `${percent(pointed.hit_ratio)} at ${bytes(pointed.capacity_bytes)}` : "as LRU, from empty", "disk"]);
+  chart.legend([pointed ? `${percent(pointed.hit_ratio)} at ${bytes(pointed.capacity_bytes)}` : "starting empty", "disk"]);
 }

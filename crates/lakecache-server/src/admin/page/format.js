@@ -1,5 +1,6 @@
 // Figures as text, and elements. Text only ever enters the page as a text node.
 
+const find = (selector) => document.querySelector(selector);
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 function bytes(amount) {
@@ -9,6 +10,7 @@ function bytes(amount) {
 }
 
 const count = (amount) => Math.round(amount).toLocaleString("en-US");
+const counted = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 const ratio = (part, whole) => (whole > 0 ? Math.min(part / whole, 1) : null);
 const percent = (share) => (share === null ? "–" : `${Number((100 * share).toFixed(1))}%`);
 

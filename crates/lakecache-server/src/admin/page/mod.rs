@@ -10,7 +10,12 @@ use ring::digest::{SHA256, digest};
 use super::reply::{self, Reply};
 
 const STYLE: &str = include_str!("style.css");
-const SCRIPT: &str = concat!(include_str!("format.js"), include_str!("charts.js"), include_str!("status.js"));
+const SCRIPT: &str = concat!(
+    include_str!("format.js"),
+    include_str!("charts.js"),
+    include_str!("cards.js"),
+    include_str!("status.js")
+);
 
 /// The document, and a policy under which nothing else can load or run in it.
 static PAGE: LazyLock<(String, HeaderValue)> = LazyLock::new(|| {
