@@ -50,6 +50,7 @@ mod error;
 pub mod program;
 mod scan;
 mod session;
+mod settings;
 mod statement;
 mod storage;
 mod table;

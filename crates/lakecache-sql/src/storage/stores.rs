@@ -18,6 +18,7 @@ use super::listing::Listings;
 use super::location::{LOCAL, Location};
 use super::root::{Resolver, Root};
 use crate::error::{external, refuse};
+use crate::settings::SqlSettings;
 
 /// The file of DDL in a warehouse. Its leading underscore hides it from tables.
 pub(crate) const DEFINITIONS: &str = "_definitions.sql";
@@ -60,9 +61,11 @@ impl Storage {
             }
             registered.insert(root.clone(), Arc::new(Root::new(&cache, &root, store)));
         }
-        let warehouse = match cache.settings().get("warehouse").map_err(external)?.as_str() {
-            "" => None,
-            text => Some(Location::parse(text).map_err(|error| error.context("warehouse"))?.as_folder()),
+        let warehouse = match cache.settings().warehouse() {
+            None => None,
+            Some(text) => {
+                Some(Location::parse(text).map_err(|error| error.context("warehouse"))?.as_folder())
+            }
         };
         Ok(Self {
             cache,

@@ -29,6 +29,7 @@ mod population;
 mod process;
 mod profiles;
 mod pruning;
+mod settings_page;
 #[cfg(feature = "program")]
 mod shell;
 #[cfg(feature = "program")]
