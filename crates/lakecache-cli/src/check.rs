@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use lakecache::{Checked, Holding, check_directory};
+use lakecache::{CheckReport, StoredTotals, check_directory};
 use serde_json::{Value, json};
 
 use crate::output::{bytes, print, print_json, print_table};
@@ -51,8 +51,8 @@ impl Check {
     }
 }
 
-fn as_json(checked: &Checked) -> Value {
-    let figures = |Holding { objects, blocks, bytes, pinned_bytes, damaged_bytes, .. }| {
+fn as_json(checked: &CheckReport) -> Value {
+    let figures = |StoredTotals { objects, blocks, bytes, pinned_bytes, damaged_bytes, .. }| {
         json!({
             "objects": objects,
             "blocks": blocks,
@@ -72,12 +72,12 @@ fn as_json(checked: &Checked) -> Value {
     })
 }
 
-fn print_report(checked: &Checked) -> Result<()> {
+fn print_report(checked: &CheckReport) -> Result<()> {
     let layout = checked.format.zip(checked.block_size);
     let layout =
         layout.map(|(format, block)| format!(", in format {format} with blocks of {}", bytes(block.into())));
     print(format_args!("{} on disk{}\n", bytes(checked.allocated_bytes), layout.unwrap_or_default()))?;
-    let row = |name: &str, store: &Holding| {
+    let row = |name: &str, store: &StoredTotals| {
         let [objects, blocks] = [store.objects, store.blocks].map(|count| HumanCount(count).to_string());
         let [data, pinned, damaged] = [store.bytes, store.pinned_bytes, store.damaged_bytes].map(bytes);
         [name.escape_debug().to_string(), objects, blocks, data, pinned, damaged]

@@ -87,7 +87,7 @@ pub use reports::{Evicted, Warmed};
 pub use advice::{Advice, CurvePoint, PrefixTraffic, Verdict};
 pub use blocks::PrefixSpace;
 pub use budget::Reservation;
-pub use disk::{Checked, Damage, DiskStatus, Fault, Holding, Operation, check_directory};
+pub use disk::{CheckReport, Damage, DiskStatus, Fault, Operation, StoredTotals, check_directory};
 pub use memory::Held;
 pub use settings::{EvictionPolicy, Globs, PopulateMode, SettingInfo, Settings, Size};
 pub use version::VersionKey;

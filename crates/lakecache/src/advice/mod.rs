@@ -30,7 +30,7 @@ pub use report::{Advice, CurvePoint, Verdict};
 use crate::settings::EvictionPolicy;
 use crate::version::{Version, mix};
 
-/// Replaying a long history takes tens of milliseconds, so its result is used for this long.
+/// Replaying a long history takes millions of steps, so its result is used for this long.
 const REPLAY_INTERVAL: Duration = Duration::from_secs(10);
 /// A history of up to this many reads is replayed whenever it has changed.
 const SHORT_HISTORY: u64 = 16_384;

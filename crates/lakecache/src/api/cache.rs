@@ -81,8 +81,8 @@ impl Cache {
 
     /// The hit ratio that the traffic so far would have had at other sizes, and whether this size is enough.
     ///
-    /// It is for the disk tier if there is one. On a busy cache, one call in ten seconds replays sampled reads, which
-    /// takes tens of milliseconds.
+    /// It is for the disk tier if there is one. A call may replay up to 65,536 sampled reads at each size, so on a
+    /// busy cache make it from a thread that may block.
     pub fn advice(&self) -> Advice {
         let (policy, capacity_bytes) = self.path.blocks.last_tier(&self.settings());
         self.path.advisor.advice(policy, capacity_bytes)

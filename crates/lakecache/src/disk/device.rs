@@ -39,7 +39,7 @@ pub trait Fault: Send + Sync + 'static {
     }
 
     /// How long an operation may take before the disk counts as hung, if not the usual time.
-    fn patience(&self) -> Option<Duration> {
+    fn timeout(&self) -> Option<Duration> {
         None
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::slot::{Class, SEGMENTS_PER_CLASS, Segment};
-use crate::host::{self, Capacity, File, Folder, Found};
+use crate::host::{self, Capacity, File, FileStatus, Folder};
 
 /// A cache that was just dropped may still hold the lock, so a taken lock is tried again this often.
 const LOCK_ATTEMPTS: u32 = 20;
@@ -81,27 +81,27 @@ impl Directory {
     /// Fails if we may not create files here, or if something that is not ours has one of our names.
     pub fn check_usable(&self) -> io::Result<()> {
         self.folder.check_access()?;
-        match self.entries()?.into_iter().find(|(_, found)| !found.is_file) {
+        match self.entries()?.into_iter().find(|(_, status)| !status.is_file) {
             Some((name, _)) => Err(io::Error::other(format!("{} is not a regular file", name.text()))),
             None => Ok(()),
         }
     }
 
-    fn entries(&self) -> io::Result<Vec<(FileName, Found)>> {
+    fn entries(&self) -> io::Result<Vec<(FileName, FileStatus)>> {
         let mut entries = Vec::new();
         for name in self.folder.names()?.iter().filter_map(|text| FileName::parse(text)) {
-            entries.extend(existing(self.folder.status(&name.text()))?.map(|found| (name, found)));
+            entries.extend(existing(self.folder.status(&name.text()))?.map(|status| (name, status)));
         }
         Ok(entries)
     }
 
-    pub fn files(&self) -> io::Result<Vec<(FileName, Found)>> {
-        Ok(self.entries()?.into_iter().filter(|(_, found)| found.is_file).collect())
+    pub fn files(&self) -> io::Result<Vec<(FileName, FileStatus)>> {
+        Ok(self.entries()?.into_iter().filter(|(_, status)| status.is_file).collect())
     }
 
     /// What the file system says that our files take.
     pub fn allocated_bytes(&self) -> io::Result<u64> {
-        Ok(self.files()?.iter().map(|(_, found)| found.allocated_bytes).sum())
+        Ok(self.files()?.iter().map(|(_, status)| status.allocated_bytes).sum())
     }
 
     pub fn file_system(&self) -> io::Result<u64> {
@@ -125,7 +125,7 @@ impl Directory {
     pub fn remove_file(&self, name: FileName) -> io::Result<()> {
         let name = name.text();
         match existing(self.folder.status(&name))? {
-            Some(found) if found.is_file => existing(self.folder.remove(&name)).map(drop),
+            Some(status) if status.is_file => existing(self.folder.remove(&name)).map(drop),
             _ => Ok(()),
         }
     }

@@ -149,12 +149,12 @@ impl Drive {
 
     /// Takes the drive out if one of its calls has hung. Called every [`TICK`].
     pub fn check_timeouts(&self) {
-        let patience = self.device.fault.as_ref().and_then(|fault| fault.patience());
-        if TICK * self.pool.tick() > patience.unwrap_or(READ_TIMEOUT) {
+        let timeout = self.device.fault.as_ref().and_then(|fault| fault.timeout());
+        if TICK * self.pool.tick() > timeout.unwrap_or(READ_TIMEOUT) {
             self.take_out(&"a read hangs");
         }
         self.pool.release_overdue();
-        if TICK * self.device.tick() > patience.unwrap_or(WRITE_TIMEOUT) {
+        if TICK * self.device.tick() > timeout.unwrap_or(WRITE_TIMEOUT) {
             self.take_out(&"a write hangs");
         }
     }

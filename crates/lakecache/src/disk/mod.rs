@@ -36,7 +36,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
-pub use check::{Checked, Damage, Holding, check_directory};
+pub use check::{CheckReport, Damage, StoredTotals, check_directory};
 pub use device::{Fault, Operation};
 pub(crate) use tier::DiskTier;
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 /// A file's metadata.
 #[derive(Debug, Clone, Copy)]
-pub struct Found {
+pub struct FileStatus {
     pub length: u64,
     pub allocated_bytes: u64,
     /// False for a link, a directory or a device.
@@ -15,11 +15,11 @@ pub struct Found {
     pub has_name: bool,
 }
 
-impl From<Metadata> for Found {
-    fn from(found: Metadata) -> Self {
-        let is_file = found.is_file();
-        let has_name = found.nlink() > 0;
-        Self { length: found.len(), allocated_bytes: found.blocks() * 512, is_file, has_name }
+impl From<Metadata> for FileStatus {
+    fn from(status: Metadata) -> Self {
+        let is_file = status.is_file();
+        let has_name = status.nlink() > 0;
+        Self { length: status.len(), allocated_bytes: status.blocks() * 512, is_file, has_name }
     }
 }
 
@@ -43,8 +43,8 @@ impl File {
         self.0.sync_data()
     }
 
-    pub fn status(&self) -> io::Result<Found> {
-        self.0.metadata().map(Found::from)
+    pub fn status(&self) -> io::Result<FileStatus> {
+        self.0.metadata().map(FileStatus::from)
     }
 }
 
@@ -104,7 +104,7 @@ mod linux {
         }
 
         pub fn is_in_memory(&self) -> bool {
-            fstatfs(&self.0).is_ok_and(|found| i128::from(found.f_type) == i128::from(libc::TMPFS_MAGIC))
+            fstatfs(&self.0).is_ok_and(|status| i128::from(status.f_type) == i128::from(libc::TMPFS_MAGIC))
         }
     }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustix::fs::Access;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::file::{File, Found};
+use super::file::{File, FileStatus};
 
 /// The size and usage of a file system.
 #[derive(Debug, Clone, Copy)]
@@ -36,7 +36,7 @@ impl Folder {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         let handle = fs::File::open(&self.path)?;
         let mut held = self.lock.lock();
-        let identity = |file: &fs::File| file.metadata().map(|found| (found.dev(), found.ino()));
+        let identity = |file: &fs::File| file.metadata().map(|status| (status.dev(), status.ino()));
         if held.as_ref().and_then(|held| identity(held).ok()) != Some(identity(&handle)?) {
             handle.try_lock()?;
             *held = Some(handle);
@@ -62,8 +62,8 @@ impl Folder {
         names.filter_map(Result::transpose).collect()
     }
 
-    pub fn status(&self, name: &str) -> io::Result<Found> {
-        fs::symlink_metadata(self.path.join(name)).map(Found::from)
+    pub fn status(&self, name: &str) -> io::Result<FileStatus> {
+        fs::symlink_metadata(self.path.join(name)).map(FileStatus::from)
     }
 
     /// With `create`, the name must be free.
@@ -95,13 +95,13 @@ impl Folder {
     }
 
     pub fn capacity(&self) -> io::Result<Capacity> {
-        let found = retry_on_intr(|| rustix::fs::statvfs(&self.path))?;
-        let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
+        let status = retry_on_intr(|| rustix::fs::statvfs(&self.path))?;
+        let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
         Ok(Capacity {
-            block_bytes: found.f_frsize,
-            total_bytes: bytes(found.f_blocks),
-            used_bytes: bytes(found.f_blocks.saturating_sub(found.f_bfree)),
-            available_bytes: bytes(found.f_bavail),
+            block_bytes: status.f_frsize,
+            total_bytes: bytes(status.f_blocks),
+            used_bytes: bytes(status.f_blocks.saturating_sub(status.f_bfree)),
+            available_bytes: bytes(status.f_bavail),
         })
     }
 }

@@ -21,7 +21,7 @@ pub(crate) mod real {
     pub use super::process::*;
 }
 
-pub(crate) use self::file::Found;
+pub(crate) use self::file::FileStatus;
 pub(crate) use self::folder::Capacity;
 #[cfg(not(test))]
 pub(crate) use self::real::*;

@@ -26,7 +26,6 @@ pub(super) fn charged(value: Bytes, charge: Charge) -> Bytes {
 }
 
 /// A value from the memory tier. It counts against the budget while any clone lives, evicted or not.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Held<T>(Arc<Charged<T>>);
 

@@ -14,7 +14,7 @@ use super::host::is_own_thread;
 use super::inode::{Inode, PAGE};
 use super::scheduler::{block_on, fail, pause, yield_now};
 use super::trace::{Event, count, note};
-use crate::host::{Capacity, Found};
+use crate::host::{Capacity, FileStatus};
 
 fn error<T>(code: i32) -> io::Result<T> {
     Err(io::Error::from_raw_os_error(code))
@@ -101,7 +101,7 @@ impl Folder {
         Ok(self.call(Call::Read, format_args!("list"))?.names.keys().cloned().collect())
     }
 
-    pub fn status(&self, name: &str) -> io::Result<Found> {
+    pub fn status(&self, name: &str) -> io::Result<FileStatus> {
         self.state()?.names.get(name).map_or(error(ENOENT), |inode| Ok(found(&inode.lock(), true)))
     }
 
@@ -154,8 +154,8 @@ impl Folder {
     }
 }
 
-fn found(inode: &Inode, has_name: bool) -> Found {
-    Found { length: inode.length(), allocated_bytes: inode.allocated_bytes(), is_file: true, has_name }
+fn found(inode: &Inode, has_name: bool) -> FileStatus {
+    FileStatus { length: inode.length(), allocated_bytes: inode.allocated_bytes(), is_file: true, has_name }
 }
 
 pub struct File {
@@ -270,7 +270,7 @@ impl File {
         Ok(())
     }
 
-    pub fn status(&self) -> io::Result<Found> {
+    pub fn status(&self) -> io::Result<FileStatus> {
         let has_name = self.folder.state()?.names.values().any(|other| Arc::ptr_eq(other, &self.inode));
         Ok(found(&self.inode.lock(), has_name))
     }

@@ -14,7 +14,7 @@ pub use tokio::time::Instant;
 
 use super::scheduler::{self, Holding, block_on, fail, is_simulated};
 use super::{dice, files, trace};
-use crate::host::{Capacity, Found, real};
+use crate::host::{Capacity, FileStatus, real};
 
 pub type Hasher = BuildHasherDefault<DefaultHasher>;
 
@@ -182,7 +182,7 @@ either!(File {
     fn write_all_at(bytes: &[u8], offset: u64) -> io::Result<()>;
     fn set_len(length: u64) -> io::Result<()>;
     fn sync_data() -> io::Result<()>;
-    fn status() -> io::Result<Found>;
+    fn status() -> io::Result<FileStatus>;
     fn read_without_waiting(buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn is_resident(offset: u64, length: usize) -> io::Result<bool>;
     fn punch(offset: u64, length: u64) -> io::Result<()>;
@@ -196,7 +196,7 @@ either!(Folder {
     fn unlock();
     fn check_access() -> io::Result<()>;
     fn names() -> io::Result<Vec<String>>;
-    fn status(name: &str) -> io::Result<Found>;
+    fn status(name: &str) -> io::Result<FileStatus>;
     fn remove(name: &str) -> io::Result<()>;
     fn rename(from: &str, to: &str) -> io::Result<()>;
     fn sync() -> io::Result<()>;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{Checked, counted};
+use super::{CheckReport, counted};
 use crate::disk::directory::FileName;
 use crate::disk::index::Index;
 use crate::disk::slot::{Codec, stored_bytes};
@@ -14,7 +14,7 @@ use crate::disk::slot::{Codec, stored_bytes};
 pub(super) fn verify(
     index: &Index,
     open: impl Fn(FileName) -> io::Result<Option<File>>,
-    checked: &mut Checked,
+    checked: &mut CheckReport,
     mut progress: impl FnMut(u64, u64),
 ) -> io::Result<()> {
     let mut slots: Vec<_> = index.entries().filter_map(|id| Some((index.entry(id).slot()?, id))).collect();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
-use super::{Checked, counted};
+use super::{CheckReport, counted};
 use crate::disk::directory::FileName;
 use crate::disk::index::{Index, load};
 use crate::disk::log::{
@@ -14,7 +14,7 @@ use crate::disk::record::{Input, Record};
 use crate::settings::EvictionPolicy;
 
 /// The index and its block size, unless the header is lost.
-pub(super) fn read_index(file: &File, checked: &mut Checked) -> io::Result<Option<(Index, u32)>> {
+pub(super) fn read_index(file: &File, checked: &mut CheckReport) -> io::Result<Option<(Index, u32)>> {
     let length = file.metadata()?.len();
     let mut reader = BufReader::new(file);
     let mut header = Vec::new();

@@ -20,7 +20,7 @@ use crate::version::VersionKey;
 /// What a cache directory holds, and what is wrong with it.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
-pub struct Checked {
+pub struct CheckReport {
     /// The stored format, unless the index's header is lost.
     pub format: Option<u32>,
     /// The block size that it was written with, unless the index's header is lost.
@@ -28,15 +28,15 @@ pub struct Checked {
     /// What its files take on disk.
     pub allocated_bytes: u64,
     /// What the index names, damaged or not, for each store.
-    pub stores: BTreeMap<String, Holding>,
+    pub stores: BTreeMap<String, StoredTotals>,
     /// One entry for each file and kind of damage.
     pub damage: Vec<Damage>,
 }
 
-/// An amount of cached data.
+/// What a directory stores of one store, or of all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Holding {
+pub struct StoredTotals {
     /// Each version of an object counts.
     pub objects: u64,
     /// The blocks of those.
@@ -59,10 +59,10 @@ pub struct Damage {
     pub problem: String,
 }
 
-impl Checked {
+impl CheckReport {
     /// The sum over all stores.
-    pub fn total(&self) -> Holding {
-        self.stores.values().fold(Holding::default(), |sum, store| Holding {
+    pub fn total(&self) -> StoredTotals {
+        self.stores.values().fold(StoredTotals::default(), |sum, store| StoredTotals {
             objects: sum.objects + store.objects,
             blocks: sum.blocks + store.blocks,
             bytes: sum.bytes + store.bytes,
@@ -75,7 +75,7 @@ impl Checked {
         self.damage.push(Damage { file: file.text(), problem: problem.to_string() });
     }
 
-    fn store(&mut self, name: &[u8]) -> &mut Holding {
+    fn store(&mut self, name: &[u8]) -> &mut StoredTotals {
         self.stores.entry(String::from_utf8_lossy(name).into_owned()).or_default()
     }
 
@@ -108,20 +108,20 @@ impl Checked {
 ///
 /// Damage is part of the result. It is an error if the directory is missing, is in use, has none of a
 /// cache's files, has a newer format or may not be read.
-pub fn check_directory(path: &Path, progress: impl FnMut(u64, u64)) -> Result<Checked> {
+pub fn check_directory(path: &Path, progress: impl FnMut(u64, u64)) -> Result<CheckReport> {
     check(path, progress).map_err(|cause| {
         Error::new(ErrorKind::Directory, format!("cannot check {}: {cause}", path.display()))
     })
 }
 
-fn check(path: &Path, progress: impl FnMut(u64, u64)) -> io::Result<Checked> {
+fn check(path: &Path, progress: impl FnMut(u64, u64)) -> io::Result<CheckReport> {
     let lock = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
     lock.try_lock_shared().map_err(|error| match error {
         TryLockError::WouldBlock => io::Error::other("a cache is using it; stop that first"),
         TryLockError::Error(error) => error,
     })?;
     let mut files = our_files(path)?;
-    let mut checked = Checked::default();
+    let mut checked = CheckReport::default();
     if files.is_empty() {
         let index = FileName::Index.text();
         return Err(io::Error::other(format!(

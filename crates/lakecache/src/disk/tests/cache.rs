@@ -47,7 +47,7 @@ async fn without_the_adaptor_a_disk_that_fails_or_hangs_is_a_counted_miss() {
         let rig = Rig::new(1, "disk_size=8M");
         let (cache, object, data) = stored(&rig).await;
         rig.script.set(move |_, _| verdict());
-        *rig.script.patience.lock() = Some(Duration::from_millis(200));
+        *rig.script.timeout.lock() = Some(Duration::from_millis(200));
         let read = object.with_options(ReadOptions::default().with_io_adaptor(false)).read(0..SIZE).await;
         let healthy = cache.disks()[0].healthy;
         rig.script.heal();

@@ -94,10 +94,10 @@ fn a_hanging_read_ends_as_a_miss_and_the_disk_stays_out_until_it_returns() {
     let rig = Rig::scripted(1, "disk_size=8M");
     let blob = rig.store("a", MIB);
     rig.script.hang(Operation::Read);
-    *rig.script.patience.lock() = Some(Duration::from_millis(200));
+    *rig.script.timeout.lock() = Some(Duration::from_millis(200));
     assert_eq!(rig.hits(&blob, PEEK), 0);
     assert!(!rig.status()[0].healthy);
-    *rig.script.patience.lock() = None;
+    *rig.script.timeout.lock() = None;
     rig.script.heal();
     eventually("it is back", || rig.status()[0].healthy);
     assert!(rig.has(&blob));
@@ -109,7 +109,7 @@ fn a_hanging_write_holds_up_no_fill_flush_or_stop() {
     rig.script.hang(Operation::Write);
     let blob = rig.blob("a", MIB);
     let outcomes: Vec<_> = blob.numbers().map(|number| rig.submit(&blob, number)).collect();
-    *rig.script.patience.lock() = Some(Duration::from_millis(200));
+    *rig.script.timeout.lock() = Some(Duration::from_millis(200));
     rig.settle();
     assert!(outcomes.iter().all(|outcome| outcome.recv() == Ok(FillOutcome::Failed)));
     block_on(rig.close());
@@ -124,9 +124,9 @@ fn a_disk_that_hangs_at_the_start_holds_up_no_other_and_misses_no_eviction() {
     break_first(&rig, Operation::Read, || Verdict::Hang);
     rig.start_loading();
     eventually("the other has loaded", || blocks(&rig)[1] > 0);
-    *rig.script.patience.lock() = Some(Duration::from_millis(200));
+    *rig.script.timeout.lock() = Some(Duration::from_millis(200));
     assert!(block_on(rig.evict("lake", "a")).is_err() && rig.is_ready());
-    *rig.script.patience.lock() = None;
+    *rig.script.timeout.lock() = None;
     rig.script.heal();
     eventually("both are in use", || rig.status().iter().all(|disk| disk.healthy));
     assert_eq!(rig.hits(&blob, PEEK), 0);
@@ -136,7 +136,7 @@ fn a_disk_that_hangs_at_the_start_holds_up_no_other_and_misses_no_eviction() {
 fn closing_ends_although_the_removal_of_the_files_hangs() {
     let rig = Rig::scripted(1, "disk_size=4M persistence_enable=false");
     rig.store("a", MIB);
-    *rig.script.patience.lock() = Some(Duration::from_millis(200));
+    *rig.script.timeout.lock() = Some(Duration::from_millis(200));
     rig.script.hang(Operation::Write);
     let mut closing = Box::pin(rig.close());
     eventually("closing ends", || futures::FutureExt::now_or_never(&mut closing).is_some());

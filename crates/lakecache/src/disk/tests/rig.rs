@@ -68,7 +68,7 @@ pub struct Script {
     pub hanging: AtomicU64,
     pub reads: AtomicU64,
     pub peak_bytes: AtomicU64,
-    pub patience: Mutex<Option<Duration>>,
+    pub timeout: Mutex<Option<Duration>>,
     pub page_cache: Mutex<bool>,
 }
 
@@ -120,8 +120,8 @@ impl Fault for Script {
         *self.page_cache.lock()
     }
 
-    fn patience(&self) -> Option<Duration> {
-        Some(self.patience.lock().unwrap_or(Duration::from_secs(3600)))
+    fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout.lock().unwrap_or(Duration::from_secs(3600)))
     }
 }
 
