@@ -75,7 +75,7 @@ impl Expiry {
         disk: Option<&DiskTier>,
         keep: impl FnOnce(bool) -> T,
     ) -> (T, u64) {
-        self.with_clock(version, || Some(Self::time_on_disk(version, disk).unwrap_or_else(now_ms)), keep)
+        self.with_clock(version, disk, true, keep)
     }
 
     /// Likewise for a promoted block or a derived value. Those use the existing start time, and never set one.
@@ -85,25 +85,25 @@ impl Expiry {
         disk: Option<&DiskTier>,
         keep: impl FnOnce(bool) -> T,
     ) -> T {
-        self.with_clock(version, || Self::time_on_disk(version, disk), keep).0
-    }
-
-    fn time_on_disk(version: &Version, disk: Option<&DiskTier>) -> Option<u64> {
-        disk?.cached_at_ms(version.key).filter(|&at_ms| at_ms > 0)
+        self.with_clock(version, disk, false, keep).0
     }
 
     fn with_clock<T>(
         &self,
         version: &Version,
-        start: impl FnOnce() -> Option<u64>,
+        disk: Option<&DiskTier>,
+        may_start: bool,
         keep: impl FnOnce(bool) -> T,
     ) -> (T, u64) {
         let Some(lifetime) = lifetime(&self.rules.load(), &version.name) else { return (keep(true), 0) };
         let mut clocks = self.clocks.lock();
-        let running = clocks.started.get(&version.key).map(|clock| clock.cached_at_ms);
-        let Some(cached_at_ms) = running.or_else(start) else { return (keep(false), 0) };
-        let is_tracked = running.is_some() || (clocks.has_thread && clocks.started.len() < MAX_VERSIONS);
-        if is_tracked && running.is_none() {
+        let in_memory = clocks.started.get(&version.key).map(|clock| clock.cached_at_ms);
+        // The disk has an earlier time if the clock here started while its index was loading.
+        let on_disk = disk.and_then(|disk| disk.cached_at_ms(version.key)).filter(|&at_ms| at_ms > 0);
+        let earliest = in_memory.into_iter().chain(on_disk).min();
+        let Some(cached_at_ms) = earliest.or_else(|| may_start.then(now_ms)) else { return (keep(false), 0) };
+        let is_tracked = in_memory.is_some() || (clocks.has_thread && clocks.started.len() < MAX_VERSIONS);
+        if is_tracked && in_memory != Some(cached_at_ms) {
             clocks.started.insert(version.key, Clock { name: version.name.clone(), cached_at_ms });
             clocks.due_ms = clocks.due_ms.min(Deadline::new(cached_at_ms, lifetime).due_ms);
         }
