@@ -147,9 +147,15 @@ impl BlockStore {
         self.disk().map(DiskTier::status).unwrap_or_default()
     }
 
-    /// The size of the larger tier.
-    pub fn capacity(&self) -> u64 {
-        self.memory.limit().max(self.disk_status().iter().map(|disk| disk.quota_bytes).sum())
+    /// How much a tier can hold of blocks that have not been read yet.
+    pub fn room_for_unread(&self) -> u64 {
+        self.memory.limit().max(self.disk().map_or(0, DiskTier::room_for_unread))
+    }
+
+    /// The size of the larger tier, but so little that a quarter of it fits in the room for unread blocks.
+    pub fn capacity_for_prefetch(&self) -> u64 {
+        let disk_bytes = self.disk_status().iter().map(|disk| disk.quota_bytes).sum();
+        self.memory.limit().max(disk_bytes).min(self.room_for_unread().saturating_mul(3))
     }
 
     /// The eviction policy and the size of the disk tier, or of the memory tier if the disks take nothing.

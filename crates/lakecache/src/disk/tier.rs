@@ -14,13 +14,14 @@ use super::drive_set::DriveSet;
 use super::index::Index;
 use super::open::{open_directory, unusable};
 use super::record::{Description, MAX_DESCRIPTION_BYTES, Name};
-use super::state::Barrier;
+use super::state::{Barrier, DriveState};
 use super::volume::Volume;
 use super::writer::Supervisor;
 use super::{DiskContext, DiskRead, DiskStatus, Fill, FillOutcome, ReadMode, placement, read};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Mutex, MutexGuard};
 use crate::info::ObjectInfo;
+use crate::policy::room_for_unread;
 use crate::settings::Settings;
 use crate::usage::Access;
 use crate::version::{BlockKey, ObjectName, Version, VersionKey};
@@ -205,6 +206,15 @@ impl DiskTier {
     fn begin_closing(&self) -> Vec<impl Future<Output = bool> + use<>> {
         self.volumes.iter().for_each(|volume| volume.close());
         self.drives().map(|drive| drive.close()).collect()
+    }
+
+    /// How much can be stored before the first of it is evicted unread, even when the disks are full.
+    pub fn room_for_unread(&self) -> u64 {
+        let room = |state: MutexGuard<'_, DriveState>| {
+            let evictable = state.limits.quota_bytes.saturating_sub(state.index.pinned_bytes());
+            room_for_unread(self.drive_set.policy, evictable)
+        };
+        self.drives().filter_map(|drive| drive.lock_if_online()).map(room).sum()
     }
 
     pub fn status(&self) -> Vec<DiskStatus> {

@@ -25,6 +25,22 @@ const SLRU_PROTECTED_PERCENT: u64 = 65;
 /// blocks that several threads of one query read.
 const LIRS_PROTECTED_PERCENT: u64 = 90;
 
+/// How far a reader can prefetch in a full cache of `capacity`, before what it has not read yet is evicted.
+pub(crate) fn room_for_unread(kind: EvictionPolicy, capacity: u64) -> u64 {
+    let probation = capacity - protected_share(kind, capacity);
+    // Except under LIRS, a prefetched entry passes through probation a second time once it is read.
+    if kind == EvictionPolicy::Lirs { probation } else { probation / 2 }
+}
+
+fn protected_share(kind: EvictionPolicy, capacity: u64) -> u64 {
+    let percent = match kind {
+        EvictionPolicy::Lirs => LIRS_PROTECTED_PERCENT,
+        EvictionPolicy::Slru => SLRU_PROTECTED_PERCENT,
+        EvictionPolicy::Lru => 0,
+    };
+    capacity / 100 * percent
+}
+
 /// An entry with the time of its last read.
 pub(crate) struct Stamped<T> {
     entry: T,
@@ -64,12 +80,7 @@ impl<T: Weighted> Policy<T> {
 
     /// Sizes the protected list, for `capacity` of entries that are not pinned. The caller does the evicting.
     pub fn set_capacity(&mut self, capacity: u64) {
-        let percent = match self.kind {
-            EvictionPolicy::Lirs => LIRS_PROTECTED_PERCENT,
-            EvictionPolicy::Slru => SLRU_PROTECTED_PERCENT,
-            EvictionPolicy::Lru => 0,
-        };
-        self.order.set_protected_limit(capacity / 100 * percent);
+        self.order.set_protected_limit(protected_share(self.kind, capacity));
     }
 
     /// Adds an entry to probation. Only a read can promote it, so one that is never read displaces no protected one.

@@ -55,8 +55,10 @@ pub(crate) trait File: FileBytes + Clone + 'static {
     fn is_cached_or_fetching(&self, range: Range<u64>) -> bool;
     /// Starts to fetch the missing blocks of `range`. False if the budget had no room for some.
     fn prefetch(&self, range: Range<u64>) -> bool;
-    /// The size of the largest tier.
+    /// The size of the cache, of which a scan may prefetch a quarter.
     fn cache_capacity(&self) -> u64;
+    /// How much can be prefetched before the first of it is evicted unread.
+    fn room_for_unread(&self) -> u64;
     /// Identifies the client that opened it.
     fn client_id(&self) -> u64;
     /// The files under its table folder, sorted by key, as far as they are known or can be listed.
@@ -126,7 +128,8 @@ impl Prefetcher {
             return;
         }
         if let Some(ahead) = self.runs.advance(version.key, range, version.block_size) {
-            file.prefetch(ahead);
+            let room = file.room_for_unread() / 4 * 3;
+            file.prefetch(ahead.start..ahead.end.min(ahead.start.saturating_add(room)));
         }
         if is_cold {
             self.runs.begin(version.key, range);

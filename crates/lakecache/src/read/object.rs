@@ -218,7 +218,11 @@ impl File for Object {
     }
 
     fn cache_capacity(&self) -> u64 {
-        self.path().blocks.capacity()
+        self.path().blocks.capacity_for_prefetch()
+    }
+
+    fn room_for_unread(&self) -> u64 {
+        self.path().blocks.room_for_unread()
     }
 
     fn client_id(&self) -> u64 {

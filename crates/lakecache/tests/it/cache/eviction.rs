@@ -87,6 +87,27 @@ async fn by_default_a_full_disk_keeps_what_is_read_from_prefetches_and_makes_roo
 }
 
 #[tokio::test]
+async fn a_sequential_read_through_a_full_disk_prefetches_no_more_than_probation_holds() {
+    for policy in ["lirs", "slru"] {
+        let directory = tempfile::tempdir().unwrap();
+        let disk = [("datacache_disk_size", "32M"), ("datacache_eviction_policy", policy)];
+        let settings = [[SYNC_FILL, DISK_ONLY], disk].concat();
+        let rig = Rig::on_disk(Arc::default(), directory.path(), &settings).await;
+        rig.origin.put("hot", 31 * MIB);
+        rig.origin.put("scan", 40 * MIB);
+        twice(&rig).await;
+        rig.cache.set("enable_prefetch", "true").unwrap();
+        rig.origin.take_sent();
+        for block in 0..160 {
+            rig.read("scan", block * BLOCK..(block + 1) * BLOCK).await;
+            rig.cache.flush().await;
+        }
+        assert_eq!(rig.origin.take_sent(), 40 * MIB, "{policy}");
+        assert!(rig.counter(Counter::PrefetchUsedBytes) > 4 * MIB, "{policy}");
+    }
+}
+
+#[tokio::test]
 async fn disk_hits_move_up_to_memory() {
     let directory = tempfile::tempdir().unwrap();
     let rig = Rig::on_disk(Arc::default(), directory.path(), &[]).await;
