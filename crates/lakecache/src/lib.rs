@@ -71,7 +71,8 @@ mod simulation;
 
 pub use api::{
     Cache, CacheBuilder, CachedStore, Drained, ObjectStoreOrigin, ObjectStoreSource, RangeSource,
-    ReadAheadCache, ReadAheadMetrics, ReadAheadOptions, Store, WarmOptions, WarmSelector, WriteGuard,
+    ReadAheadCache, ReadAheadMetrics, ReadAheadOptions, Store, WarmOptions, WarmSelector, WriteBuffer,
+    WriteGuard,
 };
 pub use counters::{Counter, Histogram, Stats, Tier};
 pub use error::{Error, ErrorKind, Result};

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use lakecache_testkit::random_bytes;
 use rustix::process::Signal;
 
-use crate::node::{Node, Site, eventually, fails, succeeds};
+use crate::node::{Node, Site, eventually, exchange, fails, succeeds};
 
 const SECRET: &str = "a secret that the nodes share";
 const OBJECTS: usize = 48;
@@ -98,6 +98,22 @@ fn the_cluster_fetches_each_byte_once_and_without_copies_stores_it_once() {
     assert_eq!(total(&nodes, "PeerServedBytes"), 2 * bytes);
     assert!(total(&nodes, "DataCacheReadPeerCounter") > 0 && total(&nodes, "DataCacheReadPeerTimer") > 0);
     assert_eq!(nodes[0].get("/api/status").json()["members"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_write_through_one_node_is_cached_on_its_owners() {
+    let (lake, nodes) =
+        Lake::cluster("--set cluster_keep_copies=false --set disable_storage_page_cache=true");
+    let text = "written ".repeat(50_000);
+    let keys: Vec<_> = (0..8).map(|number| format!("written-{number}")).collect();
+    for key in &keys {
+        assert_eq!(exchange(&nodes[0].endpoint, &format!("PUT /lake/{key}"), &[], &text).status, 200);
+    }
+    eventually(|| total(&nodes, "DataCacheWriteBytes") == (keys.len() * text.len()) as u64);
+    for node in &nodes {
+        keys.iter().for_each(|key| assert!(node.read(key) == text.as_bytes()));
+    }
+    assert_eq!(lake.site.origin.bytes_sent(), 0);
 }
 
 /// The share of the warm bytes that is fetched again on the way from 3 nodes to 6, and back.

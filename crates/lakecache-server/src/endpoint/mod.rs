@@ -19,6 +19,7 @@ mod fuzz;
 mod headers;
 mod listing;
 mod mounted;
+mod multiparts;
 mod plain;
 mod read;
 mod request;
@@ -27,6 +28,7 @@ mod socket;
 mod traffic;
 mod upload;
 mod write;
+mod write_fill;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -18,6 +18,7 @@ use super::buckets::{Bucket, Buckets, Source, check_allowed};
 use super::clients::Clients;
 use super::error::{Code, S3Error, S3Result};
 use super::headers::{self, text};
+use super::multiparts::Multiparts;
 use super::request::{CUSTOMER_KEY, S3Request, copy_sources};
 use super::socket::ConnectionState;
 use super::traffic::{Record, Traffic};
@@ -39,6 +40,7 @@ pub(super) struct Router {
     pub traffic: Arc<Traffic>,
     pub unsent_budget: UnsentBudget,
     document_budget: Arc<Semaphore>,
+    multiparts: Arc<Multiparts>,
 }
 
 impl Router {
@@ -49,6 +51,7 @@ impl Router {
             clients,
             traffic: Arc::new(Traffic::new(log)),
             document_budget: Arc::new(Semaphore::new(DOCUMENT_BUDGET_BYTES)),
+            multiparts: Multiparts::start(),
         }
     }
 
@@ -142,7 +145,7 @@ impl Router {
                 form_key: None,
                 connection: connection.clone(),
             };
-            write.run(upload, &self.document_budget).await
+            write.run(upload, &self.document_budget, &self.multiparts).await
         })
         .await
     }
@@ -268,7 +271,7 @@ impl Router {
             form_key: Some(key),
             connection: connection.clone(),
         };
-        write.run(upload, &self.document_budget).await
+        write.run(upload, &self.document_budget, &self.multiparts).await
     }
 
     /// The checks that hold for every client.

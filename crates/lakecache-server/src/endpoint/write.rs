@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
 use http::header::CONTENT_LENGTH;
-use http::{Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use lakecache::{Counter, Store, WriteGuard};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -18,9 +18,11 @@ use super::authorize::check_write;
 use super::clients::Client;
 use super::error::{Code, S3Result};
 use super::headers::{call_for_origin, strip_connection_headers};
+use super::multiparts::Multiparts;
 use super::request::{S3Request, parse_source};
 use super::socket::ConnectionState;
 use super::upload::{Progress, Upload, into_document, into_payload};
+use super::write_fill::WriteFill;
 use crate::s3::{Call, MAX_XML_BYTES, ORIGIN_IDLE_TIMEOUT, Payload, S3Service, xml};
 
 /// Ten times what S3 allows in one batch delete.
@@ -40,9 +42,15 @@ pub(super) struct Write {
 }
 
 impl Write {
-    pub async fn run(self, upload: Upload, document_budget: &Arc<Semaphore>) -> S3Result<Response<Payload>> {
+    pub async fn run(
+        self,
+        mut upload: Upload,
+        document_budget: &Arc<Semaphore>,
+        multiparts: &Arc<Multiparts>,
+    ) -> S3Result<Response<Payload>> {
         let Call { mut headers, unsigned_headers, .. } = call_for_origin(&self.request)?;
         let progress = Progress::new();
+        let fill = WriteFill::begin(multiparts, &self.store, &self.request, &mut upload);
         let (body, keys, permit) = if self.request.method == Method::POST && self.request.query.has("delete")
         {
             let (document, permit) = into_document(upload, &mut headers, document_budget).await?;
@@ -55,6 +63,7 @@ impl Write {
             let keys = self.changed_keys()?;
             (into_payload(upload, &mut headers, progress.clone()).await?, keys, None)
         };
+        let fill = fill.and_then(|fill| fill.with_payload(&body));
         let (reply, replied) = oneshot::channel();
         // A task of its own learns the outcome even if the client leaves.
         tokio::spawn(async move {
@@ -66,8 +75,9 @@ impl Write {
             let call = Call::new(method, &request.bucket, &request.key, &request.query);
             let call = Call { headers, unsigned_headers, ..call };
             match send(&service, &call, body, &progress).await {
-                Ok(response) => relay_reply(response, guards, reply).await,
+                Ok(response) => relay_reply(response, guards, fill, reply).await,
                 Err(error) => {
+                    drop(fill);
                     let client_error = progress.failure.lock().take();
                     finish_guards(guards, client_error.is_some()).await;
                     let _ = reply.send(Err(client_error.unwrap_or(error)));
@@ -145,10 +155,12 @@ async fn send(
 async fn relay_reply(
     mut response: Response<Payload>,
     guards: Vec<WriteGuard>,
+    fill: Option<WriteFill>,
     reply: oneshot::Sender<S3Result<Response<Payload>>>,
 ) {
     strip_connection_headers(response.headers_mut());
-    if guards.is_empty() || response.status() != StatusCode::OK {
+    if (guards.is_empty() && fill.is_none()) || response.status() != StatusCode::OK {
+        drop(fill);
         // After a 5xx, from a gateway above all, the write may yet happen.
         finish_guards(guards, !response.status().is_server_error()).await;
         let _ = reply.send(Ok(response));
@@ -158,7 +170,8 @@ async fn relay_reply(
     let (head, mut body) = response.into_parts();
     if head.headers.contains_key(CONTENT_LENGTH) {
         let document = body.into_bytes(2 * MAX_XML_BYTES).await;
-        finish_guards(guards, document.as_ref().is_ok_and(|document| !is_error(document))).await;
+        let success = document.as_ref().ok().filter(|document| !is_error(document));
+        finish(guards, fill, &head.headers, success).await;
         let lost = |error| {
             Code::ServiceUnavailable.because(format!("the origin's answer to a write was lost: {error}"))
         };
@@ -168,6 +181,7 @@ async fn relay_reply(
         return;
     }
     // That can take minutes, in which the origin sends spaces. They are passed on, so that the client does not time out.
+    let headers = head.headers.clone();
     let (mut client, pieces) = mpsc::channel(1);
     let _ = reply.send(Ok(Response::from_parts(head, Payload::Stream(pieces.boxed()))));
     let mut held = BytesMut::new();
@@ -184,12 +198,22 @@ async fn relay_reply(
             held.clear();
         }
     };
-    finish_guards(
-        guards,
-        document.as_ref().is_ok_and(|document| !is_preamble(document) && !is_error(document)),
-    )
-    .await;
+    let success = document.as_ref().ok().filter(|document| !is_preamble(document) && !is_error(document));
+    finish(guards, fill, &headers, success).await;
     let _ = client.send(document).await;
+}
+
+/// `success` is the body of a 200 reply, unless that was lost or is an error.
+async fn finish(
+    guards: Vec<WriteGuard>,
+    fill: Option<WriteFill>,
+    headers: &HeaderMap,
+    success: Option<&Bytes>,
+) {
+    finish_guards(guards, success.is_some()).await;
+    if let Some((fill, document)) = fill.zip(success) {
+        fill.acknowledged(headers, document).await;
+    }
 }
 
 async fn finish_guards(guards: Vec<WriteGuard>, outcome_is_known: bool) {

@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 
 use super::drain::{self, Drained};
 use super::peer_server::OriginRegistry;
+use super::write_fill::Staging;
 use super::{PeerServer, Store};
 use crate::advice::{Advice, PrefixTraffic};
 use crate::blocks::PrefixSpace;
@@ -29,6 +30,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Cache {
     pub(crate) path: Arc<ReadPath>,
     origins: Arc<OriginRegistry>,
+    pub(super) staging: Arc<Staging>,
     /// Held across a live change, so that the layers see changes in one order.
     changing: Arc<Mutex<()>>,
 }
@@ -205,6 +207,6 @@ impl CacheBuilder {
     pub fn build(self) -> Result<Cache> {
         self.settings.validate()?;
         let path = Arc::new(ReadPath::open(self.settings, self.formats, self.runtime, self.disk_fault)?);
-        Ok(Cache { path, origins: Arc::default(), changing: Arc::default() })
+        Ok(Cache { path, origins: Arc::default(), staging: Arc::default(), changing: Arc::default() })
     }
 }

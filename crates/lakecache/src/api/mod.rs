@@ -9,6 +9,7 @@ mod read_ahead;
 mod store;
 mod warm;
 mod warm_options;
+mod write_fill;
 mod write_guard;
 
 pub use cache::{Cache, CacheBuilder};
@@ -20,4 +21,5 @@ pub use read_ahead::{ObjectStoreSource, RangeSource, ReadAheadCache, ReadAheadMe
 pub use store::Store;
 pub use warm::warm_ranges;
 pub use warm_options::{WarmOptions, WarmSelector};
+pub use write_fill::WriteBuffer;
 pub use write_guard::WriteGuard;

@@ -152,6 +152,7 @@ impl Store {
         let path = &self.context.path;
         path.versions.remove_under(self.name(), prefix);
         path.fetcher.cancel_fills_under(self.name(), prefix);
+        self.cache.staging.cancel_fills();
         let order = || Order::Evict { store: self.name().to_owned(), prefix: prefix.to_owned() };
         let (here, elsewhere) =
             futures::join!(path.blocks.remove_under(self.name(), prefix), self.context.order_all(order));

@@ -18,6 +18,8 @@ crate::declare_settings! {
         datacache_mem_size: MemorySize = "20%", Live;
         /// The unit of caching: a power of two from 4K to 16M.
         datacache_block_size: BlockSize = "256K", Fixed;
+        /// Whether objects that are written through the cache are cached.
+        enable_fill_on_write: bool = "true", Live;
     }
     "Disk" {
         /// The cache's directories, the same as `--cache-dir`. Given none, a program takes a folder in the

@@ -92,7 +92,10 @@ pub fn all_is_at_rest(life: &Life) {
     expect(InflightBytes, 0);
     expect(OriginRequests, life.origin.state().requests);
     expect(OriginBytes, life.origin.state().sent_bytes);
-    expect(DataCacheWriteBytes, stats[DataCacheWriteBytes].min(stats[OriginBytes]));
+    expect(
+        DataCacheWriteBytes,
+        stats[DataCacheWriteBytes].min(stats[OriginBytes] + life.written_bytes.get()),
+    );
     let scoped: Vec<_> = life.stores.borrow().iter().map(|store| store.stats()).collect();
     for &counter in Counter::ALL {
         if !counter.is_gauge() && ![ChecksumFailures, DiskReadFailures].contains(&counter) {

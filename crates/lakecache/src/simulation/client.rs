@@ -16,6 +16,7 @@ use super::scheduler::{block_on, fail, pause, spawn, within};
 use super::trace::{Event, count, note, occurrences};
 use crate::{
     Body, ByteRange, Counter, ErrorKind, Get, Object, PopulateMode, ReadOptions, Store, WarmOptions,
+    WriteBuffer,
 };
 
 pub struct Client {
@@ -286,12 +287,27 @@ impl Client {
             return count(Event::UnansweredWrite);
         };
         guard.finish().await;
+        if one_in(2) {
+            self.fill(key, write).await;
+        }
         let known = &mut life.oracle.keys.borrow_mut()[key];
         known.oldest = known.oldest.max(write);
         if life.is_alive() && occurrences(Event::Unrecorded) == unrecorded {
             known.durable_oldest = known.durable_oldest.max(write);
         }
         count(Event::Write);
+    }
+
+    /// Caches what an acknowledged write stored, as a client that writes through the cache does.
+    async fn fill(&self, key: usize, write: usize) {
+        let content = self.life.origin.state().lake.keys[key].history[write].content.clone();
+        let Some(Content { info, bytes }) = content else { return };
+        let Some(mut buffer) = WriteBuffer::new(&self.store, KEYS[key], info.size) else { return };
+        let cut = below(info.size + 1) as usize;
+        buffer.append(&bytes[..cut]);
+        buffer.append_shared(bytes.slice(cut..));
+        self.life.written_bytes.update(|written| written + info.size);
+        buffer.commit(info.etag, info.version_id).await;
     }
 
     async fn evict(&self, prefix: &str) {

@@ -31,6 +31,8 @@ pub struct Life {
     /// Goes up when an eviction begins, and when it ends.
     pub evictions: Cell<u64>,
     pub most_inflight_bytes: Cell<u64>,
+    /// The bytes of writes that were offered to the cache.
+    pub written_bytes: Cell<u64>,
     pub taken_out_before: u64,
     pub is_closing: Cell<bool>,
     store: Store,
@@ -81,6 +83,7 @@ impl Life {
             pace: pick(&[1, 20, 200]),
             stores: RefCell::default(),
             evictions: Cell::new(0),
+            written_bytes: Cell::new(0),
             most_inflight_bytes: Cell::new(settings.max_inflight_bytes()),
             taken_out_before,
             is_closing: Cell::new(false),

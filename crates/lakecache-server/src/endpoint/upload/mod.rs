@@ -30,6 +30,8 @@ const TRAILER: HeaderName = HeaderName::from_static("x-amz-trailer");
 const UNSIGNED_CHUNKS: &str = "STREAMING-UNSIGNED-PAYLOAD-TRAILER";
 const AWS_CHUNKED: &str = "aws-chunked";
 
+type Inspector = Box<dyn FnMut(&[u8]) + Send + Sync>;
+
 pub(super) struct Upload {
     body: Incoming,
     /// How long the client may send nothing.
@@ -44,6 +46,7 @@ pub(super) struct Upload {
     /// Checksums in headers, with their values.
     checksums: Vec<(Checksum, Vec<u8>)>,
     trailer: Option<Checksum>,
+    inspector: Option<Inspector>,
 }
 
 impl Upload {
@@ -122,7 +125,18 @@ impl Upload {
             sha256,
             checksums,
             trailer,
+            inspector: None,
         })
+    }
+
+    /// The length of the decoded data, or 0 if the client did not declare it.
+    pub fn declared_length(&self) -> u64 {
+        self.length.unwrap_or_default()
+    }
+
+    /// Shows the decoded data to `inspector`, as it is read.
+    pub fn inspect(&mut self, inspector: impl FnMut(&[u8]) + Send + Sync + 'static) {
+        self.inspector = Some(Box::new(inspector));
     }
 
     /// Drops the first `offset` bytes of the body. `unread` is what was read beyond them.
@@ -149,6 +163,9 @@ impl Upload {
             };
             if let Some(data) = data {
                 self.update_checks(&data)?;
+                if let Some(inspector) = &mut self.inspector {
+                    inspector(&data);
+                }
                 return Ok(Some(data));
             }
             match tokio::time::timeout(self.timeout, self.body.frame()).await {

@@ -3,6 +3,7 @@
 mod access;
 mod clients;
 mod deployments;
+mod fill_on_write;
 mod forms;
 mod fuzz;
 mod limits;

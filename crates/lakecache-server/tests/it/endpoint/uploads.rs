@@ -9,7 +9,7 @@ use super::*;
 /// On both sides of the size from which a body streams, and of the node's own chunk size.
 const SIZES: [usize; 6] = [0, 1000, 256 * KIB, 256 * KIB + 1, 2 * MIB, 2 * MIB + 7];
 
-fn crc32(data: &[u8]) -> String {
+pub fn crc32(data: &[u8]) -> String {
     BASE64_STANDARD.encode(crc_fast::crc32_iso_hdlc(data).to_be_bytes())
 }
 
@@ -22,7 +22,7 @@ fn sha256(data: &[u8]) -> String {
 }
 
 /// As pyarrow sends it.
-fn chunked(call: Call, data: &[u8], checksum: &str) -> Call {
+pub fn chunked(call: Call, data: &[u8], checksum: &str) -> Call {
     let chunk = |chunk: &[u8]| [format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat();
     let mut body = data.chunks(70_001).map(chunk).collect::<Vec<_>>().concat();
     body.extend(format!("0\r\nx-amz-checksum-crc32:{checksum}\r\n\r\n").bytes());

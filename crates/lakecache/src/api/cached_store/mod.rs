@@ -50,6 +50,11 @@ impl CachedStore {
         Self { store: cache.store(name, Arc::new(ObjectStoreOrigin::new(inner.clone()))), inner }
     }
 
+    /// Reads through `store`, and sends all else to `inner`, which must hold the objects of the store's origin.
+    pub fn from_store(store: Store, inner: Arc<dyn ObjectStore>) -> Self {
+        Self { store, inner }
+    }
+
     /// A handle on the same data with its own options and fresh counters, for one job or one query.
     #[must_use]
     pub fn scoped(&self, options: ReadOptions) -> Self {
@@ -156,7 +161,7 @@ impl ObjectStore for CachedStore {
         payload: PutPayload,
         options: PutOptions,
     ) -> object_store::Result<PutResult> {
-        write::changing(&self.store, [location], self.inner.put_opts(location, payload, options)).await
+        write::put(&self.store, &*self.inner, location, payload, options).await
     }
 
     async fn put_multipart_opts(
@@ -164,8 +169,7 @@ impl ObjectStore for CachedStore {
         location: &Path,
         options: PutMultipartOptions,
     ) -> object_store::Result<Box<dyn MultipartUpload>> {
-        let inner = self.inner.put_multipart_opts(location, options).await?;
-        Ok(Box::new(write::Upload { store: self.store.clone(), location: location.clone(), inner }))
+        write::put_multipart(&self.store, &*self.inner, location, options).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> object_store::Result<()> {

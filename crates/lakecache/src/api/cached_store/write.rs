@@ -1,17 +1,22 @@
 //! Passes writes to the inner store under a `WriteGuard`, so that no later read returns the old object.
+//! What a put or a multipart upload wrote is cached.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{Error, MultipartUpload, ObjectStore, PutPayload, PutResult, Result, UploadPart};
+use object_store::{
+    Attribute, Attributes, Error, MultipartUpload, ObjectStore, PutMultipartOptions, PutOptions, PutPayload,
+    PutResult, Result, UploadPart,
+};
 
 use super::Paths;
 use crate::host::Mutex;
-use crate::{Store, WriteGuard};
+use crate::{Store, WriteBuffer, WriteGuard};
 
 /// How many deletes may wait together to become durable, and so share a sync.
 const SETTLING_DELETES: usize = 64;
@@ -30,6 +35,46 @@ pub(super) async fn changing<T, const N: usize>(
         }
     }
     result
+}
+
+pub(super) async fn put(
+    store: &Store,
+    inner: &dyn ObjectStore,
+    location: &Path,
+    payload: PutPayload,
+    options: PutOptions,
+) -> Result<PutResult> {
+    let buffer = buffer_for(store, location, &options.attributes, payload.content_length());
+    let result = changing(store, [location], inner.put_opts(location, payload.clone(), options)).await?;
+    if let Some(mut buffer) = buffer {
+        payload.into_iter().for_each(|piece| buffer.append_shared(piece));
+        buffer.commit(result.e_tag.clone(), result.version.clone()).await;
+    }
+    Ok(result)
+}
+
+pub(super) async fn put_multipart(
+    store: &Store,
+    inner: &dyn ObjectStore,
+    location: &Path,
+    options: PutMultipartOptions,
+) -> Result<Box<dyn MultipartUpload>> {
+    Ok(Box::new(Upload {
+        buffer: buffer_for(store, location, &options.attributes, 0),
+        inner: inner.put_multipart_opts(location, options).await?,
+        store: store.clone(),
+        location: location.clone(),
+        unacknowledged_parts: Arc::default(),
+    }))
+}
+
+/// `None` if a GET might not return what was written: a store may decompress it, or keep it in an archive.
+fn buffer_for(store: &Store, location: &Path, attributes: &Attributes, length: usize) -> Option<WriteBuffer> {
+    let is_plain = attributes.get(&Attribute::ContentEncoding).is_none()
+        && !attributes
+            .get(&Attribute::StorageClass)
+            .is_some_and(|class| WriteBuffer::is_archive_class(class));
+    is_plain.then(|| WriteBuffer::new(store, location.as_ref(), length as u64))?
 }
 
 /// Stores answer deletes in order, but one error can stand for several. So an error ends the oldest delete.
@@ -61,10 +106,14 @@ pub(super) fn deleting(store: Store, inner: &dyn ObjectStore, locations: Paths) 
 }
 
 /// A multipart upload, which changes its object only when it completes.
-pub(super) struct Upload {
-    pub store: Store,
-    pub location: Path,
-    pub inner: Box<dyn MultipartUpload>,
+struct Upload {
+    store: Store,
+    location: Path,
+    inner: Box<dyn MultipartUpload>,
+    /// The parts so far. Their order in the object is that of the calls.
+    buffer: Option<WriteBuffer>,
+    /// Some stores complete an upload that lacks a part, and then the object is not what the buffer holds.
+    unacknowledged_parts: Arc<AtomicUsize>,
 }
 
 impl fmt::Debug for Upload {
@@ -76,14 +125,25 @@ impl fmt::Debug for Upload {
 #[async_trait]
 impl MultipartUpload for Upload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
-        self.inner.put_part(data)
+        if let Some(buffer) = &mut self.buffer {
+            data.iter().for_each(|piece| buffer.append_shared(piece.clone()));
+        }
+        let unacknowledged = self.unacknowledged_parts.clone();
+        unacknowledged.fetch_add(1, SeqCst);
+        self.inner.put_part(data).map_ok(move |()| _ = unacknowledged.fetch_sub(1, SeqCst)).boxed()
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        changing(&self.store, [&self.location], self.inner.complete()).await
+        let buffer = self.buffer.take().filter(|_| self.unacknowledged_parts.load(SeqCst) == 0);
+        let result = changing(&self.store, [&self.location], self.inner.complete()).await?;
+        if let Some(buffer) = buffer {
+            buffer.commit(result.e_tag.clone(), result.version.clone()).await;
+        }
+        Ok(result)
     }
 
     async fn abort(&mut self) -> Result<()> {
+        self.buffer = None;
         self.inner.abort().await
     }
 }

@@ -19,6 +19,8 @@ pub struct Quirks {
     pub unauthenticated: bool,
     /// A put takes effect, and then reports a failure.
     pub loses_put_replies: bool,
+    /// Every put and read gives the same ETag.
+    pub has_one_etag: bool,
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +79,9 @@ impl ObjectStore for Inner {
         self.reads.lock().push(options.clone());
         let mut result = self.objects.get_opts(location, options).await?;
         result.meta.e_tag.take_if(|_| self.quirks.lock().no_etags);
+        if self.quirks.lock().has_one_etag {
+            result.meta.e_tag = Some("one".into());
+        }
         let hold = self.hold.lock().take();
         if let Some((arrive, released)) = hold {
             arrive.send(()).unwrap();
@@ -89,6 +94,9 @@ impl ObjectStore for Inner {
         let result = self.objects.put_opts(location, payload, options).await;
         if self.quirks.lock().loses_put_replies {
             return Err(Error::Generic { store: "Inner", source: "timed out".into() });
+        }
+        if self.quirks.lock().has_one_etag {
+            return Ok(PutResult { e_tag: Some("one".into()), version: None });
         }
         result
     }

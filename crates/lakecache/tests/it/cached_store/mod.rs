@@ -1,4 +1,5 @@
 mod conformance;
+mod fill_on_write;
 mod inner;
 mod reads;
 mod writes;
