@@ -9,6 +9,7 @@
 
 mod file;
 mod footer;
+mod open_file;
 mod pages;
 mod prefetch;
 mod reader;

@@ -1,4 +1,4 @@
-//! The file as the parquet crate sees it: its own bytes, and past their end the decompressed images.
+//! The file as the parquet crate sees it: its own bytes, followed by the decompressed chunks.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,29 +11,31 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::Result;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 
-use crate::ParquetFile;
-use crate::footer::{Flaw, Footer, PageIndex, parse_uncached};
+use crate::footer::{Footer, FooterError, PageIndex, parse_uncached};
+use crate::open_file::OpenFile;
 
-/// An [`AsyncFileReader`] with read-ahead and the footer and page cache. [`ParquetFile::reader`] makes one.
+/// An [`AsyncFileReader`] with read-ahead and the footer and page cache.
+/// [`ParquetFile::reader`](crate::ParquetFile::reader) makes one.
 ///
 /// Its `get_metadata` always includes the page index, and describes the chunks that are cached decompressed
-/// as uncompressed ones past the file's end. So that metadata is good for the readers of the same
-/// `ParquetFile` only; [`ParquetFile::metadata`] gives the real thing, which works with any reader. The first
-/// column stays where it is, since engines assign row groups to splits by its offset.
+/// as uncompressed ones past the file's end. So only readers of the same `ParquetFile` can use that
+/// metadata. `ParquetFile::metadata` returns the real offsets, which work with any reader. The first column
+/// stays where it is, since engines assign row groups to splits by its offset.
 #[derive(Debug, Clone)]
 pub struct ParquetReader {
-    file: ParquetFile,
+    file: OpenFile,
 }
 
 impl ParquetReader {
-    pub(crate) fn new(file: ParquetFile) -> Self {
+    pub(crate) fn new(file: OpenFile) -> Self {
         Self { file }
     }
 
     pub(crate) async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let (source, layout) = (self.file.source(), self.file.fixed_layout());
-        let images = layout.map(|layout| layout.read_images(source.object(), ranges));
-        let mut found = images.unwrap_or_else(|| vec![None; ranges.len()]);
+        let source = &*self.file.source;
+        let layout = self.file.layout_if_set();
+        let decompressed = layout.map(|layout| layout.read_decompressed(source.object(), ranges));
+        let mut found = decompressed.unwrap_or_else(|| vec![None; ranges.len()]);
 
         let mut data = Vec::new();
         for (range, found) in ranges.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
@@ -52,24 +54,24 @@ impl ParquetReader {
         }
         let mut bytes = source.read_data(&data).await?.into_iter();
         if let Some(layout) = layout {
-            layout.note_compressed_reads(source.object(), &data);
+            layout.record_compressed_reads(source.object(), &data);
         }
         Ok(found.into_iter().filter_map(|found| found.or_else(|| bytes.next())).collect())
     }
 
     async fn metadata(&self, options: Option<&ArrowReaderOptions>) -> Result<Arc<ParquetMetaData>> {
-        let source = self.file.source();
+        let source = &*self.file.source;
         let layout = match self.file.layout(None).await {
             Ok(layout) => layout,
             Err(error) => {
                 let unparsed = matches!(error, parquet::errors::ParquetError::General(_));
-                if unparsed && Footer::locate(source).await? == Err(Flaw::Encrypted) {
+                if unparsed && Footer::locate(source).await? == Err(FooterError::Encrypted) {
                     return parse_uncached(source, options).await;
                 }
                 return Err(error);
             }
         };
-        if options.is_none_or(|options| satisfies(&layout.footer, options)) {
+        if options.is_none_or(|options| is_enough_for(&layout.footer, options)) {
             return Ok(layout.metadata.clone());
         }
         parse_uncached(source, options).await
@@ -77,7 +79,7 @@ impl ParquetReader {
 }
 
 /// Whether the shared footer holds all that parsing with `options` would give.
-fn satisfies(footer: &Footer, options: &ArrowReaderOptions) -> bool {
+fn is_enough_for(footer: &Footer, options: &ArrowReaderOptions) -> bool {
     let policies = [options.column_index_policy(), options.offset_index_policy()];
     let has_index = match footer.index {
         PageIndex::Loaded => {

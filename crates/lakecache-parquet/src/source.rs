@@ -1,7 +1,6 @@
 //! The real bytes of one open file: which reads go through its read-ahead cache, and under which options.
 //!
-//! What the cache holds already is read from it directly. Read-ahead would only copy it, and would fetch the
-//! holes between.
+//! Cached ranges are read directly. Read-ahead would only copy them, and would fetch the gaps between them.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -28,13 +27,13 @@ pub(crate) struct Source {
 struct Objects {
     data: Object,
     metadata: Object,
-    /// The offset from which the file is known to hold only metadata.
+    /// Only metadata lies past this offset. It moves down as more of the footer is read.
     data_end: AtomicU64,
 }
 
-struct Routed(Arc<Objects>);
+struct ReadAheadSource(Arc<Objects>);
 
-impl RangeSource for Routed {
+impl RangeSource for ReadAheadSource {
     fn size(&self) -> Option<u64> {
         Some(self.0.data.size())
     }
@@ -64,15 +63,15 @@ impl AsRef<[u8]> for Bloom {
 
 impl Source {
     pub fn new(object: Object, metadata_options: ReadOptions) -> Self {
-        // This reader plans its own ranges, so the cache's prefetch would only waste bytes.
+        // A reader that plans its ranges needs no prefetch.
         let data = object.with_options(ReadOptions::default().with_prefetch(false));
         let metadata = data.with_options(metadata_options);
         let options = ReadAheadOptions::from(&*data.settings());
         let objects = Arc::new(Objects { data_end: data.size().saturating_sub(1).into(), data, metadata });
-        Self { read_ahead: ReadAheadCache::new(Routed(objects.clone()), options), objects }
+        Self { read_ahead: ReadAheadCache::new(ReadAheadSource(objects.clone()), options), objects }
     }
 
-    /// The handle for column chunks and their images.
+    /// The handle for column chunks, compressed or not.
     pub fn object(&self) -> &Object {
         &self.objects.data
     }
@@ -81,7 +80,7 @@ impl Source {
         self.object().size()
     }
 
-    pub fn note_data_end(&self, offset: u64) {
+    pub fn limit_data_end(&self, offset: u64) {
         self.objects.data_end.fetch_min(offset, Relaxed);
     }
 
@@ -100,7 +99,7 @@ impl Source {
         self.read_ahead.reset();
         match self.read_ahead.init(ranges.into_iter().filter(missing)) {
             Ok(()) => Ok(()),
-            // Another plan came between, or this one has too many ranges. Reads are right without it.
+            // Another plan was set concurrently, or this one has too many ranges. Reads work without it.
             Err(error) if error.kind() == lakecache::ErrorKind::Unsupported => Ok(()),
             Err(error) => Err(external(error)),
         }
@@ -131,10 +130,11 @@ impl Source {
         Ok(Bytes::from_owner(bloom))
     }
 
-    /// Reads ranges that lie inside the file, all at once. Near ones that nobody planned or cached share a request.
+    /// Reads ranges that lie inside the file, all at once. Nearby ones that are not planned or cached share a request.
     pub async fn read_data(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let object = self.object();
-        let (mut reads, mut unplanned) = (Vec::new(), Vec::new());
+        let mut reads = Vec::new();
+        let mut unplanned = Vec::new();
         for range in ranges.iter().filter(|range| !range.is_empty()) {
             if self.read_ahead.covers(range) {
                 reads.push((range.clone(), false));
@@ -149,7 +149,7 @@ impl Source {
             unplanned.into_iter().partition(|range| object.reads_hole(range.end));
         let unplanned = join_ranges(joined, hole).into_iter().chain(join_ranges(apart, 0));
         reads.extend(unplanned.map(|range| (range, false)));
-        // After this, a range lies within the last read that starts at or before it.
+        // After this, each range lies inside the last read that starts at or before it.
         reads.sort_unstable_by_key(|(range, _)| (range.start, u64::MAX - range.end));
         reads.dedup_by(|(inner, _), (outer, _)| inner.end <= outer.end);
 
@@ -192,8 +192,8 @@ impl Source {
         if self.keeps_metadata() {
             return object.keep_derived(slot, value, weight);
         }
-        let unlisted = ReadOptions::default().with_populate_mode(lakecache::PopulateMode::Never);
-        object.with_options(unlisted).keep_derived(slot, value, weight)
+        let uncached = ReadOptions::default().with_populate_mode(lakecache::PopulateMode::Never);
+        object.with_options(uncached).keep_derived(slot, value, weight)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use lakecache::{Error, ErrorKind, Object, Result, WarmSelector, join_ranges};
 
-use crate::footer::{Flaw, Outline};
+use crate::footer::{FooterError, Outline};
 
 const MAX_FOOTER_BYTES: u64 = 256 << 20;
 
@@ -14,7 +14,7 @@ const MAX_FOOTER_BYTES: u64 = 256 << 20;
 /// bloom filters of the named columns.
 ///
 /// A name is a top-level column or a dotted path into one, and case is ignored. A file may lack some of the
-/// names, as after a column was added. Objects that are not Parquet give nothing. A Parquet file whose footer
+/// names, as after a column was added. Objects that are not Parquet are skipped. A Parquet file whose footer
 /// is damaged or encrypted is an error.
 #[derive(Debug)]
 pub struct ColumnSelector {
@@ -24,27 +24,28 @@ pub struct ColumnSelector {
 #[derive(Debug)]
 struct Name {
     given: String,
-    folded: String,
+    lowercase: String,
     matched: AtomicBool,
 }
 
 impl ColumnSelector {
     /// A selector for these columns.
     pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let name = |given: String| Name { folded: given.to_lowercase(), given, matched: false.into() };
+        let name = |given: String| Name { lowercase: given.to_lowercase(), given, matched: false.into() };
         Self { names: names.into_iter().map(Into::into).map(name).collect() }
     }
 
     /// The names, as given, that no file so far has had. After a warm, they are probably misspelt.
-    #[doc(hidden)]
     pub fn unmatched(&self) -> Vec<String> {
         self.names.iter().filter(|name| !name.matched.load(Relaxed)).map(|name| name.given.clone()).collect()
     }
 
     fn selects(&self, path: &str) -> bool {
-        let (path, mut selected) = (path.to_lowercase(), false);
+        let path = path.to_lowercase();
+        let mut selected = false;
         for name in &self.names {
-            if path.strip_prefix(&name.folded).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) {
+            if path.strip_prefix(&name.lowercase).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            {
                 name.matched.store(true, Relaxed);
                 selected = true;
             }
@@ -58,14 +59,14 @@ impl WarmSelector for ColumnSelector {
     async fn ranges(&self, object: &Object) -> Result<Vec<Range<u64>>> {
         let outline = match Outline::locate(object, MAX_FOOTER_BYTES).await? {
             Ok(footer) => Outline::parse(&object.peek(footer).await?, object.size()),
-            Err(flaw) => Err(flaw),
+            Err(error) => Err(error),
         };
         let outline = match outline {
             Ok(outline) => outline,
-            Err(Flaw::NotParquet) => return Ok(Vec::new()),
-            Err(flaw) => {
+            Err(FooterError::NotParquet) => return Ok(Vec::new()),
+            Err(error) => {
                 let message =
-                    format!("cannot find the columns of {}: {flaw}; warm it whole instead", object.key());
+                    format!("cannot find the columns of {}: {error}; warm it whole instead", object.key());
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
         };

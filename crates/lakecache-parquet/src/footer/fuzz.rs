@@ -25,7 +25,8 @@ fn sample(bloom_filters: bool) -> (Vec<u8>, u64) {
 
 #[test]
 fn any_footer_is_refused_or_has_ranges_inside_the_file() {
-    let ((plain, _), (with_blooms, data_bytes)) = (sample(false), sample(true));
+    let (plain, _) = sample(false);
+    let (with_blooms, data_bytes) = sample(true);
     let fuzzer = Fuzzer::new([plain, with_blooms]).rounds(3000);
     fuzz!(fuzzer, |footer| {
         // In the largest object that is cached, absurd offsets and lengths lie inside the file.

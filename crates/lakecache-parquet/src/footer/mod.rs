@@ -1,4 +1,4 @@
-//! A file's metadata: in outline for those who only need to know where things lie, and parsed for readers.
+//! A file's metadata. An outline has only the byte ranges, for prefetch and warming. Readers get it fully parsed.
 
 #[cfg(test)]
 mod fuzz;
@@ -7,6 +7,6 @@ mod parsed;
 mod thrift;
 mod uncached;
 
-pub(crate) use outline::{Flaw, Outline, TAIL_BYTES, footer_range};
+pub(crate) use outline::{FooterError, Outline, TAIL_BYTES, footer_range};
 pub(crate) use parsed::{Footer, PageIndex, without_panic};
 pub(crate) use uncached::parse_uncached;

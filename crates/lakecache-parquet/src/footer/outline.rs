@@ -21,7 +21,7 @@ const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 
 /// Why an object has no outline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum FooterError {
     #[error("it is not Parquet: it does not end in PAR1")]
     NotParquet,
     #[error("its Parquet footer is encrypted")]
@@ -33,14 +33,14 @@ pub(crate) enum Flaw {
 }
 
 /// Where the footer lies, from the last [`TAIL_BYTES`] of a file.
-pub(crate) fn footer_range(size: u64, tail: &[u8]) -> Result<Range<u64>, Flaw> {
+pub(crate) fn footer_range(size: u64, tail: &[u8]) -> Result<Range<u64>, FooterError> {
     match tail.split_first_chunk() {
         Some((&length, MAGIC)) => {
             let end = size - TAIL_BYTES;
-            Ok(end.checked_sub(u32::from_le_bytes(length).into()).ok_or(Flaw::Damaged)?..end)
+            Ok(end.checked_sub(u32::from_le_bytes(length).into()).ok_or(FooterError::Damaged)?..end)
         }
-        Some((_, ENCRYPTED_MAGIC)) => Err(Flaw::Encrypted),
-        _ => Err(Flaw::NotParquet),
+        Some((_, ENCRYPTED_MAGIC)) => Err(FooterError::Encrypted),
+        _ => Err(FooterError::NotParquet),
     }
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn footer_range(size: u64, tail: &[u8]) -> Result<Range<u64>, Flaw> {
 pub(crate) struct Outline {
     /// The path of each leaf column, joined with dots. Empty if there is no row group.
     pub columns: Vec<String>,
-    /// Empty where the footer gives no place inside the file.
+    /// Empty where the footer gives no range inside the file.
     pub chunks: Vec<Range<u64>>,
     /// Each with its chunk's number, in the order of the file.
     pub blooms: Vec<(usize, Range<u64>)>,
@@ -75,22 +75,25 @@ struct ChunkFields {
     offset_index: [Option<i64>; 2],
     column_index: [Option<i64>; 2],
     dremio_field: Option<usize>,
-    /// Its place may be encrypted.
-    hidden: bool,
+    /// Its offsets may be encrypted, and so missing.
+    encrypted: bool,
 }
 
 impl Outline {
     /// Finds a footer of at most `limit` bytes without counting a read. The outer error is the origin's.
-    pub async fn locate(file: &dyn FileBytes, limit: u64) -> lakecache::Result<Result<Range<u64>, Flaw>> {
+    pub async fn locate(
+        file: &dyn FileBytes,
+        limit: u64,
+    ) -> lakecache::Result<Result<Range<u64>, FooterError>> {
         let size = file.size();
         let footer = footer_range(size, &file.read(size.saturating_sub(TAIL_BYTES)..size).await?);
         Ok(footer.and_then(|range| {
-            if range.end - range.start > limit { Err(Flaw::TooLarge(limit)) } else { Ok(range) }
+            if range.end - range.start > limit { Err(FooterError::TooLarge(limit)) } else { Ok(range) }
         }))
     }
 
     /// `footer` is the bytes of [`footer_range`].
-    pub fn parse(footer: &[u8], size: u64) -> Result<Self, Flaw> {
+    pub fn parse(footer: &[u8], size: u64) -> Result<Self, FooterError> {
         let mut outline = Self { footer: size - TAIL_BYTES - footer.len() as u64..size, ..Self::default() };
         let parsed = Thrift::new(footer).fields(|thrift, id, kind| match (id, kind) {
             (2, LIST) => check_schema(thrift),
@@ -100,7 +103,7 @@ impl Outline {
                 thrift.skip(kind)
             }
         });
-        parsed.ok_or(Flaw::Damaged)?;
+        parsed.ok_or(FooterError::Damaged)?;
         outline.sort();
         Ok(outline)
     }
@@ -115,7 +118,8 @@ impl Outline {
     }
 
     fn parse_chunk(&mut self, thrift: &mut Thrift<'_>, names_column: bool) -> Option<()> {
-        let (mut chunk, mut path) = (ChunkFields::default(), String::new());
+        let mut chunk = ChunkFields::default();
+        let mut path = String::new();
         thrift.fields(|thrift, id, kind| {
             let field = match (id, kind) {
                 (3, STRUCT) => {
@@ -126,13 +130,13 @@ impl Outline {
                 (6, I64) => &mut chunk.column_index[0],
                 (7, I32) => &mut chunk.column_index[1],
                 _ => {
-                    chunk.hidden |= id == 8;
+                    chunk.encrypted |= id == 8;
                     return thrift.skip(kind);
                 }
             };
             thrift.int().map(|value| *field = Some(value))
         })?;
-        if !chunk.hidden && (chunk.length.is_none() || chunk.data_offset.is_none()) {
+        if !chunk.encrypted && (chunk.length.is_none() || chunk.data_offset.is_none()) {
             return None;
         }
         if names_column {

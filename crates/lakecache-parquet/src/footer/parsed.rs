@@ -13,46 +13,46 @@ use parquet::file::metadata::{
 };
 
 use super::thrift::{STRUCT, Thrift};
-use super::{Flaw, Outline, TAIL_BYTES, footer_range};
+use super::{FooterError, Outline, TAIL_BYTES, footer_range};
 use crate::source::Source;
 
 /// A page index that spans more than this is left to the engine, which loads it only if it has a use for it.
 const MAX_INDEX_BYTES: u64 = 64 << 20;
 
 /// The memory tier's indexes for a footer alone, and for one whose page index has been tried.
-const BARE: u64 = 0;
-const INDEXED: u64 = 1;
+const WITHOUT_INDEX: u64 = 0;
+const WITH_INDEX: u64 = 1;
 
 pub(crate) struct Footer {
     pub metadata: Arc<ParquetMetaData>,
     pub outline: Arc<Outline>,
     pub index: PageIndex,
-    /// Whether all chunks and pages are unencrypted, disjoint, inside the file and where the outline says.
-    /// Only then may chunks be replaced by decompressed images.
-    pub is_regular: bool,
+    /// Chunks are replaced by decompressed ones only if all chunks and pages are unencrypted, lie where the
+    /// outline has them, and do not overlap.
+    pub allows_page_cache: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PageIndex {
     NotLoaded,
-    /// As much of it as the file has.
+    /// Loaded, or the file has none.
     Loaded,
     /// Damaged, encrypted or too large.
     Unusable,
 }
 
 impl Footer {
-    /// The footer, with its page index if that is already cached.
+    /// The footer, with its page index if that is cached.
     pub async fn load(source: &Source) -> Result<Held<Self>> {
-        if let Some(footer) = source.cached_metadata::<Self>(&[INDEXED, BARE]) {
-            source.note_data_end(footer.outline.data_end());
+        if let Some(footer) = source.cached_metadata::<Self>(&[WITH_INDEX, WITHOUT_INDEX]) {
+            source.limit_data_end(footer.outline.data_end());
             return Ok(footer);
         }
-        let range = Self::locate(source).await?.map_err(|flaw| source.error(flaw))?;
-        source.note_data_end(range.start);
+        let range = Self::locate(source).await?.map_err(|error| source.error(error))?;
+        source.limit_data_end(range.start);
         let bytes = source.read_metadata(range).await?;
-        let outline = Outline::parse(&bytes, source.size()).map_err(|flaw| source.error(flaw))?;
-        source.note_data_end(outline.data_end());
+        let outline = Outline::parse(&bytes, source.size()).map_err(|error| source.error(error))?;
+        source.limit_data_end(outline.data_end());
         let metadata = without_panic(|| {
             repair(ParquetMetaDataReader::decode_metadata(&outline.standard_footer(&bytes))?)
         });
@@ -60,7 +60,7 @@ impl Footer {
         if metadata.num_row_groups() * metadata.file_metadata().schema_descr().num_columns()
             != outline.chunks.len()
         {
-            return Err(source.error(Flaw::Damaged));
+            return Err(source.error(FooterError::Damaged));
         }
         let index = match outline.indexes.is_empty() {
             _ if outline.encrypted => PageIndex::Unusable,
@@ -71,9 +71,9 @@ impl Footer {
     }
 
     /// Where the footer lies. The outer error is the origin's.
-    pub async fn locate(source: &Source) -> Result<Result<Range<u64>, Flaw>> {
+    pub async fn locate(source: &Source) -> Result<Result<Range<u64>, FooterError>> {
         let size = source.size();
-        let Some(start) = size.checked_sub(TAIL_BYTES) else { return Ok(Err(Flaw::NotParquet)) };
+        let Some(start) = size.checked_sub(TAIL_BYTES) else { return Ok(Err(FooterError::NotParquet)) };
         Ok(footer_range(size, &source.read_metadata(start..size).await?))
     }
 
@@ -82,7 +82,7 @@ impl Footer {
         if footer.index != PageIndex::NotLoaded {
             return Ok(footer.clone());
         }
-        if let Some(footer) = source.cached_metadata::<Self>(&[INDEXED]) {
+        if let Some(footer) = source.cached_metadata::<Self>(&[WITH_INDEX]) {
             return Ok(footer);
         }
         let parts = &footer.outline.indexes;
@@ -120,10 +120,10 @@ impl Footer {
         outline: Arc<Outline>,
         index: PageIndex,
     ) -> Held<Self> {
-        let is_regular = index == PageIndex::Loaded && is_regular(&metadata, &outline);
+        let allows_page_cache = index == PageIndex::Loaded && allows_page_cache(&metadata, &outline);
         let weight = metadata.memory_size() as u64 + outline.weight();
-        let slot = if index == PageIndex::NotLoaded { BARE } else { INDEXED };
-        source.keep_metadata(slot, Self { metadata, outline, index, is_regular }, weight)
+        let slot = if index == PageIndex::NotLoaded { WITHOUT_INDEX } else { WITH_INDEX };
+        source.keep_metadata(slot, Self { metadata, outline, index, allows_page_cache }, weight)
     }
 
     /// The row group and column of a chunk.
@@ -154,7 +154,7 @@ fn repair(metadata: ParquetMetaData) -> Result<ParquetMetaData> {
     Ok(ParquetMetaData::new(file, row_groups))
 }
 
-fn is_regular(metadata: &ParquetMetaData, outline: &Outline) -> bool {
+fn allows_page_cache(metadata: &ParquetMetaData, outline: &Outline) -> bool {
     let chunks = || outline.chunks.iter().map(|range| (range.start as i64, range.end as i64));
     let columns = metadata.row_groups().iter().flat_map(|row_group| row_group.columns());
     let chunks_agree = columns.zip(chunks()).all(|(column, (start, end))| {
@@ -171,8 +171,8 @@ fn is_regular(metadata: &ParquetMetaData, outline: &Outline) -> bool {
     chunks_agree && pages_agree && outline.is_disjoint()
 }
 
-/// The parquet crate asserts on some damage.
+/// The parquet crate panics on some damaged files.
 pub(crate) fn without_panic<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(parse))
-        .unwrap_or_else(|_| Err(ParquetError::General(Flaw::Damaged.to_string())))
+        .unwrap_or_else(|_| Err(ParquetError::General(FooterError::Damaged.to_string())))
 }

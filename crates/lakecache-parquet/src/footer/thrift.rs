@@ -1,4 +1,4 @@
-//! A cursor over Thrift's compact protocol that trusts nothing it reads.
+//! A cursor over Thrift's compact protocol for untrusted input.
 //!
 //! The parquet crate allocates whatever a list's header claims, so one damaged byte can abort the process.
 //! This cursor allocates nothing and has a depth limit. It reads footers for the prefetcher, and walks
@@ -83,7 +83,7 @@ impl<'a> Thrift<'a> {
         (length <= self.rest.len() as u64).then_some((length, header & 0x0f))
     }
 
-    /// Passes over the value of a field.
+    /// Skips the value of a field.
     pub fn skip(&mut self, kind: u8) -> Option<()> {
         // A boolean field is all in its header.
         if matches!(kind, TRUE | FALSE) { Some(()) } else { self.skip_element(kind) }

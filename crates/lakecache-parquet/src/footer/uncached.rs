@@ -1,7 +1,6 @@
-//! Metadata that is not ours to share: decrypted with the caller's keys, or parsed with its own options.
+//! Metadata that must not be cached, because it is decrypted with the caller's keys or parsed with its options.
 //!
-//! The parquet crate reads it, through a cursor. That way keys work whoever has turned on
-//! that crate's `encryption` feature.
+//! The parquet crate reads it, through a cursor. So keys work whichever crate has turned on its `encryption` feature.
 
 use std::io::{self, SeekFrom};
 use std::pin::Pin;

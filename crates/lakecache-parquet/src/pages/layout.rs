@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0                        size
-//! | the file, all of it     |  | image | image | ..
+//! | the file, all of it     |  | chunk | chunk | ..
 //! ```
 //!
 //! An offset inside the file always means the file's own bytes, so real metadata works with any reader.
@@ -17,84 +17,95 @@ use parquet::basic::Compression;
 use parquet::errors::Result;
 use parquet::file::metadata::ParquetMetaData;
 
-use super::builder::Builder;
-use super::image::{Image, is_worth_keeping};
+use super::chunk::{DecompressedChunk, is_worth_keeping};
+use super::decompressor::Decompressor;
 use crate::footer::Footer;
 
 pub(crate) struct Layout {
     pub footer: Held<Footer>,
-    /// What readers are told.
+    /// The metadata that readers get.
     pub metadata: Arc<ParquetMetaData>,
-    /// Sorted by chunk and by start. They are held, so eviction cannot take one from under a reader.
-    images: Vec<Placed>,
+    /// Sorted by chunk and by start. They stay in memory while the file is open, even if they are evicted.
+    decompressed: Vec<PlacedChunk>,
     /// Whether the page cache is on for this file.
     enabled: bool,
     first_column_moves: bool,
-    builder: Option<Arc<Builder>>,
+    decompressor: Option<Arc<Decompressor>>,
 }
 
-struct Placed {
+struct PlacedChunk {
     chunk: usize,
     start: u64,
-    image: Held<Image>,
+    pages: Held<DecompressedChunk>,
     bytes: Bytes,
 }
 
 impl Layout {
-    /// Takes up the cached images of the sorted `chunks`, or of all.
+    /// Uses those of the sorted `chunks`, or of all, that are in the page cache.
     pub fn new(
         object: &Object,
         footer: Held<Footer>,
         chunks: Option<&[usize]>,
         first_column_moves: bool,
     ) -> Result<Self> {
-        let (options, settings) = (object.options(), object.settings());
+        let options = object.options();
+        let settings = object.settings();
         let enabled = options.file_pagecache && !settings.disable_storage_page_cache();
         let metadata = footer.metadata.clone();
-        let mut layout =
-            Self { footer, metadata, images: Vec::new(), enabled, first_column_moves, builder: None };
-        if !enabled || !layout.footer.is_regular {
+        let mut layout = Self {
+            footer,
+            metadata,
+            decompressed: Vec::new(),
+            enabled,
+            first_column_moves,
+            decompressor: None,
+        };
+        if !enabled || !layout.footer.allows_page_cache {
             return Ok(layout);
         }
 
         let mut start = object.size() + 1;
         for chunk in chunks.map_or_else(|| (0..layout.footer.outline.chunks.len()).collect(), <[_]>::to_vec) {
-            if layout.may_have_image(chunk)
-                && let Some(image) = object.derived::<Image>(chunk as u64)
+            if layout.may_decompress(chunk)
+                && let Some(pages) = object.derived::<DecompressedChunk>(chunk as u64)
             {
-                let bytes = Bytes::from_owner(image.clone());
+                let bytes = Bytes::from_owner(pages.clone());
                 let end = start + bytes.len() as u64;
-                layout.images.push(Placed { chunk, start, image, bytes });
+                layout.decompressed.push(PlacedChunk { chunk, start, pages, bytes });
                 start = end;
             }
         }
-        if !layout.images.is_empty() {
+        if !layout.decompressed.is_empty() {
             layout.metadata = Arc::new(layout.describe()?);
         }
         if options.populate {
-            let imaged = layout.images.iter().map(|placed| placed.chunk);
-            layout.builder = Some(Builder::join(object, &layout.footer, imaged));
+            let decompressed = layout.decompressed.iter().map(|placed| placed.chunk);
+            layout.decompressor = Some(Decompressor::join(object, &layout.footer, decompressed));
         }
         Ok(layout)
     }
 
-    fn may_have_image(&self, chunk: usize) -> bool {
+    fn may_decompress(&self, chunk: usize) -> bool {
         let (row_group, column) = self.footer.position(chunk);
         (column > 0 || self.first_column_moves)
             && is_worth_keeping(self.footer.metadata.row_group(row_group).column(column))
     }
 
-    fn placed(&self, chunk: usize) -> Option<&Placed> {
-        self.images.binary_search_by_key(&chunk, |placed| placed.chunk).ok().map(|index| &self.images[index])
+    fn placed(&self, chunk: usize) -> Option<&PlacedChunk> {
+        self.decompressed
+            .binary_search_by_key(&chunk, |placed| placed.chunk)
+            .ok()
+            .map(|index| &self.decompressed[index])
     }
 
-    pub fn has_image(&self, chunk: usize) -> bool {
+    pub fn is_decompressed(&self, chunk: usize) -> bool {
         self.placed(chunk).is_some()
     }
 
     fn describe(&self) -> Result<ParquetMetaData> {
         let mut file = (*self.footer.metadata).clone().into_builder();
-        let (mut offset_index, mut chunks) = (file.take_offset_index(), 0..);
+        let mut offset_index = file.take_offset_index();
+        let mut chunks = 0..;
         for row_group in file.take_row_groups() {
             let mut row_group = row_group.into_builder();
             for (column, chunk) in row_group.take_columns().into_iter().zip(&mut chunks) {
@@ -105,11 +116,11 @@ impl Layout {
                     .set_column_index_length(None)
                     .set_offset_index_offset(None)
                     .set_offset_index_length(None);
-                if let Some(Placed { image, start, .. }) = self.placed(chunk) {
-                    column = image.describe(column, *start as i64);
+                if let Some(PlacedChunk { pages, start, .. }) = self.placed(chunk) {
+                    column = pages.describe(column, *start as i64);
                     if let Some(index) = &mut offset_index {
                         let (row_group, leaf) = self.footer.position(chunk);
-                        image.locate(&mut index[row_group][leaf].page_locations, *start as i64);
+                        pages.locate(&mut index[row_group][leaf].page_locations, *start as i64);
                     }
                 }
                 row_group = row_group.add_column_metadata(column.build()?);
@@ -119,12 +130,13 @@ impl Layout {
         Ok(file.set_offset_index(offset_index).build())
     }
 
-    /// The bytes of each range that lies in an image, counted as served from memory.
-    pub fn read_images(&self, object: &Object, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
+    /// The bytes of each range that lies in a decompressed chunk, counted as served from memory.
+    pub fn read_decompressed(&self, object: &Object, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
         let mut last_chunk = None;
         let read = |range: &Range<u64>| {
-            let placed =
-                self.images[..self.images.partition_point(|placed| placed.start <= range.start)].last()?;
+            let placed = self.decompressed
+                [..self.decompressed.partition_point(|placed| placed.start <= range.start)]
+                .last()?;
             let end = range.end.checked_sub(placed.start)?;
             let part = placed.bytes.get((range.start - placed.start) as usize..end as usize)?;
             if last_chunk.replace(placed.chunk) != Some(placed.chunk) {
@@ -137,9 +149,9 @@ impl Layout {
         ranges.iter().map(read).collect()
     }
 
-    /// Counts the misses among reads of the file's own bytes, and asks for images of the chunks that were
-    /// mostly read. A lookup of one page does not earn its chunk the memory.
-    pub fn note_compressed_reads(&self, object: &Object, ranges: &[Range<u64>]) {
+    /// Counts the misses among reads of the file's own bytes, and queues the chunks that were mostly read for
+    /// decompression. A lookup of one page is not worth the memory of its whole chunk.
+    pub fn record_compressed_reads(&self, object: &Object, ranges: &[Range<u64>]) {
         if !self.enabled {
             return;
         }
@@ -158,11 +170,11 @@ impl Layout {
             if column.compression() != Compression::UNCOMPRESSED {
                 object.count(Counter::PageCacheMisses, 1);
             }
-            if let Some(builder) = &self.builder
+            if let Some(decompressor) = &self.decompressor
                 && bytes * 2 >= column.compressed_size() as u64
-                && self.may_have_image(chunk)
+                && self.may_decompress(chunk)
             {
-                builder.request(chunk);
+                decompressor.request(chunk);
             }
         }
     }

@@ -17,39 +17,16 @@ use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::Result;
 
 use self::rounds::{Filter, Rounds};
-use crate::ParquetFile;
 use crate::footer::without_panic;
+use crate::open_file::OpenFile;
+use crate::reader::ParquetReader;
 use crate::settings::ParquetSettings;
 
-/// The choices for a [`BatchStream`]. [`ParquetFile::scan`] makes one.
-///
-/// ```
-/// use futures::TryStreamExt;
-/// use lakecache_parquet::ParquetFile;
-/// use lakecache_parquet::arrow_array::{BooleanArray, cast::AsArray, types::Int64Type};
-/// use lakecache_parquet::parquet::{arrow::ProjectionMask, errors::Result};
-///
-/// async fn print_large_orders(object: lakecache::Object) -> Result<()> {
-///     let file = ParquetFile::new(object);
-///     let footer = file.footer().await?;
-///     let schema = footer.file_metadata().schema_descr();
-///     let mut batches = file
-///         .scan()
-///         .with_projection(ProjectionMask::columns(schema, ["id", "comment"]))
-///         .with_filter(ProjectionMask::columns(schema, ["quantity"]), |batch| {
-///             Ok(BooleanArray::from_unary(batch.column(0).as_primitive::<Int64Type>(), |n| n > 40))
-///         })
-///         .build()
-///         .await?;
-///     while let Some(batch) = batches.try_next().await? {
-///         println!("{batch:?}");
-///     }
-///     Ok(())
-/// }
-/// ```
+/// The choices for a [`BatchStream`]. [`ParquetFile::scan`](crate::ParquetFile::scan) makes one.
+#[derive(Debug)]
 #[must_use]
 pub struct ParquetScan {
-    file: ParquetFile,
+    file: OpenFile,
     projection: ProjectionMask,
     filter: Option<Filter>,
     row_groups: Option<Vec<usize>>,
@@ -58,7 +35,7 @@ pub struct ParquetScan {
 }
 
 impl ParquetScan {
-    pub(crate) fn new(file: ParquetFile) -> Self {
+    pub(crate) fn new(file: OpenFile) -> Self {
         Self {
             file,
             projection: ProjectionMask::all(),
@@ -69,7 +46,7 @@ impl ParquetScan {
         }
     }
 
-    /// The columns to give, as a mask made from this file's schema. All by default.
+    /// The columns to return, as a mask made from this file's schema. All by default.
     pub fn with_projection(self, projection: ProjectionMask) -> Self {
         Self { projection, ..self }
     }
@@ -104,7 +81,7 @@ impl ParquetScan {
     /// Reads the metadata. No data is read until the stream is polled, inside a tokio runtime.
     pub async fn build(self) -> Result<BatchStream> {
         let Self { file, projection, filter, row_groups, batch_size, readers } = self;
-        let count = file.footer().await?.num_row_groups();
+        let count = file.footer().await?.metadata.num_row_groups();
         let row_groups = row_groups.unwrap_or_else(|| (0..count).collect());
         let mut columns = projection.clone();
         if let Some(filter) = &filter {
@@ -112,23 +89,20 @@ impl ParquetScan {
         }
         let layout = file.layout(Some(&file.chunks(&row_groups, &columns).await?)).await?;
 
-        let named = |error| file.source().error(error);
+        let named = |error| file.source.error(error);
         let metadata = without_panic(|| {
             ArrowReaderMetadata::try_new(layout.metadata.clone(), ArrowReaderOptions::new())
         })
         .map_err(named)?;
-        let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file.reader(), metadata.clone());
+        let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(
+            ParquetReader::new(file.clone()),
+            metadata.clone(),
+        );
         let schema = builder.with_projection(projection.clone()).build().map_err(named)?.schema().clone();
-        let settings = file.source().object().settings();
+        let settings = file.source.object().settings();
         let readers = readers.unwrap_or(settings.prefetch_max_parallel_num() as usize).max(1);
         let rounds = Arc::new(Rounds { file, metadata, projection, filter, batch_size, readers });
         Ok(BatchStream { schema, batches: Some(rounds.stream(&row_groups)) })
-    }
-}
-
-impl fmt::Debug for ParquetScan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ParquetScan").field("file", &self.file).finish_non_exhaustive()
     }
 }
 

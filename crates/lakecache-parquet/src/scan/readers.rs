@@ -1,6 +1,7 @@
-//! Runs a few readers at once, each in a task, and gives their output in order.
+//! Runs a few readers at once, each in a task, and returns their output in order.
 
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use futures::stream::{self, Stream};
 use futures::{StreamExt, future};
@@ -8,7 +9,7 @@ use parquet::errors::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::ParquetFile;
+use crate::open_file::OpenFile;
 
 /// How far a reader may decode ahead of the stream's consumer.
 const BUFFERED_BYTES: usize = 64 << 20;
@@ -35,7 +36,7 @@ impl<T> Output<T> {
 
 /// The items of `read` for each job in turn, with `readers` jobs under way. Dropping the stream ends them.
 pub(super) fn in_order<J, T, F>(
-    file: ParquetFile,
+    file: OpenFile,
     jobs: Vec<J>,
     readers: usize,
     read: impl Fn(J, Output<T>) -> F,
@@ -44,24 +45,22 @@ where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let start = move |job| {
-        let (items, receiver) = mpsc::unbounded_channel();
+        let (items, mut receiver) = mpsc::unbounded_channel();
         let mut task = JoinSet::new();
         task.spawn(read(job, Output { items, room: Arc::new(Semaphore::new(BUFFERED_BYTES)) }));
-        future::ready(stream::unfold(
-            (receiver, task, file.clone()),
-            |(mut receiver, mut task, file)| async move {
-                let item = match receiver.recv().await {
-                    Some((item, _room)) => Ok(item),
-                    // The parquet crate asserts on some damage.
-                    None => Err(task
-                        .join_next()
-                        .await?
-                        .unwrap_or_else(|error| Err(file.source().error(error)))
-                        .err()?),
-                };
-                Some((item, (receiver, task, file)))
-            },
-        ))
+        let file = file.clone();
+        future::ready(stream::poll_fn(move |context| {
+            if let Some((item, _room)) = ready!(receiver.poll_recv(context)) {
+                return Poll::Ready(Some(Ok(item)));
+            }
+            // The parquet crate panics on some damaged files.
+            let outcome = ready!(task.poll_join_next(context));
+            Poll::Ready(
+                outcome
+                    .and_then(|it| it.unwrap_or_else(|panic| Err(file.source.error(panic))).err())
+                    .map(Err),
+            )
+        }))
     };
     stream::iter(jobs).map(start).buffered(readers).flatten()
 }

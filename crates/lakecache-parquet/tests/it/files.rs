@@ -34,7 +34,8 @@ pub fn write(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Bytes 
 
 /// Ascending ids, then numbers with nulls, text, a few labels and lists.
 pub fn orders(seed: u64, row_groups: usize) -> RecordBatch {
-    let (mut rng, rows) = (StdRng::seed_from_u64(seed), 0..(row_groups * ROWS_IN_GROUP) as i64);
+    let mut rng = StdRng::seed_from_u64(seed);
+    let rows = 0..(row_groups * ROWS_IN_GROUP) as i64;
     let mut parts = ListBuilder::new(Int32Builder::new());
     for row in rows.clone() {
         parts.append_option((row % 7 > 0).then(|| (0..row % 4).map(|_| Some(rng.random_range(0..999)))));
@@ -89,7 +90,8 @@ pub fn chunks(
 pub fn assert_same_rows(found: &[RecordBatch], expected: &[RecordBatch], case: &str) {
     let rows = |batches: &[RecordBatch]| batches.iter().map(RecordBatch::num_rows).sum::<usize>();
     assert_eq!(rows(found), rows(expected), "{case}");
-    let (mut expected, mut rest) = (expected.iter(), None::<RecordBatch>);
+    let mut expected = expected.iter();
+    let mut rest = None::<RecordBatch>;
     for found in found {
         let mut offset = 0;
         while offset < found.num_rows() {

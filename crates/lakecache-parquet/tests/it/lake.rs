@@ -43,7 +43,8 @@ impl Origin for Bucket {
         let range = request.range.map_or(Some(0..info.size), |range| range.resolve(info.size));
         let range = range.ok_or_else(|| Error::new(ErrorKind::InvalidRange, request.key))?;
         self.requests.lock().push(range.clone());
-        let (distant, rest) = (self.distant, bytes.slice(range.start as usize..range.end as usize));
+        let distant = self.distant;
+        let rest = bytes.slice(range.start as usize..range.end as usize);
         let body = stream::unfold((rest, false), move |(mut rest, started)| async move {
             if rest.is_empty() {
                 return None;

@@ -80,7 +80,8 @@ async fn every_codec_equals_an_uncached_read() {
 #[tokio::test]
 async fn each_file_in_the_named_directory_equals_an_uncached_read() {
     let Some(directory) = std::env::var_os("LAKECACHE_TEST_PARQUET_DIR") else { return };
-    let (mut files, mut with_hits) = (0, 0);
+    let mut files = 0;
+    let mut with_hits = 0;
     for entry in std::fs::read_dir(directory).unwrap() {
         let path = entry.unwrap().path();
         let hits =
@@ -103,7 +104,8 @@ async fn warmed(settings: &[(&str, &str)], bytes: &Bytes) -> Lake {
 #[tokio::test]
 async fn a_warm_scan_decompresses_nothing_and_the_compressed_copy_has_left_memory() {
     let bytes = write(&orders(2, 3), zstd());
-    let (lake, metadata) = (warmed(&[], &bytes).await, footer(&bytes));
+    let lake = warmed(&[], &bytes).await;
+    let metadata = footer(&bytes);
     let decompressed: i64 = metadata.row_groups().iter().map(|row_group| row_group.total_byte_size()).sum();
     let extra = lake.count(Counter::MemUsedBytes) - decompressed as u64;
     assert!(extra < bytes.len() as u64 / 2, "{extra} beside {decompressed}, for a file of {}", bytes.len());
@@ -121,7 +123,8 @@ async fn a_warm_scan_decompresses_nothing_and_the_compressed_copy_has_left_memor
 
 #[tokio::test]
 async fn the_compressed_copy_stays_while_an_earlier_reader_may_need_it() {
-    let (lake, bytes) = (Lake::new(&[]), write(&orders(3, 2), zstd()));
+    let lake = Lake::new(&[]);
+    let bytes = write(&orders(3, 2), zstd());
     lake.put("orders", &bytes);
     let earlier = lake.open("orders").scan().build().await.unwrap();
     read_with_scan(lake.open("orders")).await.unwrap();
@@ -194,7 +197,7 @@ async fn an_engines_readers_share_one_layout_in_which_the_first_column_stays() {
 }
 
 #[tokio::test]
-async fn a_lookup_of_one_page_or_a_chunk_that_shrank_very_much_gets_no_image() {
+async fn a_lookup_of_one_page_or_a_chunk_that_shrank_very_much_is_not_kept_decompressed() {
     let zeros: ArrayRef = Arc::new(Int64Array::from(vec![0; 2000]));
     let plain = properties(Compression::SNAPPY).set_dictionary_enabled(false);
     let lake = warmed(&[], &write(&RecordBatch::try_from_iter([("zero", zeros)]).unwrap(), plain)).await;
@@ -211,7 +214,7 @@ async fn a_lookup_of_one_page_or_a_chunk_that_shrank_very_much_gets_no_image() {
 }
 
 #[tokio::test]
-async fn in_full_memory_a_chunk_earns_its_image_by_a_second_read() {
+async fn in_full_memory_a_chunk_is_decompressed_after_a_second_read() {
     let lake = Lake::new(&[("datacache_mem_size", "4M")]);
     let filler = lake.put("filler", &vec![0; 8 << 20].into());
     filler.stream(0..filler.size()).try_for_each(async |_| Ok(())).await.unwrap();

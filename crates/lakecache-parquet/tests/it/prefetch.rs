@@ -58,7 +58,8 @@ impl Table {
         reads: &[Range<usize>],
         threads: usize,
     ) -> u32 {
-        let (queue, started) = (Mutex::new(VecDeque::from_iter(row_groups)), Instant::now());
+        let queue = Mutex::new(VecDeque::from_iter(row_groups));
+        let started = Instant::now();
         let next = || queue.lock().pop_front();
         let thread = |_| async {
             while let Some(row_group) = next() {
@@ -116,7 +117,8 @@ async fn a_scan_by_any_number_of_threads_waits_a_few_times_and_fetches_only_its_
         let object = LONG.open(&lake, "000000_0").await;
         let round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, threads).await;
         assert!(round_trips <= 10, "{round_trips} round trips with {threads} threads");
-        let (needed, fetched) = (LONG.blocks(0..ROW_GROUPS, QUERY), blocks(lake.requests().await));
+        let needed = LONG.blocks(0..ROW_GROUPS, QUERY);
+        let fetched = blocks(lake.requests().await);
         assert_eq!(fetched, if threads == 1 { needed.clone() } else { LONG.with_probe(&needed) });
         assert!(lake.count(Counter::PrefetchBytes) > lake.count(Counter::OriginBytes) / 2);
         let unused = lake.count(Counter::PrefetchBytes) - lake.count(Counter::PrefetchUsedBytes);
@@ -147,7 +149,8 @@ async fn threads_that_start_side_by_side_wait_once_for_all_their_columns_within_
 #[tokio::test(start_paused = true)]
 async fn a_file_of_a_few_blocks_comes_whole_with_its_first_chunk() {
     for (block_size, round_trips) in [("128K", 1), ("64K", 2)] {
-        let (lake, table) = (Lake::distant(&[("datacache_block_size", block_size)]), Table::new("c", 3));
+        let lake = Lake::distant(&[("datacache_block_size", block_size)]);
+        let table = Table::new("c", 3);
         let object = table.open(&lake, "file").await;
         assert_eq!(table.scan(&object, [0, 1], &QUERY[..1], 1).await, round_trips);
     }
@@ -302,7 +305,8 @@ async fn a_long_next_file_starts_with_a_lead_but_lookups_teach_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_footer_that_is_damaged_encrypted_or_too_large_only_turns_prefetch_off() {
-    let (size, data_end) = (LONG.bytes.len(), LONG.span(ROW_GROUPS - 1, &(0..8)).end as usize);
+    let size = LONG.bytes.len();
+    let data_end = LONG.span(ROW_GROUPS - 1, &(0..8)).end as usize;
     let length = u32::from_le_bytes(LONG.bytes[size - 8..size - 4].try_into().unwrap()) as usize;
     let edited = |edit: &dyn Fn(&mut Vec<u8>)| {
         let mut bytes = LONG.bytes.to_vec();
@@ -358,7 +362,8 @@ async fn a_small_cache_gets_a_short_lead_and_fetches_nothing_twice() {
     let object = LONG.open(&lake, "file").await;
     let round_trips = LONG.scan(&object, 0..ROW_GROUPS, QUERY, 2).await;
     assert!(round_trips <= 40, "{round_trips}");
-    let (fetched, needed) = (blocks(lake.requests().await), LONG.blocks(0..ROW_GROUPS, QUERY));
+    let fetched = blocks(lake.requests().await);
+    let needed = LONG.blocks(0..ROW_GROUPS, QUERY);
     assert!(fetched.is_sorted_by(|a, b| a < b));
     assert_eq!(LONG.with_probe(&fetched), LONG.with_probe(&needed));
 }
@@ -367,14 +372,16 @@ async fn a_small_cache_gets_a_short_lead_and_fetches_nothing_twice() {
 fn a_scan_of_a_file_with_any_footer_gives_its_bytes() {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let (table, lake) = (Table::new("c", 4), Lake::new(&[("datacache_mem_size", "2M")]));
+    let table = Table::new("c", 4);
+    let lake = Lake::new(&[("datacache_mem_size", "2M")]);
     let tail = table.bytes.len() - 8;
     let length = u32::from_le_bytes(table.bytes[tail..tail + 4].try_into().unwrap()) as usize;
     let (data, footer) = table.bytes[..tail].split_at(tail - length);
     let fuzzer = lakecache_fuzz::Fuzzer::new([footer]).rounds(100).allowance(4 * table.bytes.len());
     lakecache_fuzz::fuzz!(fuzzer, |footer| {
         let bytes = Bytes::from([data, footer, &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat());
-        let (object, before) = (lake.put("file", &bytes), lake.count(Counter::PrefetchBytes));
+        let object = lake.put("file", &bytes);
+        let before = lake.count(Counter::PrefetchBytes);
         runtime.block_on(async {
             read_footer(&object).await;
             table.scan(&object, 0..4, OTHER_QUERY, 1).await;

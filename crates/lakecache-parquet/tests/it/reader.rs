@@ -37,14 +37,16 @@ async fn concurrent_readers_cost_one_footer_request_even_with_no_cache() {
 
 #[tokio::test(start_paused = true)]
 async fn a_plan_reads_nothing_until_a_reader_starts_it_and_then_all_at_once() {
-    let (lake, bytes) = (Lake::distant(&[]), write(&orders(2, 6), zstd()));
+    let lake = Lake::distant(&[]);
+    let bytes = write(&orders(2, 6), zstd());
     lake.put("orders", &bytes);
-    let (file, columns) = (lake.open("orders"), mask(&bytes, &[1]));
+    let file = lake.open("orders");
+    let columns = mask(&bytes, &[1]);
     file.plan(&[0, 1, 2, 4], &columns).await.unwrap();
     assert_eq!(lake.requests().await.len(), 1);
 
-    let (started, builder) =
-        (Instant::now(), ParquetRecordBatchStreamBuilder::new(file.reader()).await.unwrap());
+    let started = Instant::now();
+    let builder = ParquetRecordBatchStreamBuilder::new(file.reader()).await.unwrap();
     let stream = builder.with_row_groups(vec![0, 1, 2, 4]).with_projection(columns).build().unwrap();
     stream.try_collect::<Vec<_>>().await.unwrap();
     assert!(started.elapsed() < ROUND_TRIP * 2);
@@ -53,8 +55,10 @@ async fn a_plan_reads_nothing_until_a_reader_starts_it_and_then_all_at_once() {
 
 #[tokio::test]
 async fn the_byte_ranges_of_a_query_are_all_that_it_reads_whatever_the_holes() {
-    let (lake, bytes) = (Lake::new(&[("read_ahead_hole_size_limit", "512K")]), with_blooms(3));
-    let (object, columns) = (lake.put("orders", &bytes), mask(&bytes, &[0, 3]));
+    let lake = Lake::new(&[("read_ahead_hole_size_limit", "512K")]);
+    let bytes = with_blooms(3);
+    let object = lake.put("orders", &bytes);
+    let columns = mask(&bytes, &[0, 3]);
     let ranges = lake.open("orders").byte_ranges(&[0, 1, 2], &columns).await.unwrap();
     lakecache::internal::warm_ranges(&object, &ranges, None).await.unwrap();
     assert!(lake.fetched_bytes().await < bytes.len() as u64 / 2);
@@ -85,7 +89,8 @@ async fn footers_indexes_and_blooms_are_kept_parsed_unless_that_is_off() {
 
 #[tokio::test]
 async fn a_scan_that_does_not_populate_can_still_keep_its_metadata_as_blocks() {
-    let (lake, bytes) = (Lake::new(&[]), with_blooms(5));
+    let lake = Lake::new(&[]);
+    let bytes = with_blooms(5);
     let object = lake.put("orders", &bytes);
     let [never, always] = [PopulateMode::Never, PopulateMode::Always]
         .map(|mode| ReadOptions::default().with_populate_mode(mode));
@@ -109,7 +114,8 @@ async fn a_scan_that_does_not_populate_can_still_keep_its_metadata_as_blocks() {
 
 #[tokio::test]
 async fn ranges_in_any_order_give_the_files_bytes_and_others_an_error() {
-    let (lake, bytes) = (Lake::new(&[("read_ahead_hole_size_limit", "1K")]), with_blooms(6));
+    let lake = Lake::new(&[("read_ahead_hole_size_limit", "1K")]);
+    let bytes = with_blooms(6);
     let mut rng = StdRng::seed_from_u64(6);
     let size = bytes.len() as u64;
     for _ in 0..30 {
@@ -149,7 +155,8 @@ async fn what_is_not_parquet_gives_an_error_that_names_it() {
 
 #[tokio::test]
 async fn a_damaged_page_index_fails_only_a_reader_that_asks_for_it() {
-    let (lake, rows) = (Lake::new(&[]), orders(7, 1));
+    let lake = Lake::new(&[]);
+    let rows = orders(7, 1);
     let bytes = write(&rows, zstd());
     let mut damaged = bytes.to_vec();
     damaged[footer(&bytes).row_group(0).column(1).column_index_offset().unwrap() as usize] = 0x1f;
@@ -177,9 +184,10 @@ async fn a_caller_that_parses_its_own_way_gets_its_own_footer() {
 
 #[tokio::test]
 async fn any_damage_to_the_metadata_gives_rows_or_an_error() {
-    let (lake, bytes) = (Lake::new(&[]), write(&orders(9, 1).slice(0, 20), zstd()));
-    let (mut rng, metadata) =
-        (StdRng::seed_from_u64(9), chunk(&footer(&bytes), 0, 4).end as usize..bytes.len());
+    let lake = Lake::new(&[]);
+    let bytes = write(&orders(9, 1).slice(0, 20), zstd());
+    let mut rng = StdRng::seed_from_u64(9);
+    let metadata = chunk(&footer(&bytes), 0, 4).end as usize..bytes.len();
     let mut failures = 0;
     for _ in 0..400 {
         let mut damaged = bytes.to_vec();

@@ -28,7 +28,8 @@ fn ids_in(ids: std::ops::Range<i64>) -> impl Fn(&RecordBatch) -> Result<BooleanA
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn any_number_of_readers_give_the_rows_in_file_order_for_one_footer_request() {
     let rows = orders(1, 6);
-    let (lake, bytes) = (Lake::new(&[UNCACHED]), write(&rows, zstd()));
+    let lake = Lake::new(&[UNCACHED]);
+    let bytes = write(&rows, zstd());
     let size = lake.put("orders", &bytes).size();
     for readers in [0, 1, 3, 20] {
         let scan = lake.open("orders").scan().with_readers(readers).with_batch_size(300);
@@ -41,7 +42,8 @@ async fn any_number_of_readers_give_the_rows_in_file_order_for_one_footer_reques
 #[tokio::test(start_paused = true)]
 async fn a_cold_scan_takes_one_round_trip_for_its_data_and_fetches_only_its_columns() {
     let rows = orders(2, 6);
-    let (lake, bytes) = (Lake::distant(&[]), write(&rows, zstd()));
+    let lake = Lake::distant(&[]);
+    let bytes = write(&rows, zstd());
     lake.put("orders", &bytes);
     let file = lake.open("orders");
     let scan = file.scan().with_projection(mask(&bytes, &[1])).with_row_groups(vec![0, 2, 3, 4]);
@@ -62,7 +64,8 @@ async fn a_cold_scan_takes_one_round_trip_for_its_data_and_fetches_only_its_colu
 #[tokio::test(start_paused = true)]
 async fn late_materialisation_takes_two_rounds_and_refetches_nothing() {
     let rows = orders(3, 6);
-    let (lake, bytes) = (Lake::distant(&[UNCACHED]), write(&rows, zstd().set_dictionary_enabled(false)));
+    let lake = Lake::distant(&[UNCACHED]);
+    let bytes = write(&rows, zstd().set_dictionary_enabled(false));
     lake.put("orders", &bytes);
     let file = lake.open("orders");
     let scan = file
@@ -91,7 +94,8 @@ async fn late_materialisation_takes_two_rounds_and_refetches_nothing() {
 
 #[tokio::test]
 async fn a_filter_gives_what_the_parquet_crate_gives_cold_and_warm() {
-    let (lake, bytes) = (Lake::new(&[]), write(&orders(4, 3), zstd()));
+    let lake = Lake::new(&[]);
+    let bytes = write(&orders(4, 3), zstd());
     for threshold in [0.0, 0.002, 0.5, 1.0] {
         // Null for a null price.
         let cheap = move |batch: &RecordBatch| {
@@ -121,7 +125,8 @@ async fn a_filter_gives_what_the_parquet_crate_gives_cold_and_warm() {
 
 #[tokio::test]
 async fn no_columns_still_count_the_rows() {
-    let (lake, bytes) = (Lake::new(&[]), write(&orders(5, 2), zstd()));
+    let lake = Lake::new(&[]);
+    let bytes = write(&orders(5, 2), zstd());
     lake.put("orders", &bytes);
     let scan = || lake.open("orders").scan().with_projection(mask(&bytes, &[]));
     let count = |batches: Vec<RecordBatch>| batches.iter().map(RecordBatch::num_rows).sum::<usize>();
@@ -131,7 +136,8 @@ async fn no_columns_still_count_the_rows() {
 
 #[tokio::test]
 async fn a_footer_that_counts_no_rows_does_not_hide_its_row_groups() {
-    let (lake, rows) = (Lake::new(&[]), orders(11, 1).slice(0, 63));
+    let lake = Lake::new(&[]);
+    let rows = orders(11, 1).slice(0, 63);
     let mut bytes = write(&rows, zstd()).to_vec();
     // The footer's `num_rows: 63`, followed by its list of one row group.
     let count = bytes.windows(4).rposition(|window| window == [0x16, 126, 0x19, 0x1c]).unwrap();
@@ -144,7 +150,8 @@ async fn a_footer_that_counts_no_rows_does_not_hide_its_row_groups() {
 #[tokio::test]
 async fn a_scan_larger_than_the_inflight_budget_ends_and_fetches_each_block_once() {
     let rows = orders(6, 8);
-    let (lake, bytes) = (Lake::new(&[("max_inflight_bytes", "64K")]), write(&rows, zstd()));
+    let lake = Lake::new(&[("max_inflight_bytes", "64K")]);
+    let bytes = write(&rows, zstd());
     lake.put("orders", &bytes);
     assert_same_rows(&read_with_scan(lake.open("orders")).await.unwrap(), &[rows], "all");
     assert_eq!(lake.fetched_bytes().await, bytes.len() as u64);
@@ -152,7 +159,8 @@ async fn a_scan_larger_than_the_inflight_budget_ends_and_fetches_each_block_once
 
 #[tokio::test(start_paused = true)]
 async fn dropping_a_stream_frees_its_read_ahead() {
-    let (lake, bytes) = (Lake::distant(&[]), write(&orders(7, 8), zstd()));
+    let lake = Lake::distant(&[]);
+    let bytes = write(&orders(7, 8), zstd());
     lake.put("orders", &bytes);
     let file = lake.open("orders");
     let mut stream = file.scan().build().await.unwrap();
@@ -165,7 +173,8 @@ async fn dropping_a_stream_frees_its_read_ahead() {
 
 #[tokio::test]
 async fn bad_choices_and_failing_filters_give_one_clear_error() {
-    let (lake, bytes) = (Lake::new(&[]), write(&orders(8, 2), zstd()));
+    let lake = Lake::new(&[]);
+    let bytes = write(&orders(8, 2), zstd());
     lake.put("orders", &bytes);
     let error = lake.open("orders").scan().with_row_groups(vec![2]).build().await.unwrap_err();
     assert!(error.to_string().contains("orders: it has no row group 2: there are 2"), "{error}");

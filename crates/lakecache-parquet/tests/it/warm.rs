@@ -14,7 +14,8 @@ fn columns(names: &[&str]) -> WarmOptions {
 
 #[tokio::test]
 async fn warming_columns_fetches_them_with_the_metadata_and_nothing_else() {
-    let (lake, bytes) = (Lake::new(&[]), write(&orders(1, 6), zstd()));
+    let lake = Lake::new(&[]);
+    let bytes = write(&orders(1, 6), zstd());
     let size = lake.put("table/part-0", &bytes).size();
     lake.put("table/_SUCCESS", &Bytes::new());
     let selector = Arc::new(ColumnSelector::new(["PRICE", "parts", "Comm", "added_later"]));

@@ -18,7 +18,7 @@ use crate::footer::Footer;
 /// Whether decompressing a chunk saves enough time for the memory that it takes.
 ///
 /// A slow codec always does. A fast one does unless the chunk shrank a lot: it is then mostly long copies,
-/// which take hardly more time than reading the image would.
+/// which take hardly more time than reading it uncompressed would.
 pub(super) fn is_worth_keeping(column: &ColumnChunkMetaData) -> bool {
     let most_growth = match column.compression() {
         Compression::UNCOMPRESSED | Compression::LZO => return false,
@@ -28,32 +28,35 @@ pub(super) fn is_worth_keeping(column: &ColumnChunkMetaData) -> bool {
     (1..=column.compressed_size().saturating_mul(most_growth)).contains(&column.uncompressed_size())
 }
 
-pub(super) struct Image {
+pub(super) struct DecompressedChunk {
     bytes: Vec<u8>,
     /// The offset and length of each data page. What comes before the first is the dictionary.
     data_pages: Vec<(i64, i32)>,
 }
 
-impl AsRef<[u8]> for Image {
+impl AsRef<[u8]> for DecompressedChunk {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Image {
+impl DecompressedChunk {
     /// Reads the pages as a reader of the file would. `None` if they are damaged, or outgrow `limit`.
     pub fn build(footer: &Footer, chunk: usize, compressed: Bytes, limit: u64) -> Option<Self> {
         let (row_group, column) = footer.position(chunk);
         let locations = footer.metadata.offset_index().map(|index| &index[row_group][column].page_locations);
         let row_group = footer.metadata.row_group(row_group);
-        let (column, rows) = (row_group.column(column), usize::try_from(row_group.num_rows()).ok()?);
+        let column = row_group.column(column);
+        let rows = usize::try_from(row_group.num_rows()).ok()?;
         let input = Arc::new(ChunkBytes { start: footer.outline.chunks[chunk].start, bytes: compressed });
 
         let mut output = TrackedWrite::new(Vec::with_capacity(column.uncompressed_size() as usize));
-        let (mut writer, mut data_pages) = (SerializedPageWriter::new(&mut output), Vec::new());
+        let mut writer = SerializedPageWriter::new(&mut output);
+        let mut data_pages = Vec::new();
         for page in SerializedPageReader::new(input, column, rows, locations.cloned()).ok()? {
             let page = page.ok()?;
-            let (is_data, length) = (page.is_data_page(), page.buffer().len());
+            let is_data = page.is_data_page();
+            let length = page.buffer().len();
             let written = writer.write_page(CompressedPage::new(page, length)).ok()?;
             if written.offset + written.bytes_written > limit || (!is_data && written.offset > 0) {
                 return None;
@@ -75,9 +78,10 @@ impl Image {
         (size_of::<Self>() + self.bytes.len() + size_of_val(&*self.data_pages)) as u64
     }
 
-    /// Describes the chunk as this image, at `start`.
+    /// Describes the column chunk as uncompressed, at `start`.
     pub fn describe(&self, column: ColumnChunkMetaDataBuilder, start: i64) -> ColumnChunkMetaDataBuilder {
-        let (length, dictionary_length) = (self.bytes.len() as i64, self.data_pages[0].0);
+        let length = self.bytes.len() as i64;
+        let dictionary_length = self.data_pages[0].0;
         column
             .set_compression(Compression::UNCOMPRESSED)
             .set_total_compressed_size(length)
@@ -86,7 +90,7 @@ impl Image {
             .set_data_page_offset(start + dictionary_length)
     }
 
-    /// Points the chunk's offset index at this image, at `start`.
+    /// Points the chunk's offset index at these pages, from `start` on.
     pub fn locate(&self, locations: &mut [PageLocation], start: i64) {
         for (location, &(offset, length)) in locations.iter_mut().zip(&self.data_pages) {
             location.offset = start + offset;
