@@ -1,5 +1,7 @@
-//! TPC-H's `lineitem` table, as Parquet files.
+//! TPC-H's `lineitem` table, as Parquet files that are partitioned by the year of shipping.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,59 +17,82 @@ use tpchgen::generators::{LineItem, LineItemGenerator};
 use tpchgen::text::TextPool;
 
 pub const ROWS_AT_SCALE_1: f64 = 6_001_215.0;
-pub const FILES: i32 = 4;
-const ROW_GROUP_ROWS: usize = 65_536;
+/// Each part of the rows becomes one file in each year.
+const PARTS_AT_SCALE_1: f64 = 16.0;
+const MIN_PARTS: i32 = 2;
+const THREADS: usize = 4;
 const BATCH_ROWS: usize = 8192;
 /// Comments are cut from a pool of text. The benchmark's own 300 MB would take longer than the table.
 const TEXT_POOL_BYTES: i32 = 4 << 20;
 
-/// Writes the table into `folder`, and gives its rows and bytes.
-pub fn generate(folder: &Path, scale: f64, progress: &ProgressBar) -> Result<(u64, u64)> {
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let distributions = Distributions::static_default();
-    let text = &TextPool::new(TEXT_POOL_BYTES, distributions);
-    let bytes = std::thread::scope(|scope| {
-        let start = |part| {
-            scope.spawn(move || {
-                let items = LineItemGenerator::new_with_distributions_and_text_pool(
-                    scale,
-                    part,
-                    FILES,
-                    distributions,
-                    text,
-                );
-                let path = folder.join(format!("part-{part}.parquet"));
-                write(&path, items.iter(), progress)
-                    .with_context(|| format!("cannot write {}", path.display()))
-            })
-        };
-        let writers: Vec<_> = (1..=FILES).map(start).collect();
-        writers
-            .into_iter()
-            .map(|writer| writer.join().map_err(|_| anyhow!("the generator failed"))?)
-            .sum::<Result<u64>>()
-    })?;
-    Ok((progress.position(), bytes))
+pub struct Table {
+    pub rows: u64,
+    pub files: usize,
+    pub bytes: u64,
 }
 
-fn write<'a>(
-    path: &Path,
+/// Writes the table into `folder`.
+pub fn generate(folder: &Path, scale: f64, progress: &ProgressBar) -> Result<Table> {
+    let distributions = Distributions::static_default();
+    let text = &TextPool::new(TEXT_POOL_BYTES, distributions);
+    let parts = ((PARTS_AT_SCALE_1 * scale) as i32).max(MIN_PARTS);
+    let write = |part| {
+        let items =
+            LineItemGenerator::new_with_distributions_and_text_pool(scale, part, parts, distributions, text);
+        write_part(folder, part, items.iter(), progress)
+            .with_context(|| format!("cannot write to {}", folder.display()))
+    };
+    std::thread::scope(|scope| {
+        let start = |first| {
+            scope.spawn(move || (first..=parts).step_by(THREADS).map(write).collect::<Result<Vec<_>>>())
+        };
+        let threads: Vec<_> = (1..=THREADS as i32).map(start).collect();
+        let mut sizes = Vec::new();
+        for thread in threads {
+            sizes.extend(thread.join().map_err(|_| anyhow!("the generator failed"))??.concat());
+        }
+        Ok(Table { rows: progress.position(), files: sizes.len(), bytes: sizes.iter().sum() })
+    })
+}
+
+/// Writes a file for each year, and returns their sizes.
+fn write_part<'a>(
+    folder: &Path,
+    part: i32,
     mut items: impl Iterator<Item = LineItem<'a>>,
     progress: &ProgressBar,
-) -> Result<u64> {
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-    let mut writer =
-        ArrowWriter::try_new(File::create(path)?, batch(&[])?.schema(), Some(properties.build()))?;
+) -> Result<Vec<u64>> {
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let mut writers = BTreeMap::new();
     loop {
-        let rows: Vec<_> = items.by_ref().take(BATCH_ROWS).collect();
+        let mut rows: Vec<_> = items.by_ref().take(BATCH_ROWS).collect();
         if rows.is_empty() {
-            return Ok(writer.into_inner()?.metadata()?.len());
+            return writers
+                .into_values()
+                .map(|writer| Ok(ArrowWriter::<File>::into_inner(writer)?.metadata()?.len()))
+                .collect();
         }
-        writer.write(&batch(&rows)?)?;
+        rows.sort_by_cached_key(year);
+        for of_year in rows.chunk_by(|row, next| year(row) == year(next)) {
+            let batch = batch(of_year)?;
+            let writer = match writers.entry(year(&of_year[0])) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let partition = folder.join(format!("year={}", entry.key()));
+                    std::fs::create_dir_all(&partition)?;
+                    let file = File::create(partition.join(format!("part-{part:03}.parquet")))?;
+                    entry.insert(ArrowWriter::try_new(file, batch.schema(), Some(properties.clone()))?)
+                }
+            };
+            writer.write(&batch)?;
+        }
         progress.inc(rows.len() as u64);
     }
+}
+
+/// TPC-H's dates begin with 1992, a leap year, which is 8035 days after 1970. Four years have 1461 days.
+fn year(row: &LineItem) -> i32 {
+    1992 + (row.l_shipdate.to_unix_epoch() - 8035) * 4 / 1461
 }
 
 fn batch<'a>(rows: &[LineItem<'a>]) -> Result<RecordBatch> {

@@ -1,4 +1,4 @@
-//! Distance on loopback: a relay that delays each request, limits each connection's rate, and counts.
+//! A relay that simulates a distant origin. It delays each request, limits each connection's rate, and counts traffic.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -27,10 +27,10 @@ impl Link {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let link =
             Arc::new(Self { addr: listener.local_addr()?, delay, requests: 0.into(), bytes: 0.into() });
-        let shared = link.clone();
+        let relay_link = link.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(shared.clone().relay(client, server));
+                tokio::spawn(relay_link.clone().relay(client, server));
             }
         });
         Ok(link)

@@ -1,4 +1,4 @@
-//! `lakecache demo`: one query over generated data, directly and through the cache, with nothing to set up.
+//! `lakecache demo`: one query over a generated table of many files, directly and through the cache.
 //!
 //! The origin is our own endpoint over a directory with its cache off, behind a [`Link`] that makes it distant.
 
@@ -78,17 +78,18 @@ impl Demo {
         let mount: Mount = format!("{BUCKET}={}", table.display()).parse()?;
         output::note(format_args!("Generating TPC-H lineitem at scale factor {scale}..."));
         let progress = progress_bar("generating", (data::ROWS_AT_SCALE_1 * scale) as u64);
-        let (rows, bytes) =
+        let data::Table { rows, files, bytes } =
             tokio::task::spawn_blocking(move || data::generate(&table, scale, &progress)).await??;
 
         let no_cache = Cache::new(Settings::default().with("datacache_enable", "false")?)?;
         let origin = Node::serve(no_cache, None, vec![mount]).await?;
         let link = Link::start(origin.addr, self.delay).await?;
         output::print(format_args!(
-            "TPC-H query 6 over {rows} rows, in {} Parquet files of {:.0} MB in all.\n\
+            "TPC-H query 6 over {rows} rows, in {files} Parquet files of {:.0} MB in all, partitioned by year.\n\
+             The client lists the table and reads {} files at a time.\n\
              The origin is {} ms away and sends {:.0} MB/s on each connection.",
-            data::FILES,
             bytes as f64 / 1e6,
+            query::FILES_AT_ONCE,
             self.delay.as_millis(),
             link::BYTES_PER_SECOND / 1e6,
         ))?;
@@ -117,8 +118,14 @@ impl Runs {
         heading("An ordinary S3 client")?;
         self.plain_run("direct", self.link.addr).await?;
         let settings = Settings::default().with("datacache_disk_size", "2G")?.with_directories([cache_dir]);
-        for runs in [&["through lakecache, cold", "through lakecache, warm"][..], &["after a restart"]] {
-            let cache = Cache::builder(settings.clone()).prefetcher(ParquetPrefetcher::new()).build()?;
+        let without_prefetch = Settings::default().with("enable_prefetch", "false")?;
+        let starts = [
+            (without_prefetch, &["cold, without prefetch"][..]),
+            (settings.clone(), &["through lakecache, cold", "through lakecache, warm"]),
+            (settings, &["after a restart"]),
+        ];
+        for (settings, runs) in starts {
+            let cache = Cache::builder(settings).prefetcher(ParquetPrefetcher::new()).build()?;
             cache.ready().await;
             let node = Node::serve(cache, Some(s3_service(self.link.addr)?), Vec::new()).await?;
             for name in runs {

@@ -1,4 +1,4 @@
-//! TPC-H's query 6, by an ordinary Parquet reader and by ours.
+//! TPC-H's query 6, with an ordinary Parquet reader and with the library's.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type};
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, TryFutureExt};
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use lakecache::CachedStore;
 use lakecache_parquet::ParquetFile;
@@ -20,6 +20,8 @@ use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
+pub const FILES_AT_ONCE: usize = 2;
+
 /// In the file's order.
 const COLUMNS: [&str; 4] = ["l_quantity", "l_extendedprice", "l_discount", "l_shipdate"];
 const BATCH_ROWS: usize = 8192;
@@ -27,33 +29,36 @@ const FOOTER_GUESS_BYTES: usize = 256 << 10;
 /// As days since 1970.
 const YEAR_1994: Range<i32> = 8766..9131;
 
-/// The answer, in hundredths of a cent, from a reader that fetches one row group at a time.
+/// Returns the revenue in hundredths of a cent. For each file, it fetches the footer and then the columns.
 pub async fn with_plain_reader(store: &Arc<dyn ObjectStore>, progress: &ProgressBar) -> Result<i128> {
-    let mut total = 0;
-    for file in files(store).await? {
+    sum_over_files(store, |file| async move {
         let builder =
             ParquetRecordBatchStreamBuilder::new(PlainReader { store: store.clone(), file }).await?;
         let columns = ProjectionMask::columns(builder.parquet_schema(), COLUMNS);
-        total +=
-            revenue(builder.with_projection(columns).with_batch_size(BATCH_ROWS).build()?, progress).await?;
-    }
-    Ok(total)
+        revenue(builder.with_projection(columns).with_batch_size(BATCH_ROWS).build()?, progress).await
+    })
+    .await
 }
 
-/// The same from our batch stream, which reads ahead and keeps decompressed pages.
+/// The same with the library's reader, which caches footers and decompressed pages.
 pub async fn with_batch_stream(store: &CachedStore, progress: &ProgressBar) -> Result<i128> {
-    let mut total = 0;
-    for file in files(store).await? {
+    sum_over_files(store, |file| async move {
         let file = ParquetFile::new(store.open_listed(&file));
         let columns = ProjectionMask::columns(file.footer().await?.file_metadata().schema_descr(), COLUMNS);
-        let batches = file.scan().with_projection(columns).with_batch_size(BATCH_ROWS).build().await?;
-        total += revenue(batches, progress).await?;
-    }
-    Ok(total)
+        revenue(file.scan().with_projection(columns).with_batch_size(BATCH_ROWS).build().await?, progress)
+            .await
+    })
+    .await
 }
 
-async fn files(store: &dyn ObjectStore) -> Result<Vec<ObjectMeta>> {
-    store.list(None).try_collect().await.context("cannot list the table")
+/// Lists the table and reads a few files at a time, as an engine does.
+async fn sum_over_files<F>(store: &dyn ObjectStore, read: impl Fn(ObjectMeta) -> F) -> Result<i128>
+where
+    F: Future<Output = Result<i128>>,
+{
+    let files: Vec<_> = store.list(None).try_collect().await.context("cannot list the table")?;
+    let sums: Vec<_> = stream::iter(files).map(read).buffer_unordered(FILES_AT_ONCE).try_collect().await?;
+    Ok(sums.iter().sum())
 }
 
 async fn revenue(

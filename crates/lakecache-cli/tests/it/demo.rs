@@ -16,9 +16,10 @@ fn every_run_gives_the_known_answer_and_only_cold_ones_fetch_data() {
     let printed = String::from_utf8(output.stdout).unwrap();
     // DuckDB's answer to query 6 at this scale factor.
     assert!(printed.contains("revenue 1193053.2253.") && printed.contains("CREATE SECRET"), "{printed}");
+    assert!(printed.contains("in 14 Parquet files"), "{printed}");
     let runs = printed.lines().filter(|line| line.contains(" s ") && line.contains("x "));
     let fetched: Vec<_> = runs.map(|run| !run.ends_with(" 0.0")).collect();
-    assert_eq!(fetched, [true, true, false, false, true, false], "{printed}");
+    assert_eq!(fetched, [true, true, true, false, false, true, false], "{printed}");
     assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
 }
 
