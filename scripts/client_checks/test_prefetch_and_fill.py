@@ -27,7 +27,9 @@ class FillOnWrite(Check):
         self.assert_cached("filled/parts")
 
     def test_pyarrow(self) -> None:
-        with S3FileSystem(endpoint_override=self.node.url).open_output_stream(f"{BUCKET}/filled/arrow") as file:
+        with S3FileSystem(endpoint_override=self.node.url).open_output_stream(
+            f"{BUCKET}/filled/arrow"
+        ) as file:
             file.write(DATA)
         self.assert_cached("filled/arrow")
 
@@ -36,7 +38,12 @@ class OrcPrefetch(Check):
     def test_one_column_is_prefetched_and_the_others_are_not(self) -> None:
         noise = random.Random(2)
         rows = 2400
-        table = pa.table({name: [noise.randbytes(size) for _ in range(rows)] for name, size in [("read", 3000), ("other", 15000)]})
+        table = pa.table(
+            {
+                name: [noise.randbytes(size) for _ in range(rows)]
+                for name, size in [("read", 3000), ("other", 15000)]
+            }
+        )
         file = io.BytesIO()
         pyarrow.orc.write_table(table, file, compression="zstd", batch_size=100, stripe_size=1 << 20)
         self.origin.put_object(Bucket=BUCKET, Key="wide.orc", Body=file.getvalue())

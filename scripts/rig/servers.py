@@ -149,10 +149,13 @@ class Minio(Server):
 class DistantOrigin(Server):
     """The folders of `root` as buckets, behind a delay and a rate for each connection. It takes any keys."""
 
-    def __init__(self, root: Path, delay_ms: int = 0, mb_per_second: int = 0) -> None:
+    def __init__(
+        self, root: Path, delay_ms: int = 0, mb_per_second: int = 0, slow_tail: bool = False
+    ) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         link = ["--port", str(port), "--delay-ms", str(delay_ms), "--mb-per-second", str(mb_per_second)]
+        link += ["--slow-tail"] if slow_tail else []
         super().__init__([tools.program("lakecache-origin"), root, *link], os.environ, f"{self.url}/_stats")
 
     def traffic(self) -> tuple[int, int]:

@@ -126,6 +126,11 @@ impl TestOrigin {
         self.state.link.lock().delay = delay;
     }
 
+    /// From now on one request in 50 waits 300 ms longer, and one in 500 waits 2 s longer. The choice is seeded.
+    pub fn add_slow_tail(&self) {
+        self.state.link.lock().has_slow_tail = true;
+    }
+
     /// Limits each connection to this many bytes a second. Zero is no limit.
     pub fn set_rate(&self, bytes_per_second: u64) {
         self.state.link.lock().bytes_per_second = bytes_per_second;

@@ -17,6 +17,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rand::prelude::*;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -34,6 +35,7 @@ type Body = StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>;
 pub(crate) struct Link {
     pub delay: Duration,
     pub bytes_per_second: u64,
+    pub has_slow_tail: bool,
 }
 
 #[derive(Default)]
@@ -51,13 +53,14 @@ impl State {
         Self { objects: Mutex::new(objects), ..Self::default() }
     }
 
-    fn record(&self, request: &LoggedRequest) {
-        self.requests.fetch_add(1, Relaxed);
+    /// Returns the request's number.
+    fn record(&self, request: &LoggedRequest) -> u64 {
         let mut log = self.log.lock();
         if log.len() == LOG_LIMIT {
             log.pop_front();
         }
         log.push_back(request.clone());
+        self.requests.fetch_add(1, Relaxed)
     }
 }
 
@@ -120,10 +123,11 @@ async fn answer(
         let payload = Payload::Text(format!("{{\"requests\": {requests}, \"bytes\": {bytes}}}"));
         return Ok(send(state, Reply { payload, ..Reply::empty(200) }, Vec::new()));
     }
-    state.record(&request);
+    let number = state.record(&request);
     let faults: Vec<_> = state.rules.lock().iter_mut().filter_map(|rule| rule.apply_to(&request)).collect();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-    let delay = state.link.lock().delay;
+    let link = *state.link.lock();
+    let delay = link.delay + if link.has_slow_tail { tail_delay(number) } else { Duration::ZERO };
     if !delay.is_zero() {
         sleep(delay).await;
     }
@@ -145,6 +149,14 @@ async fn answer(
         }
     }
     Ok(send(state, reply, faults))
+}
+
+fn tail_delay(request_number: u64) -> Duration {
+    match StdRng::seed_from_u64(request_number).random_range(0..500) {
+        0 => Duration::from_secs(2),
+        1..=10 => Duration::from_millis(300),
+        _ => Duration::ZERO,
+    }
 }
 
 fn route(objects: &mut Objects, request: &LoggedRequest, body: Bytes, faults: &[Fault]) -> Reply {
