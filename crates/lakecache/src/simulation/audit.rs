@@ -13,7 +13,7 @@ use crate::version::BlockKey;
 use crate::{Get, ReadOptions};
 
 /// What the next start must find on the disks.
-pub enum Legacy {
+pub enum Expected {
     Kept(Vec<BlockKey>),
     /// Nothing under this prefix.
     Evicted(&'static str),
@@ -24,19 +24,21 @@ fn on_disk(life: &Life) -> Vec<BlockKey> {
 }
 
 fn holds_any_under(life: &Life, prefix: &str) -> bool {
-    let (disk, in_memory) = (life.cache.path.blocks.disk(), life.cache.path.blocks.memory().hottest_first());
+    let disk = life.cache.path.blocks.disk();
+    let in_memory = life.cache.path.blocks.memory().hottest_first();
     let stored = on_disk(life).into_iter().filter_map(|key| Some(disk?.describe(key)?.0));
     let mut names = stored.chain(in_memory.iter().map(|(version, _)| version.name.clone()));
     names.any(|name| name.key.starts_with(prefix))
 }
 
-/// Looks at memory and the budget again and again. The disks check their quota at every write.
-pub async fn limits_hold(life: Rc<Life>) {
+/// Checks memory and the in-flight budget at intervals. The disks check their quota at every write.
+pub async fn check_limits(life: Rc<Life>) {
     let (mut before, mut evictions) = <([HashSet<BlockKey>; 2], u64)>::default();
     loop {
         pause(10 + below(20 * life.pace)).await;
         at_rest(|| {
-            let (stats, blocks) = (life.cache.stats(), life.cache.path.blocks.memory().hottest_first());
+            let stats = life.cache.stats();
+            let blocks = life.cache.path.blocks.memory().hottest_first();
             let bytes: u64 =
                 blocks.iter().map(|(version, number)| u64::from(version.block_length(*number))).sum();
             if bytes > stats[MemQuotaBytes].min(stats[MemUsedBytes]) {
@@ -52,23 +54,24 @@ pub async fn limits_hold(life: Rc<Life>) {
                 add(Event::LeftMemory, before[0].difference(&now[0]).count() as u64);
                 add(Event::LeftDisk, before[1].difference(&now[1]).count() as u64);
             }
-            (before, evictions) = (now, life.evictions.get());
+            before = now;
+            evictions = life.evictions.get();
         });
     }
 }
 
 /// After a flush, the files of a disk that works are within the quota that was just set.
-pub async fn quota_is_reached(life: &Life, quota_bytes: u64) {
-    let calm = || {
-        let is_well = life.cache.disks().iter().all(|disk| disk.healthy)
-            && life.disks.iter().all(|disk| disk.state().ailment.is_none());
-        let ailments: u64 = life.disks.iter().map(|disk| disk.state().ailments).sum();
-        (is_well && life.is_alive() && !life.is_closing.get())
-            .then(|| (ailments, occurrences(Event::TakenOut)))
+pub async fn check_quota(life: &Life, quota_bytes: u64) {
+    let fault_free = || {
+        let is_healthy = life.cache.disks().iter().all(|disk| disk.healthy)
+            && life.disks.iter().all(|disk| disk.state().fault.is_none());
+        let faults: u64 = life.disks.iter().map(|disk| disk.state().faults).sum();
+        (is_healthy && life.is_alive() && !life.is_closing.get())
+            .then(|| (faults, occurrences(Event::TakenOut)))
     };
-    let before = at_rest(calm);
+    let before = at_rest(fault_free);
     within(900, "a flush", life.cache.flush()).await;
-    if before.is_none() || before != at_rest(calm) {
+    if before.is_none() || before != at_rest(fault_free) {
         return;
     }
     for mut disk in life.disks.iter().map(|disk| disk.state()) {
@@ -81,7 +84,7 @@ pub async fn quota_is_reached(life: &Life, quota_bytes: u64) {
 }
 
 /// Once the clients are done, nothing stays in flight and the counters add up.
-pub fn all_is_at_rest(life: &Life) {
+pub fn check_counters(life: &Life) {
     block_on(within(900, "a flush", life.cache.flush()));
     let stats = at_rest(|| life.cache.stats());
     let expect = |counter: Counter, expected: u64| {
@@ -105,7 +108,7 @@ pub fn all_is_at_rest(life: &Life) {
     if life.disks.iter().all(|disk| !disk.state().may_be_damaged) {
         expect(ChecksumFailures, 0);
     }
-    if life.disks.iter().all(|disk| disk.state().grave_ailments == 0) {
+    if life.disks.iter().all(|disk| disk.state().serious_faults == 0) {
         expect(DiskReadFailures, 0);
         if occurrences(Event::TakenOut) > life.taken_out_before {
             fail("a disk was taken out that neither failed nor hung".into());
@@ -115,9 +118,9 @@ pub fn all_is_at_rest(life: &Life) {
 }
 
 /// Once the faults are over, the disks come back, take a new object and serve it.
-pub fn disks_work_again(life: &Life) {
+pub fn check_recovery(life: &Life) {
     for disk in &life.disks {
-        disk.heal();
+        disk.clear_fault();
         disk.allow(8 << 20);
     }
     life.cache.set("datacache_disk_size", "8M").unwrap();
@@ -130,7 +133,8 @@ pub fn disks_work_again(life: &Life) {
         }
     }));
     let options = ReadOptions::default().with_async_populate(false).with_io_adaptor(false);
-    let (store, size) = (life.scoped(options), 1 + below(100_000));
+    let store = life.scoped(options);
+    let size = 1 + below(100_000);
     let guard = store.begin_write(KEYS[0]);
     life.origin.state().lake.put(0, size);
     let read = async || store.get(KEYS[0], Get::default()).await?.body.bytes().await;
@@ -151,37 +155,37 @@ pub fn disks_work_again(life: &Life) {
     count(Event::HealedAudit);
 }
 
-/// What a clean stop must keep, if nothing stands in its way.
-pub fn note_contents(life: &Life) -> Option<Legacy> {
+/// What a clean stop must keep, unless a fault or a setting allows losing it.
+pub fn expect_contents(life: &Life) -> Option<Expected> {
     block_on(within(900, "a flush", life.cache.flush()));
     let settings = life.cache.settings();
-    let is_bound = settings.datacache_persistence_enable() && !settings.datacache_auto_adjust_enable();
-    (is_bound && !life.has_had_disk_trouble()).then(|| Legacy::Kept(on_disk(life)))
+    let is_guaranteed = settings.datacache_persistence_enable() && !settings.datacache_auto_adjust_enable();
+    (is_guaranteed && !life.has_had_disk_trouble()).then(|| Expected::Kept(on_disk(life)))
 }
 
-pub fn evict(life: &Life) -> Option<Legacy> {
+pub fn evict(life: &Life) -> Option<Expected> {
     let prefix = pick(&["", "t/", "frozen/"]);
     note(format_args!("evict {prefix}"));
     let evicted = block_on(within(900, "an eviction", life.scoped(ReadOptions::default()).evict(prefix)));
     if at_rest(|| holds_any_under(life, prefix)) {
         fail(format!("blocks under {prefix:?} are left after their eviction"));
     }
-    evicted.is_ok().then_some(Legacy::Evicted(prefix))
+    evicted.is_ok().then_some(Expected::Evicted(prefix))
 }
 
-pub fn promise_was_kept(life: &Life, legacy: &Legacy) {
+pub fn check_after_restart(life: &Life, expected: &Expected) {
     block_on(within(60, "loading the index", life.cache.ready()));
     let found = on_disk(life);
-    match legacy {
-        Legacy::Kept(blocks) if blocks.iter().any(|block| !found.contains(block)) => {
+    match expected {
+        Expected::Kept(blocks) if blocks.iter().any(|block| !found.contains(block)) => {
             fail(format!("a clean stop with {} blocks lost some: {} are left", blocks.len(), found.len()))
         }
-        Legacy::Evicted(prefix) if holds_any_under(life, prefix) => {
+        Expected::Evicted(prefix) if holds_any_under(life, prefix) => {
             fail(format!("a crash undid the eviction of {prefix:?}"))
         }
         _ if life.disks.is_empty() => {}
-        Legacy::Kept(_) => count(Event::KeptAudit),
-        Legacy::Evicted(_) => count(Event::EvictedAudit),
+        Expected::Kept(_) => count(Event::KeptAudit),
+        Expected::Evicted(_) => count(Event::EvictedAudit),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A file system with one directory: what it holds, what ails it, and what a crash leaves of it.
+//! A file system with one directory: its contents, its faults, and what a crash leaves of it.
 //!
 //! It keeps only what POSIX promises: a file's bytes once the file is synced, and a name once the
 //! directory is.
@@ -22,7 +22,7 @@ thread_local! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ailment {
+pub enum Fault {
     // These report success.
     TornWrites,
     LostWrites,
@@ -50,17 +50,17 @@ pub struct State {
     pub process: u64,
     pub is_locked: bool,
     pub open_files: u64,
-    /// The process crashes at a change when this runs out. Syncs count for more, since they matter most.
-    pub fuse: Option<u64>,
-    /// With the odds against its striking a call.
-    pub ailment: Option<(Ailment, u64)>,
+    /// Each change counts this down, and the process crashes when it runs out. Syncs count for more, since they matter most.
+    pub crash_countdown: Option<u64>,
+    /// The current fault, and N where it hits one call in N.
+    pub fault: Option<(Fault, u64)>,
     /// While it is full, what our files can take.
     pub room_bytes: Option<u64>,
-    /// What they may take. Growing past it fails the run.
+    /// What our files may take. Growing past it fails the run.
     pub quota_bytes: u64,
-    /// How many ailments this process has met, and how many of them may take a disk out.
-    pub ailments: u64,
-    pub grave_ailments: u64,
+    /// How many faults this process has met, and how many of them may take a disk out of service.
+    pub faults: u64,
+    pub serious_faults: u64,
     /// Whether a slot that the index names may hold anything else.
     pub may_be_damaged: bool,
 }
@@ -74,8 +74,8 @@ impl State {
         self.room_bytes.unwrap_or(TOTAL_BYTES / 10 * 9).saturating_sub(self.allocated_bytes())
     }
 
-    pub fn strikes(&self, ailment: Ailment) -> bool {
-        self.ailment.is_some_and(|(current, odds)| current == ailment && one_in(odds))
+    pub fn triggers(&self, fault: Fault) -> bool {
+        self.fault.is_some_and(|(current, odds)| current == fault && one_in(odds))
     }
 
     pub fn any_file(&self) -> Option<&Arc<Mutex<Inode>>> {
@@ -93,20 +93,21 @@ pub struct Disk {
     pub number: u64,
     pub punches_holes: bool,
     pub reads_without_waiting: bool,
-    /// The odds against a read missing the page cache, and against a call taking any time.
+    /// One read in this many misses the page cache, and one call in this many takes time.
     pub cold_odds: u64,
     pub latency_odds: u64,
-    prone_to: Vec<Ailment>,
+    enabled_faults: Vec<Fault>,
     state: Mutex<State>,
-    pub healed: Notify,
-    pub fuse_burnt: Notify,
+    pub fault_cleared: Notify,
+    pub crash_due: Notify,
 }
 
 impl Disk {
     pub fn mount(number: u64) -> Arc<Self> {
-        use Ailment::*;
+        use Fault::*;
         let silent = [TornWrites, LostWrites, MisplacedWrites, FlippedBits];
-        let loud = [ReadErrors, WriteErrors, SyncErrors, AllErrors, HangingReads, HangingWrites, Slow, Full];
+        let reported =
+            [ReadErrors, WriteErrors, SyncErrors, AllErrors, HangingReads, HangingWrites, Slow, Full];
         let disk = Arc::new(Self {
             path: format!("/disk{number}").into(),
             number,
@@ -114,14 +115,14 @@ impl Disk {
             reads_without_waiting: !one_in(8),
             cold_odds: pick(&[1, 2, 10]),
             latency_odds: pick(&[2, 10, 100]),
-            prone_to: [&silent[..], &loud, &[Full; 3]]
+            enabled_faults: [&silent[..], &reported, &[Full; 3]]
                 .into_iter()
                 .filter(|_| !one_in(3))
                 .flat_map(some_of)
                 .collect(),
             state: Mutex::default(),
-            healed: Notify::new(),
-            fuse_burnt: Notify::new(),
+            fault_cleared: Notify::new(),
+            crash_due: Notify::new(),
         });
         MOUNTED.with_borrow_mut(|mounted| mounted.insert(disk.path.clone(), disk.clone()));
         disk
@@ -141,18 +142,20 @@ impl Disk {
         state.quota_bytes = state.quota_bytes.max(quota_bytes);
     }
 
-    /// Begins one of the ailments that this disk is prone to, if any.
-    pub fn fall_ill(&self) {
-        use Ailment::*;
-        self.heal();
-        if self.prone_to.is_empty() {
+    /// Starts one of the faults that are enabled for this disk, if any.
+    pub fn start_fault(&self) {
+        use Fault::*;
+        self.clear_fault();
+        if self.enabled_faults.is_empty() {
             return;
         }
-        let (ailment, odds, mut state) = (pick(&self.prone_to), pick(&[1, 1, 3, 10]), self.state());
-        note(format_args!("disk{}: {ailment:?}, one in {odds}", self.number));
-        state.ailment = Some((ailment, odds));
-        state.ailments += 1;
-        match ailment {
+        let fault = pick(&self.enabled_faults);
+        let odds = pick(&[1, 1, 3, 10]);
+        let mut state = self.state();
+        note(format_args!("disk{}: {fault:?}, one in {odds}", self.number));
+        state.fault = Some((fault, odds));
+        state.faults += 1;
+        match fault {
             TornWrites | LostWrites | MisplacedWrites => state.may_be_damaged = true,
             FlippedBits => {
                 state.may_be_damaged = true;
@@ -163,25 +166,26 @@ impl Disk {
             }
             Full => state.room_bytes = Some(state.allocated_bytes() * pick(&[0, 3, 4, 4, 5]) / 4),
             Slow => {}
-            _ => state.grave_ailments += 1,
+            _ => state.serious_faults += 1,
         }
     }
 
-    pub fn heal(&self) {
+    pub fn clear_fault(&self) {
         let mut state = self.state();
-        if state.ailment.take().is_some() {
-            note(format_args!("disk{}: healed", self.number));
+        if state.fault.take().is_some() {
+            note(format_args!("disk{}: no fault", self.number));
         }
         state.room_bytes = None;
-        self.healed.notify_waiters();
+        self.fault_cleared.notify_waiters();
     }
 
     /// The process is gone, with its lock and whatever it was about to write.
     pub fn end_process(&self) {
-        self.heal();
+        self.clear_fault();
         let mut state = self.state();
         state.process += 1;
-        (state.is_locked, state.fuse) = (false, None);
+        state.is_locked = false;
+        state.crash_countdown = None;
     }
 
     pub fn cut_power(&self) {
@@ -194,11 +198,12 @@ impl Disk {
         }
         state.names.values().for_each(|inode| inode.lock().cut_power());
         // Space that was given back may be taken again.
-        (state.may_be_damaged, state.quota_bytes) = (true, u64::MAX);
+        state.may_be_damaged = true;
+        state.quota_bytes = u64::MAX;
     }
 
     /// Whether the index file holds all that was written to it and synced.
-    pub fn has_sound_index(&self) -> bool {
-        self.state().names.get("lakecache.index").is_none_or(|inode| !inode.lock().is_tainted)
+    pub fn has_intact_index(&self) -> bool {
+        self.state().names.get("lakecache.index").is_none_or(|inode| !inode.lock().may_be_corrupt)
     }
 }

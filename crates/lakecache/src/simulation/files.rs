@@ -1,4 +1,4 @@
-//! The calls that the cache makes on a simulated disk, and how its ailments strike them.
+//! The calls that the cache makes on a simulated disk, and how its faults affect them.
 
 use std::fmt;
 use std::io;
@@ -9,7 +9,7 @@ use libc::{EAGAIN, EEXIST, EIO, ENOENT, ENOSPC, EOPNOTSUPP};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::dice::{below, one_in};
-use super::disk::{Ailment, Disk, State, TOTAL_BYTES};
+use super::disk::{Disk, Fault, State, TOTAL_BYTES};
 use super::host::is_own_thread;
 use super::inode::{Inode, PAGE};
 use super::scheduler::{block_on, fail, pause, yield_now};
@@ -25,7 +25,7 @@ fn injected<T>(event: Event) -> io::Result<T> {
     error(if event == Event::NoSpace { ENOSPC } else { EIO })
 }
 
-/// With how much of a fuse each burns.
+/// The value is what the call takes off the countdown to a crash.
 #[derive(Clone, Copy)]
 enum Call {
     Read = 0,
@@ -50,25 +50,26 @@ impl Folder {
         Some(self.disk.state()).filter(|state| state.process == self.process).map_or(error(EIO), Ok)
     }
 
-    /// Waits as the device would. Opening the cache is spared, since that may fail or wait for a disk.
+    /// Waits as the device would. Calls made while opening the cache get no faults, since opening may fail or wait.
     fn call(&self, call: Call, what: fmt::Arguments<'_>) -> io::Result<MutexGuard<'_, State>> {
         let (hanging, hung, failing, failed) = match call {
-            Call::Read => (Ailment::HangingReads, Event::HangingRead, Ailment::ReadErrors, Event::ReadError),
-            _ => (Ailment::HangingWrites, Event::HangingWrite, Ailment::WriteErrors, Event::WriteError),
+            Call::Read => (Fault::HangingReads, Event::HangingRead, Fault::ReadErrors, Event::ReadError),
+            _ => (Fault::HangingWrites, Event::HangingWrite, Fault::WriteErrors, Event::WriteError),
         };
-        let strikes = |ailment| is_own_thread() && self.state().is_ok_and(|state| state.strikes(ailment));
-        let burns_out = self.state().is_ok_and(|mut state| {
-            let was_lit = state.fuse.is_some();
-            state.fuse = state.fuse.and_then(|fuse| fuse.checked_sub(call as u64));
-            was_lit && state.fuse.is_none()
+        let triggers = |fault| is_own_thread() && self.state().is_ok_and(|state| state.triggers(fault));
+        let crashes = self.state().is_ok_and(|mut state| {
+            let was_counting = state.crash_countdown.is_some();
+            state.crash_countdown =
+                state.crash_countdown.and_then(|crash_countdown| crash_countdown.checked_sub(call as u64));
+            was_counting && state.crash_countdown.is_none()
         });
-        if burns_out {
-            self.disk.fuse_burnt.notify_waiters();
-            block_on(self.disk.healed.notified());
-        } else if strikes(hanging) {
+        if crashes {
+            self.disk.crash_due.notify_waiters();
+            block_on(self.disk.fault_cleared.notified());
+        } else if triggers(hanging) {
             count(hung);
-            block_on(self.disk.healed.notified());
-        } else if strikes(Ailment::Slow) {
+            block_on(self.disk.fault_cleared.notified());
+        } else if triggers(Fault::Slow) {
             block_on(pause(below(300)));
         } else if one_in(self.disk.latency_odds) {
             block_on(pause(1));
@@ -76,7 +77,7 @@ impl Folder {
             yield_now();
         }
         // A sync that fails has effects of its own.
-        if !matches!(call, Call::Sync) && (strikes(failing) || strikes(Ailment::AllErrors)) {
+        if !matches!(call, Call::Sync) && (triggers(failing) || triggers(Fault::AllErrors)) {
             return injected(failed);
         }
         self.state().inspect(|_| note(format_args!("disk{}: {what}", self.disk.number)))
@@ -112,7 +113,7 @@ impl Folder {
             (Some(inode), false) => inode.clone(),
             (Some(_), true) => return error(EEXIST),
             (None, false) => return error(ENOENT),
-            (None, true) if state.free_bytes() == 0 && state.strikes(Ailment::Full) => {
+            (None, true) if state.free_bytes() == 0 && state.triggers(Fault::Full) => {
                 return injected(Event::NoSpace);
             }
             (None, true) => state.change_names(|names| names.entry(name.into()).or_default().clone()),
@@ -136,7 +137,7 @@ impl Folder {
 
     pub fn sync(&self) -> io::Result<()> {
         let mut state = self.call(Call::Sync, format_args!("sync the directory"))?;
-        if state.strikes(Ailment::SyncErrors) || state.strikes(Ailment::AllErrors) {
+        if state.triggers(Fault::SyncErrors) || state.triggers(Fault::AllErrors) {
             return injected(Event::SyncError);
         }
         state.earlier_names.clear();
@@ -149,7 +150,8 @@ impl Folder {
 
     pub fn capacity(&self) -> io::Result<Capacity> {
         let available_bytes = self.call(Call::Read, format_args!("statvfs"))?.free_bytes();
-        let (total_bytes, used_bytes) = (TOTAL_BYTES, TOTAL_BYTES - available_bytes);
+        let total_bytes = TOTAL_BYTES;
+        let used_bytes = TOTAL_BYTES - available_bytes;
         Ok(Capacity { block_bytes: PAGE, total_bytes, used_bytes, available_bytes })
     }
 }
@@ -199,11 +201,12 @@ impl File {
 
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let state = self.call(Call::Write, "write", offset, bytes.len() as u64)?;
-        let (before, free_bytes) = (state.allocated_bytes(), state.free_bytes());
-        let fails = state.strikes(Ailment::WriteErrors);
+        let before = state.allocated_bytes();
+        let free_bytes = state.free_bytes();
+        let fails = state.triggers(Fault::WriteErrors);
         let length = if fails { below(bytes.len() as u64) as usize } else { bytes.len() };
         let fitting = self.inode.lock().allocate(offset, length, free_bytes);
-        self.land(&state, &bytes[..fitting], offset);
+        self.store(&state, &bytes[..fitting], offset);
         let after = state.allocated_bytes();
         if after > before.max(state.quota_bytes) {
             fail(format!("the files grew to {after} bytes, past their quota of {}", state.quota_bytes));
@@ -215,27 +218,28 @@ impl File {
         }
     }
 
-    /// Puts down bytes that the file system has made room for.
-    fn land(&self, state: &State, bytes: &[u8], offset: u64) {
-        if state.strikes(Ailment::TornWrites) {
+    /// Writes bytes that the file system has made room for.
+    fn store(&self, state: &State, bytes: &[u8], offset: u64) {
+        if state.triggers(Fault::TornWrites) {
             let ends = [(); 2].map(|()| below(bytes.len() as u64));
-            let (start, end) = (ends[0].min(ends[1]), ends[0].max(ends[1]));
+            let start = ends[0].min(ends[1]);
+            let end = ends[0].max(ends[1]);
             self.inode.lock().overwrite(&bytes[start as usize..end as usize], offset + start);
             count(Event::TornWrite);
-        } else if state.strikes(Ailment::LostWrites) {
+        } else if state.triggers(Fault::LostWrites) {
             count(Event::LostWrite);
-        } else if state.strikes(Ailment::MisplacedWrites) {
+        } else if state.triggers(Fault::MisplacedWrites) {
             // A whole block in another's slot is the hardest to tell from the right one.
             let mut victim = state.any_file().filter(|_| one_in(3)).unwrap_or(&self.inode).lock();
             let stride = bytes.len().max(1) as u64;
             let place = below(victim.length() / stride) * stride;
             victim.overwrite(bytes, place);
-            victim.is_tainted = true;
+            victim.may_be_corrupt = true;
             count(Event::MisplacedWrite);
         } else {
             return self.inode.lock().overwrite(bytes, offset);
         }
-        self.inode.lock().is_tainted = true;
+        self.inode.lock().may_be_corrupt = true;
     }
 
     pub fn set_len(&self, length: u64) -> io::Result<()> {
@@ -248,7 +252,7 @@ impl File {
             return error(EOPNOTSUPP);
         }
         // Splitting an extent can take a block.
-        if state.free_bytes() == 0 && state.strikes(Ailment::Full) && one_in(4) {
+        if state.free_bytes() == 0 && state.triggers(Fault::Full) && one_in(4) {
             return injected(Event::NoSpace);
         }
         let mut inode = self.inode.lock();
@@ -262,7 +266,7 @@ impl File {
 
     pub fn sync_data(&self) -> io::Result<()> {
         let state = self.call(Call::Sync, "sync", 0, 0)?;
-        if state.strikes(Ailment::SyncErrors) || state.strikes(Ailment::AllErrors) {
+        if state.triggers(Fault::SyncErrors) || state.triggers(Fault::AllErrors) {
             self.inode.lock().fail_sync();
             return injected(Event::SyncError);
         }

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 pub use tokio::time::Instant;
 
-use super::scheduler::{self, Holding, block_on, fail, is_simulated};
+use super::scheduler::{self, HeldLock, block_on, fail, is_simulated};
 use super::{dice, files, trace};
 use crate::host::{Capacity, FileStatus, real};
 
@@ -58,7 +58,7 @@ impl<T> Mutex<T> {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        let holding = Some(Holding::contend());
+        let holding = Some(HeldLock::contend());
         if is_simulated() && self.0.is_locked() {
             fail(format!("{} takes a lock that it holds", scheduler::running().0));
         }
@@ -72,7 +72,7 @@ impl<T> Mutex<T> {
 
 pub struct MutexGuard<'a, T> {
     guard: real::MutexGuard<'a, T>,
-    holding: Option<Holding>,
+    holding: Option<HeldLock>,
 }
 
 impl<T> MutexGuard<'_, T> {
@@ -80,7 +80,7 @@ impl<T> MutexGuard<'_, T> {
         this.holding = None;
         real::MutexGuard::unlocked(&mut this.guard, || {
             let output = work();
-            this.holding = Some(Holding::contend());
+            this.holding = Some(HeldLock::contend());
             output
         })
     }

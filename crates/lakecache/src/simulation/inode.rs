@@ -25,14 +25,15 @@ pub struct Inode {
     durable: Image,
     dirty: BTreeSet<u64>,
     /// Whether it may not hold what was written and synced.
-    pub is_tainted: bool,
+    pub may_be_corrupt: bool,
 }
 
 /// Each page that `length` bytes at `offset` touch, with their place in the page and in the bytes.
 fn pieces(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let end = offset + length as u64;
     (offset / PAGE..end.div_ceil(PAGE)).filter(move |_| length > 0).map(move |page| {
-        let (from, to) = (offset.max(page * PAGE), end.min((page + 1) * PAGE));
+        let from = offset.max(page * PAGE);
+        let to = end.min((page + 1) * PAGE);
         let counted_from = |base: u64| (from - base) as usize..(to - base) as usize;
         (page, counted_from(page * PAGE), counted_from(offset))
     })
@@ -47,7 +48,7 @@ impl Inode {
         self.cached.pages.len() as u64 * PAGE
     }
 
-    /// Gives how much there was to read.
+    /// Returns how much there was to read.
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> usize {
         let length = buffer.len().min(self.length().saturating_sub(offset) as usize);
         for (page, within, part) in pieces(offset, length) {
@@ -59,7 +60,7 @@ impl Inode {
         length
     }
 
-    /// Makes room for a write, in at most `free_bytes` more. Gives how much of it fits.
+    /// Makes room for a write, in at most `free_bytes` more. Returns how much of it fits.
     pub fn allocate(&mut self, offset: u64, length: usize, mut free_bytes: u64) -> usize {
         for (page, _, part) in pieces(offset, length) {
             if let Entry::Vacant(hole) = self.cached.pages.entry(page) {
@@ -114,7 +115,7 @@ impl Inode {
             .into_iter()
             .filter(|_| one_in(2))
             .for_each(|page| self.write_back(page));
-        self.is_tainted = true;
+        self.may_be_corrupt = true;
     }
 
     fn write_back(&mut self, page: u64) {
@@ -138,7 +139,8 @@ impl Inode {
                 _ => self.write_back(page),
             }
         }
-        let (old, new) = (self.durable.length, self.length());
+        let old = self.durable.length;
+        let new = self.length();
         let end = self.durable.pages.last_key_value().map_or(0, |(page, _)| (page + 1) * PAGE);
         self.cached = Image { length: end, pages: self.durable.pages.clone() };
         self.set_length(pick(&[old, new, old.min(new) + below(old.abs_diff(new))]));
@@ -147,9 +149,10 @@ impl Inode {
     }
 
     pub fn flip_a_bit(&mut self) {
-        let (offset, mut byte) = (below(self.length()), [0]);
+        let offset = below(self.length());
+        let mut byte = [0];
         self.read(&mut byte, offset);
         self.overwrite(&[byte[0] ^ (1 << below(8))], offset);
-        self.is_tainted = true;
+        self.may_be_corrupt = true;
     }
 }

@@ -48,7 +48,7 @@ impl Content {
             && (ours.etag.is_some() || ours.last_modified == info.last_modified)
     }
 
-    /// A listing says less than a reply.
+    /// A listing has fewer fields than a reply.
     pub fn listed(&self) -> ObjectInfo {
         let version_id = self.info.version_id.clone().filter(|_| self.info.etag.is_none());
         ObjectInfo { version_id, headers: Vec::new(), ..self.info.clone() }
@@ -109,14 +109,15 @@ impl Lake {
     pub fn new(block_size: u64) -> Self {
         use Validators::*;
         let validators = pick(&[Etags, Etags, Etags, Etags, Both, Both, VersionIds, TimesOnly]);
-        let (keys, has_heavy_headers) = (Default::default(), one_in(12));
+        let keys = Default::default();
+        let has_heavy_headers = one_in(12);
         let mut lake = Self { keys, validators, has_heavy_headers, block_size, writes: 0 };
         note(format_args!("{validators:?}, heavy headers: {has_heavy_headers}"));
         (0..KEYS.len()).for_each(|key| _ = lake.change(key));
         lake
     }
 
-    /// Overwrites or deletes an object, and gives that write's place in its history.
+    /// Overwrites or deletes an object, and returns that write's place in its history.
     pub fn change(&mut self, key: usize) -> usize {
         let largest =
             if KEYS[key].ends_with(char::is_numeric) { 3000 } else { (4 * self.block_size).max(80 << 10) };
@@ -143,7 +144,8 @@ impl Lake {
 
     fn record(&mut self, key: usize, written: Option<(Bytes, Option<String>)>) -> usize {
         self.writes += 1;
-        let (number, validators) = (self.writes, self.validators);
+        let number = self.writes;
+        let validators = self.validators;
         let content = written.map(|(bytes, etag)| {
             let mut info = ObjectInfo::new(bytes.len() as u64);
             if matches!(validators, Validators::Etags | Validators::Both) {
@@ -160,8 +162,8 @@ impl Lake {
             Content { info, bytes }
         });
         let history = &mut self.keys[key].history;
-        let told = content.as_ref().map(|Content { info, .. }| (info.size, &info.etag));
-        note(format_args!("{} #{} (write {number}) is {told:?}", KEYS[key], history.len()));
+        let summary = content.as_ref().map(|Content { info, .. }| (info.size, &info.etag));
+        note(format_args!("{} #{} (write {number}) is {summary:?}", KEYS[key], history.len()));
         history.push(Write { content, at: Instant::now() });
         history.len() - 1
     }

@@ -1,4 +1,4 @@
-//! One run of the cache, from its start to its stop or crash, with its clients and their bad luck.
+//! One run of the cache, from its start to its stop or crash, with its clients and the injected faults.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::{SetOnce, oneshot};
 
-use super::audit::{self, Legacy};
+use super::audit::{self, Expected};
 use super::client::Client;
 use super::dice::{any_scale, below, one_in, pick};
 use super::disk::Disk;
@@ -26,7 +26,7 @@ pub struct Life {
     /// How many of the keys are in use, and the longest pause between calls, in hundredths of a second.
     pub keys: u64,
     pub pace: u64,
-    /// Every handle that anything was done through.
+    /// Every store handle that was used.
     pub stores: RefCell<Vec<Store>>,
     /// Goes up when an eviction begins, and when it ends.
     pub evictions: Cell<u64>,
@@ -41,14 +41,15 @@ pub struct Life {
 
 /// Fibers that are stopped together.
 #[derive(Default)]
-struct Crew {
+struct FiberGroup {
     stop: Rc<SetOnce<()>>,
     members: Vec<oneshot::Receiver<()>>,
 }
 
-impl Crew {
-    fn hire(&mut self, name: &'static str, work: impl Future<Output = ()> + 'static) {
-        let (stop, (present, member)) = (self.stop.clone(), oneshot::channel::<()>());
+impl FiberGroup {
+    fn spawn(&mut self, name: &'static str, work: impl Future<Output = ()> + 'static) {
+        let stop = self.stop.clone();
+        let (present, member) = oneshot::channel::<()>();
         self.members.push(member);
         spawn(name, move || {
             drop(block_on(futures::future::select(Box::pin(stop.wait()), Box::pin(work))));
@@ -68,8 +69,9 @@ impl Crew {
 
 impl Life {
     fn start(world: &World) -> Rc<Self> {
-        let (settings, origin, taken_out_before) =
-            (&world.settings, world.origin.clone(), occurrences(Event::TakenOut));
+        let settings = &world.settings;
+        let origin = world.origin.clone();
+        let taken_out_before = occurrences(Event::TakenOut);
         let oracle = Oracle::new(&origin, settings, &world.durable_oldest);
         origin.reset_counts();
         let cache = Cache::new(settings.clone()).unwrap_or_else(|error| fail(format!("no start: {error}")));
@@ -97,45 +99,45 @@ impl Life {
         store
     }
 
-    /// What a killed process goes on to do, until its fibers are gone, reaches neither a disk nor a user.
+    /// The fibers of a killed process run on for a while, but what they do reaches neither a disk nor a user.
     pub fn is_alive(&self) -> bool {
         !self.has_ended.get()
     }
 
     pub fn has_had_disk_trouble(&self) -> bool {
-        self.is_closing.get() || !self.is_alive() || self.disks.iter().any(|disk| disk.state().ailments > 0)
+        self.is_closing.get() || !self.is_alive() || self.disks.iter().any(|disk| disk.state().faults > 0)
     }
 
     /// A time in milliseconds, in proportion to how long the clients will take.
-    fn a_while(&self) -> u64 {
+    fn random_delay(&self) -> u64 {
         below(200 + 40 * self.pace)
     }
 
-    async fn plague_disk(self: Rc<Self>, disk: Arc<Disk>) {
+    async fn inject_disk_faults(self: Rc<Self>, disk: Arc<Disk>) {
         loop {
-            pause(self.a_while()).await;
-            disk.fall_ill();
-            // A call that hangs for good must hold nobody up either.
+            pause(self.random_delay()).await;
+            disk.start_fault();
+            // Sometimes the fault is never cleared. A call that hangs for good must not block anyone either.
             if one_in(8) {
                 return;
             }
-            pause(if one_in(4) { below(15_000) } else { self.a_while() }).await;
-            disk.heal();
+            pause(if one_in(4) { below(15_000) } else { self.random_delay() }).await;
+            disk.clear_fault();
         }
     }
 
-    async fn plague_origin(self: Rc<Self>) {
+    async fn inject_origin_faults(self: Rc<Self>) {
         loop {
-            pause(self.a_while()).await;
-            self.origin.worsen();
-            pause(self.a_while()).await;
+            pause(self.random_delay()).await;
+            self.origin.start_fault();
+            pause(self.random_delay()).await;
             self.origin.recover();
         }
     }
 
     async fn resize(self: Rc<Self>) {
         loop {
-            pause(self.a_while()).await;
+            pause(self.random_delay()).await;
             let (name, value) = any_live_setting(self.cache.path.blocks.block_size);
             note(format_args!("set {name} {value}"));
             count(Event::Resize);
@@ -146,7 +148,7 @@ impl Life {
             }
             self.cache.set(name, &value.to_string()).unwrap();
             if name == "datacache_disk_size" {
-                audit::quota_is_reached(&self, value).await;
+                audit::check_quota(&self, value).await;
             }
         }
     }
@@ -168,11 +170,8 @@ impl Life {
     /// Waits this long, or until the middle of some change to a disk.
     fn await_crash(&self, millis: u64) {
         let Some(disk) = self.disks.get(below(2) as usize) else { return block_on(pause(millis)) };
-        disk.state().fuse = Some(any_scale(200));
-        drop(block_on(futures::future::select(
-            Box::pin(disk.fuse_burnt.notified()),
-            Box::pin(pause(millis)),
-        )));
+        disk.state().crash_countdown = Some(any_scale(200));
+        drop(block_on(futures::future::select(Box::pin(disk.crash_due.notified()), Box::pin(pause(millis)))));
     }
 
     fn end_process(&self) {
@@ -192,11 +191,11 @@ enum Ending {
     Close,
     Drop,
     EvictAndCrash,
-    HealAndClose,
+    RecoverAndClose,
 }
 
-/// Runs the cache once. It has the promise of the run before to keep, and may leave one of its own.
-pub fn live(world: &mut World, legacy: Option<Legacy>) -> Option<Legacy> {
+/// Runs the cache once. It checks what the run before left on disk, and returns what the next must find.
+pub fn run_cache(world: &mut World, expected: Option<Expected>) -> Option<Expected> {
     use Ending::*;
     let ending = pick(&[
         Crash,
@@ -208,47 +207,48 @@ pub fn live(world: &mut World, legacy: Option<Legacy>) -> Option<Legacy> {
         Close,
         Drop,
         EvictAndCrash,
-        HealAndClose,
+        RecoverAndClose,
     ]);
     note(format_args!("start, to end by {ending:?}"));
-    let ailing = if one_in(4) { Vec::new() } else { world.disks.clone() };
-    ailing.iter().filter(|_| legacy.is_none() && one_in(4)).for_each(|disk| disk.fall_ill());
+    let faulty = if one_in(4) { Vec::new() } else { world.disks.clone() };
+    faulty.iter().filter(|_| expected.is_none() && one_in(4)).for_each(|disk| disk.start_fault());
     let life = Life::start(world);
-    legacy.inspect(|legacy| audit::promise_was_kept(&life, legacy));
+    expected.inspect(|expected| audit::check_after_restart(&life, expected));
 
-    let (mut clients, mut others) = (Crew::default(), Crew::default());
-    (0..2 + below(5)).for_each(|_| clients.hire("client", Client::new(&life).run()));
-    ailing.into_iter().for_each(|disk| others.hire("bad luck", life.clone().plague_disk(disk)));
-    others.hire("bad luck", life.clone().plague_origin());
-    others.hire("operator", life.clone().resize());
-    others.hire("auditor", audit::limits_hold(life.clone()));
+    let mut clients = FiberGroup::default();
+    let mut others = FiberGroup::default();
+    (0..2 + below(5)).for_each(|_| clients.spawn("client", Client::new(&life).run()));
+    faulty.into_iter().for_each(|disk| others.spawn("faults", life.clone().inject_disk_faults(disk)));
+    others.spawn("faults", life.clone().inject_origin_faults());
+    others.spawn("operator", life.clone().resize());
+    others.spawn("auditor", audit::check_limits(life.clone()));
 
     if matches!(ending, Crash | CrashWhileClosing | CloseEarly) {
-        block_on(pause(if one_in(4) { 0 } else { life.a_while() }));
+        block_on(pause(if one_in(4) { 0 } else { life.random_delay() }));
     } else {
         clients.join();
         others.stop();
         life.origin.recover();
-        audit::all_is_at_rest(&life);
+        audit::check_counters(&life);
     }
-    let mut legacy = None;
+    let mut expected = None;
     match ending {
         Drop => {}
-        Crash => life.await_crash(life.a_while()),
+        Crash => life.await_crash(life.random_delay()),
         CrashWhileClosing => {
-            others.hire("closer", life.clone().close());
+            others.spawn("closer", life.clone().close());
             life.await_crash(any_scale(100));
         }
         CloseEarly => {
             block_on(life.clone().close());
             clients.join();
         }
-        EvictAndCrash => legacy = audit::evict(&life),
-        Close | HealAndClose => {
-            if ending == HealAndClose {
-                audit::disks_work_again(&life);
+        EvictAndCrash => expected = audit::evict(&life),
+        Close | RecoverAndClose => {
+            if ending == RecoverAndClose {
+                audit::check_recovery(&life);
             }
-            legacy = audit::note_contents(&life);
+            expected = audit::expect_contents(&life);
             block_on(life.clone().close());
         }
     }
@@ -261,14 +261,15 @@ pub fn live(world: &mut World, legacy: Option<Legacy>) -> Option<Legacy> {
     others.stop();
     world.settings = (*life.cache.settings()).clone();
     world.durable_oldest = life.oracle.keys.borrow().iter().map(|known| known.durable_oldest).collect();
-    let_go(world, life);
+    drop_cache(world, life);
 
     for disk in &world.disks {
-        disk.heal();
+        disk.clear_fault();
         let mut disk = disk.state();
         // The index may not have learnt that a slot was used again.
-        disk.may_be_damaged |= crashes || disk.ailments > 0;
-        (disk.ailments, disk.grave_ailments) = (0, 0);
+        disk.may_be_damaged |= crashes || disk.faults > 0;
+        disk.faults = 0;
+        disk.serious_faults = 0;
     }
     let cuts_power = if crashes { !one_in(3) } else { one_in(5) };
     if cuts_power {
@@ -277,12 +278,12 @@ pub fn live(world: &mut World, legacy: Option<Legacy>) -> Option<Legacy> {
     } else if crashes {
         count(Event::Kill);
     }
-    let is_sound = world.disks.iter().all(|disk| disk.has_sound_index());
-    legacy.filter(|legacy| is_sound && (!cuts_power || matches!(legacy, Legacy::Evicted(_))))
+    let is_intact = world.disks.iter().all(|disk| disk.has_intact_index());
+    expected.filter(|expected| is_intact && (!cuts_power || matches!(expected, Expected::Evicted(_))))
 }
 
 /// Drops the cache. Nothing of it may be left, and only a disk's own threads may wait for that disk.
-fn let_go(world: &World, life: Rc<Life>) {
+fn drop_cache(world: &World, life: Rc<Life>) {
     let await_fibers = |may_stay: fn(&str) -> bool| {
         for millis in (0..20).map(|doublings| 1 << doublings) {
             if fibers().into_iter().all(|name| name == "main" || may_stay(name)) {
@@ -294,7 +295,7 @@ fn let_go(world: &World, life: Rc<Life>) {
     };
     let ledger = life.cache.path.blocks.memory().ledger.clone();
     let is_alive = life.is_alive();
-    spawn("dropper", move || drop(life));
+    spawn("drop", move || drop(life));
     if is_alive {
         await_fibers(|name| name.starts_with("lakecache-"));
         count(Event::Drop);

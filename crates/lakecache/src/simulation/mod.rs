@@ -1,9 +1,9 @@
 //! The whole cache on a simulated disk, origin and clock. One seed decides every fault and every switch
 //! between threads, so a failure repeats. `scripts/simulate` runs it, and `docs/reliability.md` says more.
 //!
-//! A `world` sees several runs of the cache. In each `life`, `client`s use it while its `disk`s and its
-//! `origin` misbehave; the `oracle` judges every read, and `audit` the rest. The cache reaches the
-//! `scheduler` and the disks' `files` through the stand-ins of `host`.
+//! A `world` starts the cache several times. In each `life`, from a start to a stop, `client`s use it while its
+//! `disk`s and its `origin` have faults. The `oracle` checks every read, and `audit` checks the rest. The cache reaches the
+//! `scheduler` and the disks' `files` through the replacements of `host`.
 
 mod audit;
 mod client;
@@ -25,7 +25,7 @@ use std::cell::Cell;
 
 use self::trace::Trace;
 
-/// A defence of the cache that a run can do without, to show that the simulation then fails.
+/// A safety check of the cache that a run can turn off, to show that the simulation then fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Defence {
     Checksum,
@@ -46,7 +46,7 @@ pub fn is_disabled(defence: Defence) -> bool {
 struct Run {
     seed: u64,
     without: Option<Defence>,
-    with_story: bool,
+    with_log: bool,
 }
 
 impl Run {
@@ -55,7 +55,7 @@ impl Run {
         let run = async move {
             DISABLED.set(self.without);
             dice::seed(self.seed);
-            trace::begin(self.with_story);
+            trace::begin(self.with_log);
             (scheduler::run(world::run).await, trace::end())
         };
         let runtime =

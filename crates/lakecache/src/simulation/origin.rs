@@ -1,4 +1,4 @@
-//! The origin's answers to reads, and the trouble that it has.
+//! The origin's answers to reads, and its faults.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::trace::{Event, count, note};
 use crate::{Error, ErrorKind, ObjectInfo, OriginReply, OriginRequest, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Trouble {
+enum Fault {
     Stalls,
     Throttles,
     CutsBodies,
@@ -29,9 +29,9 @@ pub struct State {
     pub lake: Lake,
     pub requests: u64,
     pub sent_bytes: u64,
-    prone_to: Vec<Trouble>,
-    /// With the odds against its striking a request.
-    trouble: Option<(Trouble, u64)>,
+    enabled_faults: Vec<Fault>,
+    /// The current fault, and N where it hits one request in N.
+    fault: Option<(Fault, u64)>,
     ignores_preconditions: bool,
     latency_millis: u64,
     denials: u64,
@@ -42,13 +42,13 @@ pub struct Origin(Arc<Mutex<State>>);
 
 impl Origin {
     pub fn new(block_size: u64) -> Self {
-        use Trouble::*;
+        use Fault::*;
         Self(Arc::new(Mutex::new(State {
             lake: Lake::new(block_size),
             requests: 0,
             sent_bytes: 0,
-            prone_to: some_of(&[Stalls, Throttles, CutsBodies, IgnoresRanges, MisreadsRanges, Slow]),
-            trouble: None,
+            enabled_faults: some_of(&[Stalls, Throttles, CutsBodies, IgnoresRanges, MisreadsRanges, Slow]),
+            fault: None,
             ignores_preconditions: one_in(2),
             latency_millis: pick(&[0, 2, 30]),
             denials: 0,
@@ -61,42 +61,43 @@ impl Origin {
 
     pub fn reset_counts(&self) {
         let mut state = self.state();
-        (state.requests, state.sent_bytes) = (0, 0);
+        state.requests = 0;
+        state.sent_bytes = 0;
     }
 
-    /// Begins one of the troubles that it is prone to, or denies access to a key.
-    pub fn worsen(&self) {
+    /// Starts one of its enabled faults, or denies access to a key.
+    pub fn start_fault(&self) {
         let state = &mut *self.state();
-        if state.prone_to.is_empty() || one_in(3) {
+        if state.enabled_faults.is_empty() || one_in(3) {
             let key = any_scale(KEYS.len() as u64 - 1) as usize;
             state.denials += 1;
             state.lake.keys[key].denial.get_or_insert(state.denials);
             return note(format_args!("{} is denied", KEYS[key]));
         }
-        state.trouble = Some((pick(&state.prone_to), pick(&[1, 2, 5])));
-        note(format_args!("origin: {:?}", state.trouble));
+        state.fault = Some((pick(&state.enabled_faults), pick(&[1, 2, 5])));
+        note(format_args!("origin: {:?}", state.fault));
     }
 
     pub fn recover(&self) {
         let mut state = self.state();
-        state.trouble = None;
+        state.fault = None;
         state.lake.keys.iter_mut().for_each(|key| key.denial = None);
-        note(format_args!("origin: well"));
+        note(format_args!("origin: no fault"));
     }
 
     /// No request takes longer than this while the origin is well, so neither does a write.
     pub fn longest_round_trip(&self) -> Duration {
         let state = self.state();
-        let may_be_slow = state.prone_to.contains(&Trouble::Slow);
+        let may_be_slow = state.enabled_faults.contains(&Fault::Slow);
         Duration::from_millis(if may_be_slow { 800 } else { 2 * state.latency_millis })
     }
 
-    fn strikes(&self, trouble: Trouble) -> bool {
-        self.state().trouble.is_some_and(|(current, odds)| current == trouble && one_in(odds))
+    fn triggers(&self, fault: Fault) -> bool {
+        self.state().fault.is_some_and(|(current, odds)| current == fault && one_in(odds))
     }
 
     pub async fn travel(&self) {
-        let most = if self.strikes(Trouble::Slow) { 400 } else { self.state().latency_millis };
+        let most = if self.triggers(Fault::Slow) { 400 } else { self.state().latency_millis };
         pause(below(most + 1)).await;
     }
 
@@ -106,7 +107,7 @@ impl Origin {
         Error::new(kind, "the origin says so")
     }
 
-    /// Never ends. The failure is the cache's giving up.
+    /// Never ends. The request fails when the cache drops it.
     async fn stall<T>(&self, key: usize) -> T {
         struct Abandoned<'a>(&'a Origin, usize);
         impl Drop for Abandoned<'_> {
@@ -137,10 +138,10 @@ impl Origin {
             }
         };
         self.travel().await;
-        if self.strikes(Trouble::Stalls) && one_in(2) {
+        if self.triggers(Fault::Stalls) && one_in(2) {
             return self.stall(key).await;
         }
-        if self.strikes(Trouble::Throttles) {
+        if self.triggers(Fault::Throttles) {
             count(Event::Throttle);
             return Err(self.fail(key, ErrorKind::Unavailable).with_throttling(one_in(2)));
         }
@@ -155,10 +156,10 @@ impl Origin {
             if one_in(3) {
                 origin.travel().await;
             }
-            if origin.strikes(Trouble::Stalls) && one_in(2) {
+            if origin.triggers(Fault::Stalls) && one_in(2) {
                 return origin.stall(key).await;
             }
-            if origin.strikes(Trouble::CutsBodies) && one_in(2) {
+            if origin.triggers(Fault::CutsBodies) && one_in(2) {
                 count(Event::Cut);
                 let error = origin.fail(key, ErrorKind::Unavailable);
                 return one_in(2).then(|| (Err(error), (origin, Bytes::new())));
@@ -188,11 +189,11 @@ impl crate::Origin for Origin {
             count(Event::IgnoredPrecondition);
         }
         let mut range = 0..info.size;
-        if request.range.is_some() && self.strikes(Trouble::IgnoresRanges) {
+        if request.range.is_some() && self.triggers(Fault::IgnoresRanges) {
             count(Event::IgnoredRange);
         } else if let Some(asked) = request.range {
             range = asked.resolve(info.size).ok_or_else(|| self.fail(key, ErrorKind::InvalidRange))?;
-            if self.strikes(Trouble::MisreadsRanges) {
+            if self.triggers(Fault::MisreadsRanges) {
                 count(Event::IgnoredRange);
                 self.fail(key, ErrorKind::Unavailable);
                 range.start = below(range.end);
@@ -221,7 +222,7 @@ impl crate::Origin for Origin {
                 keys.filter_map(|(&name, key)| Some(Ok((name.to_owned(), key.current()?.listed())))).collect()
             };
             origin.travel().await;
-            if origin.strikes(Trouble::Throttles) {
+            if origin.triggers(Fault::Throttles) {
                 entries = vec![Err(Error::new(ErrorKind::Unavailable, "the origin says so"))];
             }
             stream::iter(entries)

@@ -21,7 +21,7 @@ use super::trace;
 use crate::version::mix;
 
 const STACK_BYTES: usize = 1 << 20;
-/// No sound run comes near either of these.
+/// No correct run comes near either of these.
 const MAX_STEPS: u64 = 20_000_000;
 const MAX_TIME: Duration = Duration::from_secs(4 * 3600);
 
@@ -88,7 +88,8 @@ pub fn is_simulated() -> bool {
 
 /// Runs `main` and all that it starts, to their end or the first failure. It needs a paused clock.
 pub async fn run(main: impl FnOnce() + 'static) -> Result<(), String> {
-    let (salt, locks_per_preemption) = (below(u64::MAX), pick(&[3, 10, 40, 200]));
+    let salt = below(u64::MAX);
+    let locks_per_preemption = pick(&[3, 10, 40, 200]);
     STATE.set(Some(State { salt, locks_per_preemption, ..State::default() }));
     spawn("main", main);
     let driver = tokio::task::coop::unconstrained(std::future::poll_fn(drive));
@@ -195,14 +196,14 @@ pub fn at_rest<T>(look: impl FnOnce() -> T) -> T {
         suspend();
         with(|state| state.awaiting_rest.retain(|&other| other != id));
     }
-    let _undisturbed = Holding::begin();
+    let _undisturbed = HeldLock::begin();
     look()
 }
 
 /// Stands for a lock that the running fiber holds. It is not pre-empted meanwhile, so no lock is contended.
-pub struct Holding(());
+pub struct HeldLock(());
 
-impl Holding {
+impl HeldLock {
     fn begin() -> Self {
         LOCKS_HELD.set(LOCKS_HELD.get() + 1);
         Self(())
@@ -223,7 +224,7 @@ impl Holding {
     }
 }
 
-impl Drop for Holding {
+impl Drop for HeldLock {
     fn drop(&mut self) {
         LOCKS_HELD.set(LOCKS_HELD.get() - 1);
     }
@@ -244,7 +245,8 @@ impl Wake for Signal {
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     let signal = Arc::new(Signal { fiber: with(|state| state.running), is_raised: AtomicBool::new(false) });
-    let (waker, mut future) = (Waker::from(signal.clone()), pin!(future));
+    let waker = Waker::from(signal.clone());
+    let mut future = pin!(future);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return output;

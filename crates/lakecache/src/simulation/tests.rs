@@ -1,4 +1,4 @@
-//! The runs. `LAKECACHE_TEST_SEEDS` names one seed, whose story is then printed, or a range such as `0..500`.
+//! The runs. `LAKECACHE_TEST_SEEDS` names one seed, whose log is then printed, or a range such as `0..500`.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -22,15 +22,19 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_promise_holds() {
-    let (seeds, mut failures) = (seeds(), Vec::new());
-    let (mut runs, mut elapsed, mut totals) = (0, Duration::ZERO, [(0, 0); Event::ALL.len()]);
+    let seeds = seeds();
+    let mut failures = Vec::new();
+    let mut runs = 0;
+    let mut elapsed = Duration::ZERO;
+    let mut totals = [(0, 0); Event::ALL.len()];
     for seed in seeds.clone() {
-        let (outcome, trace) =
-            Run { seed, without: None, with_story: seeds.end - seeds.start == 1 }.simulate();
-        print!("{}", trace.story);
-        (runs, elapsed) = (runs + 1, elapsed + trace.elapsed);
+        let (outcome, trace) = Run { seed, without: None, with_log: seeds.end - seeds.start == 1 }.simulate();
+        print!("{}", trace.log);
+        runs = runs + 1;
+        elapsed = elapsed + trace.elapsed;
         for ((times, seeds), count) in totals.iter_mut().zip(trace.counts) {
-            (*times, *seeds) = (*times + count, *seeds + u64::from(count > 0));
+            *times = *times + count;
+            *seeds = *seeds + u64::from(count > 0);
         }
         failures.extend(outcome.err().map(|failure| format!("seed {seed}: {failure}")));
         if failures.len() == MAX_FAILURES {
@@ -41,7 +45,7 @@ fn every_promise_holds() {
     for ((_, meaning), (times, seeds)) in Event::ALL.iter().zip(totals) {
         println!("{times:12} {seeds:8}  {meaning}");
     }
-    assert!(failures.is_empty(), "`scripts/simulate SEED` tells the story of each:\n{}", failures.join("\n"));
+    assert!(failures.is_empty(), "`scripts/simulate SEED` prints the log of each:\n{}", failures.join("\n"));
     for ((_, meaning), (times, _)) in Event::ALL.iter().zip(totals) {
         assert!(times > 0 || runs < COVERING_SEEDS, "there were no {meaning}");
     }
@@ -53,18 +57,19 @@ fn a_seed_repeats_its_run_exactly() {
     let mut digests = std::collections::HashSet::new();
     let seeds = seeds();
     for seed in seeds.start..seeds.start + (seeds.end - seeds.start).div_ceil(20).max(4) {
-        let run = move || Run { seed, without: None, with_story: true }.simulate();
-        let (other, (outcome, trace)) = (std::thread::spawn(run), run());
+        let run = move || Run { seed, without: None, with_log: true }.simulate();
+        let other = std::thread::spawn(run);
+        let (outcome, trace) = run();
         let (other_outcome, other) = other.join().unwrap();
-        let difference = trace.story.lines().zip(other.story.lines()).find(|(ours, theirs)| ours != theirs);
+        let difference = trace.log.lines().zip(other.log.lines()).find(|(ours, theirs)| ours != theirs);
         assert!(outcome == other_outcome && trace == other, "seed {seed} ran differently: {difference:?}");
         assert!(digests.insert(trace.digest), "seed {seed} repeats another");
     }
 }
 
-/// A seed fails in the right way, does so again with its story told, and passes with the defence in place.
-fn is_missed(defence: Defence, expected: &str) {
-    let run = |seed, without, with_story| Run { seed, without, with_story }.simulate().0;
+/// A seed fails in the right way, does so again with its log kept, and passes with the defence in place.
+fn fails_without(defence: Defence, expected: &str) {
+    let run = |seed, without, with_log| Run { seed, without, with_log }.simulate().0;
     let mut failures =
         (0..COVERING_SEEDS).filter_map(|seed| Some((seed, run(seed, Some(defence), false).err()?)));
     let (seed, failure) = failures.next().expect("no seed fails");
@@ -76,15 +81,15 @@ fn is_missed(defence: Defence, expected: &str) {
 
 #[test]
 fn without_the_checksum_wrong_bytes_are_caught() {
-    is_missed(Defence::Checksum, "wrong bytes");
+    fails_without(Defence::Checksum, "wrong bytes");
 }
 
 #[test]
 fn without_the_version_check_wrong_bytes_are_caught() {
-    is_missed(Defence::VersionCheck, "wrong bytes");
+    fails_without(Defence::VersionCheck, "wrong bytes");
 }
 
 #[test]
 fn without_the_start_of_a_scan_a_stale_read_is_caught() {
-    is_missed(Defence::ScanStart, "a stale read");
+    fails_without(Defence::ScanStart, "a stale read");
 }

@@ -1,4 +1,4 @@
-//! What happened in a run: a digest of every step, how often each event occurred, and on request the story.
+//! What happened in a run: a digest of every step, how often each event occurred, and optionally a log of them.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write};
@@ -99,7 +99,7 @@ pub type Counts = [u64; Event::ALL.len()];
 pub struct Trace {
     pub digest: u64,
     pub counts: Counts,
-    pub story: String,
+    pub log: String,
     pub elapsed: Duration,
 }
 
@@ -107,23 +107,24 @@ thread_local! {
     static STARTED: Instant = Instant::now();
     static DIGEST: Cell<u64> = const { Cell::new(0) };
     static COUNTS: RefCell<Counts> = const { RefCell::new([0; Event::ALL.len()]) };
-    static STORY: RefCell<Option<String>> = const { RefCell::new(None) };
+    static LOG: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-pub fn begin(with_story: bool) {
+pub fn begin(with_log: bool) {
     // A subscriber for this thread alone could lose a line that another test's thread met first.
     static SUBSCRIBED: Once = Once::new();
     SUBSCRIBED.call_once(|| {
-        tracing::subscriber::set_global_default(Log).unwrap();
+        tracing::subscriber::set_global_default(Subscriber).unwrap();
         tracing::callsite::rebuild_interest_cache();
     });
     STARTED.with(|_| ());
-    STORY.set(with_story.then(String::new));
+    LOG.set(with_log.then(String::new));
 }
 
 pub fn end() -> Trace {
-    let (counts, story) = (COUNTS.with_borrow(Counts::clone), STORY.take().unwrap_or_default());
-    Trace { digest: DIGEST.get(), counts, story, elapsed: elapsed() }
+    let counts = COUNTS.with_borrow(Counts::clone);
+    let log = LOG.take().unwrap_or_default();
+    Trace { digest: DIGEST.get(), counts, log, elapsed: elapsed() }
 }
 
 pub fn elapsed() -> Duration {
@@ -147,19 +148,19 @@ pub fn occurrences(event: Event) -> u64 {
     COUNTS.with_borrow(|counts| counts[event as usize])
 }
 
-/// Adds a line to the story, if it is being told.
+/// Adds a line to the log, if one is kept.
 pub fn note(line: fmt::Arguments<'_>) {
-    STORY.with_borrow_mut(|story| {
-        if let Some(story) = story {
+    LOG.with_borrow_mut(|log| {
+        if let Some(log) = log {
             let (name, number) = running();
-            writeln!(story, "{:9.3} {name} {number}: {line}", elapsed().as_secs_f64()).unwrap();
+            writeln!(log, "{:9.3} {name} {number}: {line}", elapsed().as_secs_f64()).unwrap();
         }
     });
 }
 
-struct Log;
+struct Subscriber;
 
-impl tracing::Subscriber for Log {
+impl tracing::Subscriber for Subscriber {
     fn register_callsite(&self, _: &Metadata<'_>) -> Interest {
         Interest::sometimes()
     }

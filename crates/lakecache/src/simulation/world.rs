@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::dice::{below, one_in, pick};
 use super::disk::Disk;
 use super::lake::KEYS;
-use super::life::live;
+use super::life::run_cache;
 use super::origin::Origin;
 use super::trace::note;
 use crate::Settings;
@@ -74,16 +74,16 @@ pub fn run() {
     world.set("datacache_min_disk_quota_for_adjustment", 0);
     world.set("datacache_disk_adjust_interval_seconds", pick(&[1, 10]));
     world.set("datacache_disk_idle_seconds_for_expansion", 1);
-    let mut legacy = None;
+    let mut expected = None;
     for _ in 0..2 + below(3) {
         world.set("metadata_ttl_seconds", pick(&["auto", "auto", "auto", "auto", "0", "1", "4", "3600"]));
         world.set("serve_stale_seconds", pick(&[0, 5]));
         world.set("origin_timeout_seconds", pick(&[1, 3]));
         world.set("origin_max_retries", pick(&[0, 3, 3]));
         world.set("origin_throttle_seconds", pick(&[0, 2]));
-        legacy = live(&mut world, legacy);
+        expected = run_cache(&mut world, expected);
         world.origin.recover();
-        if legacy.is_none() && one_in(4) {
+        if expected.is_none() && one_in(4) {
             let block_size =
                 if one_in(5) { pick(&BLOCK_SIZES) } else { world.settings.datacache_block_size() };
             world.choose_sizes(block_size);

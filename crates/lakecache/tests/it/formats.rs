@@ -57,7 +57,8 @@ struct Source {
 impl Origin for Source {
     async fn get(&self, request: OriginRequest<'_>) -> Result<OriginReply> {
         let info = self.head(request.key, None).await?;
-        let (range, body) = (0..info.size, stream::iter([Ok(data(info.size))]).boxed());
+        let range = 0..info.size;
+        let body = stream::iter([Ok(data(info.size))]).boxed();
         Ok(OriginReply { info, range, body })
     }
 

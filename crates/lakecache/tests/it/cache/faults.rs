@@ -126,8 +126,9 @@ async fn an_origin_that_ignores_ranges_sends_a_large_object_once_and_not_once_fo
         }
         rig.origin.state().standing_fault = Some(Fault::IgnoreRange);
         assert!(rig.whole("a").await == data);
-        // Eight parts are sent before the first reply shows that it is no use.
-        let (requests, sent) = (rig.requests().await.len(), rig.origin.take_sent());
+        // Eight parts are sent before the first reply shows that they are outdated.
+        let requests = rig.requests().await.len();
+        let sent = rig.origin.take_sent();
         assert!(
             requests <= if is_known { 8 } else { 1 } && sent < 2 * SIZE,
             "{requests} requests, {sent} bytes"
@@ -169,13 +170,14 @@ impl lakecache::Fault for SlowDisk {
 
 #[tokio::test]
 async fn a_refusal_of_a_diverted_read_is_passed_on() {
-    let (directory, disk) = (tempfile::tempdir().unwrap(), Arc::new(SlowDisk(AtomicBool::new(false))));
+    let directory = tempfile::tempdir().unwrap();
+    let disk = Arc::new(SlowDisk(AtomicBool::new(false)));
     let mut settings = Settings::default().with_directories([directory.path()]);
     for (name, value) in [DISK_ONLY, SYNC_FILL, LONG_TTL, ("datacache_disk_size", "16M")] {
         settings.set(name, value).unwrap();
     }
-    let (cache, origin) =
-        (Cache::builder(settings).disk_fault(disk.clone()).build().unwrap(), Arc::<MockOrigin>::default());
+    let cache = Cache::builder(settings).disk_fault(disk.clone()).build().unwrap();
+    let origin = Arc::<MockOrigin>::default();
     let rig = Rig { store: cache.store("s3://lake", origin.clone()), origin, cache };
     rig.cache.ready().await;
     rig.origin.put("a", BLOCK);

@@ -25,7 +25,8 @@ struct World {
 
 impl World {
     async fn act(&self, rng: &mut StdRng) {
-        let (rig, index) = (&self.rig, rng.random_range(0..KEYS.len()));
+        let rig = &self.rig;
+        let index = rng.random_range(0..KEYS.len());
         match rng.random_range(0..40) {
             0 | 1 => {
                 let guard = rig.store.begin_write(KEYS[index]);
@@ -36,7 +37,7 @@ impl World {
                 self.oldest_allowed[index].fetch_max(written, SeqCst);
             }
             2 => {
-                // Behind the cache's back: only a pointer file must show it at once.
+                // Written past the cache. Only a pointer file must show it at once.
                 rig.origin.put(KEYS[index], rng.random_range(0..MAX_SIZE));
                 self.oldest_allowed[2].fetch_max(rig.origin.history(KEYS[2]).len() - 1, SeqCst);
             }
@@ -60,8 +61,11 @@ impl World {
     }
 
     async fn read(&self, index: usize, rng: &mut StdRng) {
-        let (seed, key, oldest) = (self.seed, KEYS[index], self.oldest_allowed[index].load(SeqCst));
-        let (start, length) = (rng.random_range(0..MAX_SIZE / 2), 1 << rng.random_range(0..19));
+        let seed = self.seed;
+        let key = KEYS[index];
+        let oldest = self.oldest_allowed[index].load(SeqCst);
+        let start = rng.random_range(0..MAX_SIZE / 2);
+        let length = 1 << rng.random_range(0..19);
         let ranges = [None, Some(ByteRange::From(start)), Some(ByteRange::Suffix(length))];
         let range =
             ranges.get(rng.random_range(0..6)).cloned().unwrap_or(Some((start..start + length).into()));
@@ -118,7 +122,8 @@ async fn run(seed: u64, directory: &Path) {
     let world =
         Arc::new(World { rig, seed, oldest_allowed: Default::default(), received: AtomicU64::new(0) });
     let actor = |_| {
-        let (world, mut rng) = (world.clone(), StdRng::from_rng(&mut rng));
+        let world = world.clone();
+        let mut rng = StdRng::from_rng(&mut rng);
         tokio::spawn(async move {
             for _ in 0..40 {
                 world.act(&mut rng).await;

@@ -1,4 +1,4 @@
-//! An origin in memory that logs its requests, takes its time and misbehaves to order.
+//! An origin in memory that logs its requests, with a set latency and injected faults.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -165,7 +165,8 @@ impl Origin for MockOrigin {
         }
         let state = self.0.clone();
         let chunks = stream::iter((0..data.len()).step_by(CHUNK)).then(move |at| {
-            let (state, chunk) = (state.clone(), data.slice(at..data.len().min(at + CHUNK)));
+            let state = state.clone();
+            let chunk = data.slice(at..data.len().min(at + CHUNK));
             async move {
                 let duration = state.lock().pause_per_chunk;
                 pause(duration).await;
@@ -190,7 +191,8 @@ impl Origin for MockOrigin {
             self.state().objects.keys().filter(|key| key.starts_with(prefix)).cloned().collect();
         let listed = |key: String| {
             let mut info = self.info(&key);
-            (info.version_id, info.headers) = (None, Vec::new());
+            info.version_id = None;
+            info.headers = Vec::new();
             Ok((key, info))
         };
         let mut entries: Vec<_> = keys.into_iter().map(listed).collect();

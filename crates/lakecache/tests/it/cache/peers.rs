@@ -1,4 +1,4 @@
-//! Who asks whom, among caches in one process whose beliefs about each other the test sets.
+//! Who asks whom, among caches in one process where the test sets which node owns what.
 
 use std::time::Duration;
 

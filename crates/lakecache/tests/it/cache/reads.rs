@@ -104,7 +104,8 @@ async fn waiters_outlive_the_reader_that_began_the_fetch() {
 fn waiters_outlive_the_runtime_that_began_the_fetch() {
     let runtime =
         || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let (rig, doomed) = (Rig::new(&[LONG_TTL]), runtime());
+    let rig = Rig::new(&[LONG_TTL]);
+    let doomed = runtime();
     let data = rig.origin.put("a", BLOCK);
     rig.origin.inject([origin::Fault::Stall]);
     let reply = doomed.block_on(rig.store.get("a", Get::default())).unwrap();
@@ -135,7 +136,8 @@ async fn memory_hits_are_not_copied() {
 
 #[tokio::test(start_paused = true)]
 async fn stores_share_the_cache_but_not_their_keys() {
-    let (rig, other) = (Rig::new(&[]), Arc::new(MockOrigin::default()));
+    let rig = Rig::new(&[]);
+    let other = Arc::new(MockOrigin::default());
     let ours = rig.origin.put("a", 100);
     let theirs = other.put("a", 100).slice(..);
     // The same key, ETag and size, so only the store's name tells the blocks apart.

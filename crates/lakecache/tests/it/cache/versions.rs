@@ -14,7 +14,8 @@ const SECOND: Duration = Duration::from_secs(1);
 #[tokio::test(start_paused = true)]
 async fn a_version_is_trusted_for_the_ttl_and_revalidated_without_a_body() {
     let rig = Rig::new(&[]);
-    let (same, old) = (rig.origin.put("same", 1000), rig.origin.put("changed", 1000));
+    let same = rig.origin.put("same", 1000);
+    let old = rig.origin.put("changed", 1000);
     rig.origin.put("deleted", 1000);
     join_all(["same", "changed", "deleted"].map(|key| rig.whole(key))).await;
     let new = rig.origin.put("changed", 1000);
@@ -243,14 +244,16 @@ async fn a_stale_version_is_served_only_within_its_grace_and_never_after_a_refus
 
 #[tokio::test]
 async fn a_restart_revalidates_without_a_body_and_an_immutable_path_not_at_all() {
-    let (directory, settings) = (tempfile::tempdir().unwrap(), [("immutable_paths", "lake/fixed/*")]);
+    let directory = tempfile::tempdir().unwrap();
+    let settings = [("immutable_paths", "lake/fixed/*")];
     let rig = Rig::on_disk(Arc::default(), directory.path(), &settings).await;
     let data =
         ["plain", "fixed/kept", "fixed/rewritten", "changed"].map(|key| (key, rig.origin.put(key, MIB)));
     rig.origin.set_header("fixed/kept", "content-type", "text/csv");
     join_all(data.iter().map(|(key, _)| rig.whole(key))).await;
     let guard = rig.store.begin_write("fixed/rewritten");
-    let (rewritten, changed) = (rig.origin.put("fixed/rewritten", MIB), rig.origin.put("changed", MIB));
+    let rewritten = rig.origin.put("fixed/rewritten", MIB);
+    let changed = rig.origin.put("changed", MIB);
     guard.finish().await;
 
     let rig = rig.restart(directory.path(), &settings).await;

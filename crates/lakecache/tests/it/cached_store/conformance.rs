@@ -43,7 +43,8 @@ async fn with_the_cache_turned_off() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn from_disk_alone_over_local_files() {
-    let (files, disk) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let files = tempfile::tempdir().unwrap();
+    let disk = tempfile::tempdir().unwrap();
     let settings =
         Settings::default().with_directories([disk.path()]).with("datacache_disk_size", "256M").unwrap();
     let settings = settings.with("disable_storage_page_cache", "true").unwrap();

@@ -46,9 +46,10 @@ impl Inner {
         self.reads.lock().drain(..).map(describe).collect()
     }
 
-    /// Holds the next read once it has its answer. Gives a signal that it has, and the means to release it.
+    /// Holds the next read once it has its answer. Returns a signal that it has, and a sender that releases it.
     pub fn hold_next_read(&self) -> (oneshot::Receiver<()>, oneshot::Sender<()>) {
-        let ((arrive, arrived), (release, released)) = (oneshot::channel(), oneshot::channel());
+        let (arrive, arrived) = oneshot::channel();
+        let (release, released) = oneshot::channel();
         *self.hold.lock() = Some((arrive, released));
         (arrived, release)
     }

@@ -32,7 +32,7 @@ fn cached() -> (CachedStore, Arc<Inner>) {
     (CachedStore::new(&Cache::new(settings()).unwrap(), "lake", inner.clone()), inner)
 }
 
-/// Writes seeded bytes, and gives them.
+/// Writes seeded bytes, and returns them.
 async fn write(store: &impl ObjectStore, key: &str, seed: u64, length: u64) -> Bytes {
     let mut data = vec![0; length as usize];
     rand::rngs::StdRng::seed_from_u64(seed).fill_bytes(&mut data);

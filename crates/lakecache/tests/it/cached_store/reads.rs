@@ -85,7 +85,8 @@ async fn neighbouring_ranges_share_a_request_and_only_they_count_as_read() {
         ReadOptions::default().with_scan_datacache(false),
     ] {
         let (store, inner) = cached();
-        let (store, data) = (store.scoped(options), write(&inner, "a", 1, 20 * BLOCK).await);
+        let store = store.scoped(options);
+        let data = write(&inner, "a", 1, 20 * BLOCK).await;
         assert_eq!(store.get_ranges(&"a".into(), &ranges).await.unwrap(), slices(&data, &ranges));
         assert_eq!(inner.take_reads().len(), 2, "one request for each span, and no HEAD");
         assert_eq!(store.stats()[Counter::DataCacheReadBytes], 0);
@@ -140,7 +141,9 @@ async fn errors_keep_their_variant() {
 
 #[tokio::test]
 async fn stores_share_blocks_only_under_one_name() {
-    let (cache, one, other) = (Cache::new(settings()).unwrap(), Inner::new(), Inner::new());
+    let cache = Cache::new(settings()).unwrap();
+    let one = Inner::new();
+    let other = Inner::new();
     // Both get the same ETag and size, so only the name tells them apart.
     let data = [write(&one, "a", 1, BLOCK).await, write(&other, "a", 2, BLOCK).await];
     assert_eq!(read(&CachedStore::new(&cache, "one", one.clone()), "a").await.unwrap(), data[0]);

@@ -7,9 +7,10 @@ use super::{BLOCK, cached, read, write};
 const CHANGES: [&str; 7] =
     ["put", "multipart", "copy", "rename onto", "rename away", "delete", "batch delete"];
 
-/// Changes the object `a`, and gives what it then holds.
+/// Changes the object `a`, and returns what it then holds.
 async fn change(store: &impl ObjectStore, how: &str) -> Option<&'static str> {
-    let (a, b) = (&Path::from("a"), &Path::from("b"));
+    let a = &Path::from("a");
+    let b = &Path::from("b");
     store.put(b, "new".into()).await.unwrap();
     match how {
         "put" => drop(store.put(a, "new".into()).await.unwrap()),
