@@ -150,7 +150,7 @@ async fn nodes_that_share_a_directory_lose_none_of_each_others_definitions() {
 async fn a_local_table_uses_the_page_cache_and_one_on_object_storage_the_disk_too() {
     let folder = tempfile::tempdir().unwrap();
     for (warehouse, uses_disk) in [(folder.path().to_str().unwrap(), false), ("s3://lake/warehouse", true)] {
-        let lake = Lake::with(&[("warehouse", warehouse)]).await;
+        let lake = Lake::with(&[("warehouse", warehouse), ("enable_fill_on_write", "false")]).await;
         lake.rows(
             "CREATE TABLE t AS SELECT value AS id, value * 7919 * 7919 * 7919 AS other FROM range(100000)",
         )

@@ -21,6 +21,17 @@ async fn objects(lake: &Lake) -> usize {
 }
 
 #[tokio::test]
+async fn inserted_files_are_cached_unless_the_session_never_populates() {
+    for (mode, is_cached) in [("auto", true), ("never", false)] {
+        let lake = empty_table().await;
+        lake.rows(&format!("SET populate_datacache_mode = '{mode}'")).await;
+        lake.rows(THREE_FILES).await;
+        assert_eq!(lake.fetched("SELECT sum(id) FROM t").await == 0, is_cached, "{mode}");
+        assert_eq!(lake.rows("SELECT sum(id) FROM t").await, ["6"]);
+    }
+}
+
+#[tokio::test]
 async fn a_failed_insert_leaves_no_file() {
     let lake = empty_table().await;
     lake.origin.inject(Fault::Status(403).on("PUT").under("lake/t/part=69/"));

@@ -19,6 +19,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use futures::{FutureExt, TryStreamExt};
+use lakecache::CachedStore;
 use tokio::sync::oneshot;
 
 use super::commit::Commit;
@@ -75,16 +76,13 @@ impl FolderSink {
             refuse!("cannot write to {target}: every column is a partition column");
         }
         let storage = Arc::clone(&context.storage);
-        Ok(Self {
-            storage,
-            writer: root.direct.writer().await?,
-            root,
-            target,
-            schema,
-            partition_by: positions,
-            stored,
-            format,
-        })
+        let mut writer = root.direct.writer().await?;
+        // This caches what is written. A copy of a local file would gain nothing.
+        if root.direct.directory().is_none() {
+            let options = context.variables.read_options(&storage.cache.settings());
+            writer = Arc::new(CachedStore::from_store(root.cached.scoped(options), writer));
+        }
+        Ok(Self { storage, writer, root, target, schema, partition_by: positions, stored, format })
     }
 
     pub fn into_plan(self, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
