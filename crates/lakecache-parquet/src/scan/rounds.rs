@@ -127,11 +127,8 @@ impl Rounds {
     fn decoder(&self, job: &Job, columns: &ProjectionMask) -> Result<ParquetPushDecoder> {
         let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
             .with_row_groups(vec![job.row_group])
-            .with_projection(columns.clone());
-        // The parquet crate limits the batch size to the file's row count, and a size of zero reads nothing.
-        if self.metadata.metadata().file_metadata().num_rows() > 0 {
-            builder = builder.with_batch_size(self.batch_size);
-        }
+            .with_projection(columns.clone())
+            .with_batch_size(self.batch_size);
         if let Some(rows) = &job.rows {
             builder = builder.with_row_selection(rows.clone());
         }
