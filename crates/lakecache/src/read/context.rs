@@ -91,7 +91,12 @@ impl Context {
         if self.options.is_for_peer() {
             return Freshness::AlwaysCheck;
         }
-        self.freshness_by_settings(key).unwrap_or_else(|| {
+        let by_settings = self.freshness_by_settings(key);
+        if by_settings == Some(Freshness::Immutable) {
+            // This read needs no check, but the pause before it must still end the client's scan.
+            self.begin_listing();
+        }
+        by_settings.unwrap_or_else(|| {
             let clients = &self.path.clients;
             self.begin_request(Some((
                 clients.hash((self.store_name(), key)) as u32,
