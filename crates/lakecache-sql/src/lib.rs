@@ -47,7 +47,7 @@ mod dialect;
 mod distributed;
 mod error;
 #[cfg(feature = "program")]
-pub mod program;
+mod program;
 mod scan;
 mod session;
 mod settings;
@@ -61,3 +61,9 @@ mod warehouse;
 
 pub use session::{Output, Session, SessionBuilder};
 pub use {datafusion, lakecache};
+
+/// What the `lakecache-sql` program and its tests need from this crate. It may change in any release.
+#[cfg(feature = "program")]
+pub mod internal {
+    pub use crate::program::{main, serve_one};
+}

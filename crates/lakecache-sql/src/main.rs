@@ -1,5 +1,5 @@
 //! The `lakecache-sql` program.
 
 fn main() -> std::process::ExitCode {
-    lakecache_sql::program::main()
+    lakecache_sql::internal::main()
 }

@@ -1,4 +1,4 @@
-//! A session's own values of the settings that are also options of a read.
+//! Session variables: a session's own values for the settings that apply to each read.
 
 use std::collections::BTreeMap;
 

@@ -115,7 +115,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// An error whose text already holds its causes.
+/// Wraps an error whose text already includes its causes, so that they are not printed twice.
 fn plain(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
@@ -163,7 +163,8 @@ impl Arguments {
 
         let mut cluster = None;
         if ["cluster_listen", "cluster_seeds"].iter().any(|name| cache.settings().is_given(name)) {
-            let (cache, buckets) = (cache.clone(), stores.buckets().await.map_err(plain)?.clone());
+            let cache = cache.clone();
+            let buckets = stores.buckets().await.map_err(plain)?.clone();
             cluster =
                 io.spawn(async move { node::join_cluster(&cache, buckets).await }).await?.map_err(plain)?;
         }
@@ -197,8 +198,8 @@ impl Arguments {
         let session = builder.attach_unopened(&SessionContext::new_with_config_rt(config, runtime)).await;
         let session = session.map_err(|error| plain(describe(&error)))?;
         // Until the disk index is loaded, every read would go to the origin. A server's clients wait only briefly.
-        let patience = if server.is_some() { Duration::from_millis(500) } else { Duration::MAX };
-        let _ = tokio::time::timeout(patience, cache.ready()).await;
+        let max_wait = if server.is_some() { Duration::from_millis(500) } else { Duration::MAX };
+        let _ = tokio::time::timeout(max_wait, cache.ready()).await;
         if let Some((cluster, io)) = cluster {
             let mounts = self.node.mounts().map_err(plain)?;
             let directories =
@@ -206,7 +207,7 @@ impl Arguments {
             let mut state = session.context().state();
             crate::dialect::register_kernels(&mut state);
             let coordinator = Coordinator::start(cluster.services().clone(), state, directories, io)?;
-            // A script ends when it likes, which would fail the queries of others.
+            // A node that only runs a script may exit at any time, so it takes no work from others.
             if scripts.is_empty() || server.is_some() {
                 coordinator.offer_to_work().await;
             }

@@ -20,12 +20,12 @@ pub(super) enum Format {
     Json,
 }
 
-/// To standard error, which may be closed.
+/// Prints to standard error, and ignores a failure to.
 pub(super) fn note(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string(), true));
 }
 
-/// Data must not steer the terminal.
+/// Escapes control characters, so that data cannot send commands to the terminal.
 fn printable(text: &str, keep_lines: bool) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
@@ -46,7 +46,8 @@ fn rows(batch: &RecordBatch) -> Result<Vec<Row>> {
         .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
     let mut rows = vec![Row::new(); batch.num_rows()];
     for column in batch.columns() {
-        let (formatter, nulls) = (ArrayFormatter::try_new(column, &options)?, column.logical_nulls());
+        let formatter = ArrayFormatter::try_new(column, &options)?;
+        let nulls = column.logical_nulls();
         for (index, row) in rows.iter_mut().enumerate() {
             let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index));
             row.push(is_valid.then(|| formatter.value(index).try_to_string()).transpose()?);
@@ -57,7 +58,8 @@ fn rows(batch: &RecordBatch) -> Result<Vec<Row>> {
 
 /// Returns the number of rows.
 pub(super) async fn print(format: Format, mut batches: SendableRecordBatchStream) -> Result<usize> {
-    let (mut out, mut count) = (BufWriter::new(io::stdout()), 0);
+    let mut out = BufWriter::new(io::stdout());
+    let mut count = 0;
     let header: Row = batches.schema().fields().iter().map(|field| Some(field.name().clone())).collect();
     match format {
         Format::Csv => {
@@ -77,7 +79,8 @@ pub(super) async fn print(format: Format, mut batches: SendableRecordBatchStream
             writeln!(out)?;
         }
         Format::Table => {
-            let (mut first, mut ended) = (Vec::new(), false);
+            let mut first = Vec::new();
+            let mut ended = false;
             while first.len() < MEASURED_ROWS && !ended {
                 match batches.try_next().await? {
                     Some(batch) => first.extend(rows(&batch)?),

@@ -77,7 +77,9 @@ impl<'a> Shell<'a> {
     }
 
     async fn run(&mut self, sql: &str) -> Outcome {
-        let (session, format, started) = (self.session, self.format, Instant::now());
+        let session = self.session;
+        let format = self.format;
+        let started = Instant::now();
         let work = async {
             Ok::<_, DataFusionError>(match session.sql(sql).await? {
                 Output::Rows(batches) => format!("{} in set", rows(print(format, batches).await? as u64)),
@@ -114,11 +116,12 @@ impl<'a> Shell<'a> {
         Ending::Success
     }
 
-    /// Goes on after a failure. Unless a person saw it, the program fails in the end.
+    /// Goes on after a failed statement. Unless the input is a terminal, the exit status then reports it.
     pub async fn read_input(&mut self) -> Result<Ending> {
         self.is_interactive = io::stdin().is_terminal();
         let mut input = if self.is_interactive { Input::terminal()? } else { Input::Stream };
-        let (mut pending, mut ending) = (String::new(), Ending::Success);
+        let mut pending = String::new();
+        let mut ending = Ending::Success;
         loop {
             let is_first = pending.is_empty();
             let mut read = tokio::task::spawn_blocking(move || (input.line(is_first), input));
@@ -168,7 +171,7 @@ impl<'a> Shell<'a> {
             if matches!(line, Line::End) {
                 return Ok(ending);
             }
-            // With its end as it was: that may be inside a string.
+            // Trailing spaces are kept, since they may be inside an unfinished string.
             pending = script
                 .rest
                 .map_or(String::new(), |rest| pending[pending.trim_end().len() - rest.len()..].to_owned());
@@ -184,7 +187,7 @@ fn is_command(line: &str, names: &[&str]) -> bool {
     names.iter().any(|name| line.trim().trim_end_matches(';').eq_ignore_ascii_case(name))
 }
 
-/// Of standard output: errors of other writes come with the name of their file.
+/// Whether standard output was closed. Errors of other writes are wrapped with their file's name.
 fn is_broken_pipe(error: &DataFusionError) -> bool {
     use datafusion::arrow::error::ArrowError;
     match error {
@@ -216,7 +219,7 @@ impl Input {
         let mut history = Box::new(DefaultHistory::with_config(&editor_config()?));
         let file = std::env::home_dir().map(|home| home.join(".lakecache_sql_history"));
         if let Some(path) = &file {
-            // There is none at first.
+            // The file does not exist on first use.
             let _ = history.load(path);
         }
         note(format_args!("lakecache-sql {}. Type help for help.", env!("CARGO_PKG_VERSION")));

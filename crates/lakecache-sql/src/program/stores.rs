@@ -19,22 +19,28 @@ use crate::error::{external, refuse};
 use crate::storage::{Direct, LOCAL, Location, Resolver, Root};
 
 #[derive(Clone)]
-pub(super) struct Stores(Arc<Inner>);
+pub(super) struct Stores(Arc<StoresState>);
 
 /// The AWS configuration is read only when a statement needs it, since that can take requests.
-struct Inner {
+struct StoresState {
     cache: Cache,
     node: NodeArgs,
     mounts: Vec<Mount>,
     buckets: OnceCell<Buckets>,
-    /// Apart from the one that fetches, so that it shares no connection with query threads.
+    /// Writes run on query threads, so they get their own client and share no connection with fetches.
     for_writes: OnceCell<S3Service>,
 }
 
 impl Stores {
     pub async fn new(cache: Cache, node: NodeArgs) -> lakecache::Result<Self> {
-        let (mounts, (buckets, for_writes)) = (node.mounts()?, Default::default());
-        let stores = Self(Arc::new(Inner { cache, node, mounts, buckets, for_writes }));
+        let mounts = node.mounts()?;
+        let stores = Self(Arc::new(StoresState {
+            cache,
+            node,
+            mounts,
+            buckets: OnceCell::new(),
+            for_writes: OnceCell::new(),
+        }));
         if stores.0.node.origin.is_some() || !stores.0.mounts.is_empty() {
             stores.buckets().await?;
         }
@@ -50,7 +56,7 @@ impl Stores {
         Ok(service.with_settings(&self.0.cache.settings()))
     }
 
-    /// What opens `url`. Other kinds of store never use it, so for them it is a stand-in.
+    /// The S3 client for `url`. Other kinds of store never use it, and get a placeholder.
     async fn service_for(&self, url: &str) -> Result<S3Service> {
         match url.starts_with("s3://") || url.starts_with("s3a://") {
             true => self.0.for_writes.get_or_try_init(|| self.service()).await.cloned(),
@@ -68,8 +74,8 @@ impl Stores {
 #[async_trait]
 impl Resolver for Stores {
     fn is_served(&self, root: &str) -> bool {
-        let (settings, has_origin) =
-            (self.0.cache.settings(), self.0.node.origin.is_some() || self.0.mounts.is_empty());
+        let settings = self.0.cache.settings();
+        let has_origin = self.0.node.origin.is_some() || self.0.mounts.is_empty();
         let allowed = settings.allowed_buckets();
         let is_allowed = |bucket: &str| allowed.is_empty() || allowed.iter().any(|name| name == bucket);
         self.mount(root).is_some() || (has_origin && root.strip_prefix("s3://").is_some_and(is_allowed))
@@ -92,19 +98,23 @@ impl Resolver for Stores {
         };
         Ok(Root {
             cached,
-            direct: Box::new(Behind { stores: self.clone(), root: root.to_owned(), writer: OnceCell::new() }),
+            direct: Box::new(BackingStore {
+                stores: self.clone(),
+                root: root.to_owned(),
+                writer: OnceCell::new(),
+            }),
         })
     }
 }
 
 /// The store behind a root.
-struct Behind {
+struct BackingStore {
     stores: Stores,
     root: String,
     writer: OnceCell<Arc<dyn ObjectStore>>,
 }
 
-impl Behind {
+impl BackingStore {
     /// Where the root really is. A mount's URL is percent-encoded, and our locations are so over HTTP only.
     fn location(&self) -> Result<Location> {
         let location = match self.stores.mount(&self.root).map(Mount::url) {
@@ -118,7 +128,7 @@ impl Behind {
 }
 
 #[async_trait]
-impl Direct for Behind {
+impl Direct for BackingStore {
     fn directory(&self) -> Option<PathBuf> {
         let location = self.location().ok().filter(|location| location.root == LOCAL)?;
         Some(format!("/{}", location.key).into())

@@ -9,7 +9,7 @@ use lakecache::Cache;
 use object_store::ObjectStore;
 use tokio::runtime::Handle;
 
-use super::{Session, Shared};
+use super::{NodeState, Session};
 use crate::scan::{ScanContext, WriteAwarePlanner};
 use crate::storage::{Access, Resolver, Storage};
 use crate::table::{KINDS, TableFactory};
@@ -61,7 +61,8 @@ impl SessionBuilder {
     pub(crate) async fn attach_unopened(self, context: &SessionContext) -> Result<Session> {
         let storage = Arc::new(Storage::new(self.cache, self.stores, self.resolver, self.io)?);
         let old = context.state();
-        let (planner, id) = (WriteAwarePlanner(Arc::clone(old.query_planner())), old.session_id().to_owned());
+        let planner = WriteAwarePlanner(Arc::clone(old.query_planner()));
+        let id = old.session_id().to_owned();
         let home = old.config_options().catalog.default_catalog.clone();
         let builder = SessionStateBuilder::new_from_existing(old).with_session_id(id);
         let mut state = builder.with_query_planner(Arc::new(planner)).build();
@@ -69,7 +70,7 @@ impl SessionBuilder {
             state.table_factories_mut().insert(kind.to_owned(), Arc::new(TableFactory));
         }
         let warehouse = Warehouse::new(&storage)?;
-        let shared = Shared {
+        let shared = NodeState {
             storage,
             warehouse,
             home,

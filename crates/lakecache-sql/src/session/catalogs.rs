@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::StreamExt;
 
-use super::{Output, Session};
+use super::{Output, Session, system};
 use crate::error::refuse;
 use crate::statement::Name;
 use crate::table::{AsOf, ExternalCatalog, LakeTable};
@@ -70,9 +70,11 @@ impl Session {
         name: &ResolvedTableReference,
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         if *name.schema == *INFORMATION_SCHEMA {
-            return self.system_table(state, &name.table).await;
+            return system::system_table(self, state, &name.table).await;
         }
-        let Some(found) = self.registered(name).await? else { return self.node_table(&name.table).await };
+        let Some(found) = self.registered(name).await? else {
+            return system::node_table(self, &name.table).await;
+        };
         let Some(table) = found.downcast_ref::<LakeTable>() else { return Ok(Some(found)) };
         Ok(Some(Arc::new(self.pin(state, name, table).await?)))
     }
@@ -179,7 +181,7 @@ impl Session {
 
     pub(super) async fn table_names(&self, catalog: &str, database: &str) -> Result<Vec<String>> {
         let names = match self.external_catalog(catalog) {
-            _ if database == INFORMATION_SCHEMA => Some(self.system_table_names()),
+            _ if database == INFORMATION_SCHEMA => Some(system::system_table_names(self)),
             Some(catalog) => catalog.tables(database).await?,
             None => self.database(catalog, database).map(|database| database.table_names()),
         };

@@ -15,7 +15,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use super::catalogs::INFORMATION_SCHEMA;
 use super::planner::as_query;
 use super::view::View;
-use super::{Output, Session};
+use super::{Output, Session, planner};
 use crate::error::{describe, refuse};
 use crate::statement::{Create, Kind, Name, Object, Statement, quote_name, quote_string};
 use crate::storage::Access;
@@ -116,7 +116,8 @@ impl Session {
         parsed: &CreateExternalTable,
         sql: String,
     ) -> Result<Definition> {
-        match self.plan_definition(state, DataFusionStatement::CreateExternalTable(parsed.clone()))? {
+        match planner::plan_definition(self, state, DataFusionStatement::CreateExternalTable(parsed.clone()))?
+        {
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) => {
                 Ok(Definition { sql: Some(sql), ..Definition::new(&command)? })
             }
@@ -164,7 +165,7 @@ impl Session {
                 let sql = format!("CREATE VIEW {} {tail}", quoted(&name));
                 let view =
                     View { query: query.clone(), columns: columns.clone(), sql, plan: None, schema: None };
-                Arc::new(View { plan: None, ..self.plan_view(&state, &name, &view, 0).await? })
+                Arc::new(View { plan: None, ..planner::plan_view(self, &state, &name, &view, 0).await? })
             }
             Object::Catalog { .. } | Object::Database => unreachable!("they returned above"),
         };

@@ -1,4 +1,4 @@
-//! Column names ignore case: the planner sees every table's in lower case, and results get theirs back.
+//! Makes column names ignore case. The planner sees all names in lower case, and a result gets the original spelling.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -139,7 +139,8 @@ impl Folded {
         operation: InsertOp,
     ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
         Box::pin(async move {
-            let (given, own) = (input.schema(), self.table.schema());
+            let given = input.schema();
+            let own = self.table.schema();
             let restore = |index: usize| {
                 let column =
                     datafusion::physical_expr::expressions::Column::new(given.field(index).name(), index);

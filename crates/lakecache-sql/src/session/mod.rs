@@ -5,6 +5,7 @@ mod builder;
 mod cache_select;
 mod cached_tables;
 mod catalogs;
+mod client;
 mod define;
 mod distribute;
 mod explain;
@@ -13,6 +14,7 @@ mod information_schema;
 mod native;
 mod output;
 mod planner;
+mod profile;
 mod query;
 mod set;
 mod show;
@@ -34,9 +36,11 @@ use lakecache::{Cache, ErrorKind};
 use parking_lot::{Mutex, RwLock};
 
 pub use builder::SessionBuilder;
+#[cfg(feature = "program")]
+pub(crate) use client::{MAX_PACKET_BYTES, SERVER_VERSION};
 pub use output::Output;
 #[cfg(feature = "program")]
-pub(crate) use set::{MAX_PACKET_BYTES, SERVER_VERSION};
+pub(crate) use query::result_columns;
 
 use crate::cluster::{Distributor, WorkerLost};
 use crate::error::{cache_error_kind, from_panic, refuse};
@@ -50,7 +54,7 @@ use crate::warehouse::Warehouse;
 const MAX_RERUNS: usize = 3;
 
 /// What the sessions of one node have in common, beside DataFusion's catalogs.
-struct Shared {
+struct NodeState {
     storage: Arc<Storage>,
     warehouse: Option<Warehouse>,
     /// The catalog in which tables are defined.
@@ -59,17 +63,17 @@ struct Shared {
     catalogs: RwLock<BTreeMap<String, Arc<dyn ExternalCatalog>>>,
     /// Held while a definition changes.
     defining: tokio::sync::Mutex<()>,
-    /// Held while a table is swapped in one of those catalogs.
+    /// Held while a table is replaced in one of DataFusion's catalogs.
     registering: Mutex<()>,
 }
 
 /// A DataFusion context with the cache inside, its variables, and the profile of its last query.
 pub struct Session {
-    shared: Arc<Shared>,
+    shared: Arc<NodeState>,
     context: SessionContext,
     scans: ScanContext,
-    client: Mutex<set::Client>,
-    last_query: Mutex<Option<Arc<explain::QueryProfile>>>,
+    client: Mutex<client::Client>,
+    last_query: Mutex<Option<Arc<profile::QueryProfile>>>,
 }
 
 impl Session {
@@ -78,7 +82,7 @@ impl Session {
         SessionBuilder::new(cache)
     }
 
-    fn new(shared: Arc<Shared>, context: SessionContext, scans: ScanContext) -> Self {
+    fn new(shared: Arc<NodeState>, context: SessionContext, scans: ScanContext) -> Self {
         Self { shared, context, scans, client: Mutex::default(), last_query: Mutex::default() }
     }
 
@@ -89,8 +93,8 @@ impl Session {
     }
 
     fn fork_as(&self, access: Access) -> Self {
-        let (scans, mut state) =
-            (ScanContext::new(Arc::clone(&self.shared.storage), access), self.context.state());
+        let scans = ScanContext::new(Arc::clone(&self.shared.storage), access);
+        let mut state = self.context.state();
         scans.clone().install(&mut state);
         Self::new(Arc::clone(&self.shared), SessionContext::new_with_state(state), scans)
     }
@@ -98,8 +102,14 @@ impl Session {
     #[cfg(feature = "program")]
     pub(crate) fn fork_for_client(&self, connection: u32, user: &str) -> Self {
         let session = self.fork_as(Access::Remote);
-        *session.client.lock() = set::Client::new(connection, user);
+        *session.client.lock() = client::Client::new(connection, user);
         session
+    }
+
+    /// For this session and all that share its tables.
+    #[cfg(feature = "program")]
+    pub(crate) fn distribute_with(&self, distributor: Arc<dyn Distributor>) {
+        self.shared.distributor.get_or_init(|| distributor);
     }
 
     /// The context that the session runs in.
@@ -114,7 +124,8 @@ impl Session {
 
     pub(crate) async fn run(&self, statement: &Statement, sql: &str) -> Result<Output> {
         let attempt = || AssertUnwindSafe(self.attempt(statement, sql).boxed()).catch_unwind();
-        let (mut has_relisted, mut reruns) = (false, 0);
+        let mut has_relisted = false;
+        let mut reruns = 0;
         loop {
             match attempt().await.map_err(from_panic)? {
                 // A file has changed since it was listed. No row has left yet.
@@ -136,28 +147,28 @@ impl Session {
 
     async fn attempt(&self, statement: &Statement, sql: &str) -> Result<Output> {
         match statement {
-            Statement::Engine(parsed) => self.query(parsed, sql).boxed().await,
+            Statement::Engine(parsed) => query::run(self, parsed, sql).boxed().await,
             &Statement::Explain { analyze, verbose, tree, ref statement } => {
-                self.explain(statement, sql, explain::Style { analyze, verbose, tree }).boxed().await
+                explain::run(self, statement, sql, explain::Style { analyze, verbose, tree }).boxed().await
             }
             Statement::CacheSelect { query, pin, verbose } => {
-                self.cache_select(query, *pin, *verbose).boxed().await
+                cache_select::run(self, query, *pin, *verbose).boxed().await
             }
             Statement::Create(create) => self.create(create, sql).boxed().await,
             Statement::Drop { kind, name, if_exists } => {
                 self.drop_object(*kind, name, *if_exists).boxed().await
             }
-            Statement::Analyze(name) => self.analyze(name, sql).boxed().await,
+            Statement::Analyze(name) => analyze::run(self, name, sql).boxed().await,
             Statement::Refresh(name) => self.refresh(name).boxed().await,
             Statement::Uncache(name) => cached_tables::uncache(self, name).boxed().await,
             Statement::Use(name) => self.use_database(name).boxed().await,
             Statement::UseCatalog(name) => self.use_catalog(name),
-            Statement::Set(assignments) => self.set(assignments).boxed().await,
+            Statement::Set(assignments) => set::run(self, assignments).boxed().await,
             Statement::UpdateConfig { name, value, node } => {
-                self.update_config(name, value, *node).boxed().await
+                system::update_config(self, name, value, *node).boxed().await
             }
-            Statement::Show { what, filter } => self.show(what, filter.as_ref()).boxed().await,
-            Statement::Transaction(step) => self.transaction(*step),
+            Statement::Show { what, filter } => show::run(self, what, filter.as_ref()).boxed().await,
+            Statement::Transaction(step) => client::transaction(self, *step),
             Statement::Kill { .. } => refuse!("KILL works on the MySQL server's connections only"),
         }
     }
@@ -166,7 +177,7 @@ impl Session {
         &self.shared.storage.cache
     }
 
-    /// The state for one statement, which collects its scans.
+    /// A copy of the context's state for one statement, in which its scans record themselves.
     fn statement_state(&self, is_select: bool) -> SessionState {
         let mut state = self.context.state();
         crate::dialect::register_kernels(&mut state);

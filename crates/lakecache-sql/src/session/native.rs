@@ -11,10 +11,10 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::ColumnOption;
 
 use super::define::quoted;
-use super::explain::QueryProfile;
+use super::profile::QueryProfile;
 use super::query::{Prepared, one_partition};
 use super::types::sql_type;
-use super::{Output, Session};
+use super::{Output, Session, distribute, planner, query};
 use crate::error::refuse;
 use crate::statement::{Create, NativeTable, Object, Statement, quote_name, quote_string};
 use crate::storage::{LOCAL, Location};
@@ -107,7 +107,7 @@ impl Session {
         let mut columns = table.columns.clone().unwrap_or_default();
         let mut rows = None;
         if let Some(query) = &table.query {
-            let plan = self.plan_query(&state, query).await?.into_named()?;
+            let plan = planner::plan_query(self, &state, query).await?.into_named()?;
             let fields = plan.schema().fields().iter();
             let list: Vec<_> = fields
                 .map(|field| format!("{} {}", quote_name(field.name()), sql_type(field.data_type())))
@@ -130,8 +130,8 @@ impl Session {
         let mut output = Output::DONE;
         if let Some(rows) = rows {
             let sink = table.sink(&state).await?;
-            let plan = sink.into_plan(one_partition(self.physical_plan(&state, &rows).await?));
-            output = self.execute(&Prepared { state, plan, names: None }, profile).await?;
+            let plan = sink.into_plan(one_partition(distribute::physical_plan(self, &state, &rows).await?));
+            output = query::execute(self, &Prepared { state, plan, names: None }, profile).await?;
         }
         let stored = format!("{stored} LOCATION {}", quote_string(&folder));
         let was_added = self.add_table(name, create, Arc::new(table.unpinned()), &stored).await;

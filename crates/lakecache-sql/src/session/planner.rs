@@ -24,10 +24,10 @@ use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::Session;
 use super::folding::{self, Spellings};
 use super::time_travel::rename_earlier_tables;
 use super::view::View;
+use super::{Session, client};
 use crate::dialect::planner::{Expressions, simplify_context};
 use crate::dialect::{self, SetOperations, is_kernel, syntax};
 use crate::error::refuse;
@@ -37,7 +37,7 @@ const MAX_VIEW_DEPTH: usize = 16;
 
 pub(super) struct Planned {
     pub plan: LogicalPlan,
-    /// What to call its columns.
+    /// The names of the result's columns, as they were typed.
     pub names: Vec<String>,
 }
 
@@ -57,127 +57,133 @@ pub(super) fn as_query(statement: &Statement) -> Option<&ast::Query> {
     }
 }
 
-impl Session {
-    pub(super) async fn plan(&self, state: &SessionState, parsed: &Parsed) -> Result<Planned> {
-        self.plan_in(state, parsed, self.scope(), 0).await
-    }
+pub(super) async fn plan_statement(
+    session: &Session,
+    state: &SessionState,
+    parsed: &Parsed,
+) -> Result<Planned> {
+    plan_in(session, state, parsed, session.scope(), 0).await
+}
 
-    /// Plans what must be a query that only reads.
-    pub(super) async fn plan_query(&self, state: &SessionState, parsed: &Parsed) -> Result<Planned> {
-        if as_query(&parsed.folded).is_none() {
-            refuse!("expected a query, found {}", parsed.as_typed);
-        }
-        self.plan(state, parsed).await
+/// Like `plan_statement`, but refuses a statement that writes.
+pub(super) async fn plan_query(session: &Session, state: &SessionState, parsed: &Parsed) -> Result<Planned> {
+    if as_query(&parsed.folded).is_none() {
+        refuse!("expected a query, found {}", parsed.as_typed);
     }
+    plan_statement(session, state, parsed).await
+}
 
-    fn plan_in<'a>(
-        &'a self,
-        state: &'a SessionState,
-        parsed: &'a Parsed,
-        scope: (String, String),
-        depth: usize,
-    ) -> BoxFuture<'a, Result<Planned>> {
-        async move {
-            let Statement::Statement(mut statement) = parsed.folded.clone() else {
-                refuse!("this statement is not supported here: {}", parsed.as_typed);
-            };
-            let references = resolve_table_references(&parsed.folded, true)?.0;
-            let find = |reference: &TableReference| {
-                let name = reference.clone().resolve(&scope.0, &scope.1);
-                async move { self.find_for_planning(state, &name, depth).await }
-            };
-            let found = futures::future::try_join_all(references.iter().map(find)).await?;
-            let (mut tables, mut spellings) = (HashMap::new(), Spellings::default());
-            for (reference, table) in references.into_iter().zip(found) {
-                if let Some(table) = table {
-                    spellings.learn(&table.schema());
-                    tables.insert(reference.clone(), provider_as_source(folding::fold(&reference, table)?));
-                }
-            }
-            for earlier in rename_earlier_tables(state, &mut statement)? {
-                let table = self
-                    .table_as_of(state, &earlier.table.resolve(&scope.0, &scope.1), &earlier.as_of)
-                    .await?;
+fn plan_in<'a>(
+    session: &'a Session,
+    state: &'a SessionState,
+    parsed: &'a Parsed,
+    scope: (String, String),
+    depth: usize,
+) -> BoxFuture<'a, Result<Planned>> {
+    async move {
+        let Statement::Statement(mut statement) = parsed.folded.clone() else {
+            refuse!("this statement is not supported here: {}", parsed.as_typed);
+        };
+        let references = resolve_table_references(&parsed.folded, true)?.0;
+        let find = |reference: &TableReference| {
+            let name = reference.clone().resolve(&scope.0, &scope.1);
+            async move { find_for_planning(session, state, &name, depth).await }
+        };
+        let found = futures::future::try_join_all(references.iter().map(find)).await?;
+        let mut tables = HashMap::new();
+        let mut spellings = Spellings::default();
+        for (reference, table) in references.into_iter().zip(found) {
+            if let Some(table) = table {
                 spellings.learn(&table.schema());
-                tables.insert(
-                    earlier.reference.clone(),
-                    provider_as_source(folding::fold(&earlier.reference, table)?),
-                );
+                tables.insert(reference.clone(), provider_as_source(folding::fold(&reference, table)?));
             }
-            spellings.spell_fields(&mut statement);
-            let substitute = |expr: &mut ast::Expr| {
-                self.substitute(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
-            };
-            if let ControlFlow::Break(error) = ast::visit_expressions_mut(&mut statement, substitute) {
-                return Err(error);
-            }
-            syntax::rewrite(&mut statement)?;
-            let names = Names::new(state, tables, scope).with_dialect();
-            let options = dialect::planner::parser_options(names.parser_options());
-            let plan = SqlToRel::new_with_options(&names, options).sql_statement_to_plan(*statement)?;
-            if !matches!(plan, LogicalPlan::Dml(_)) && as_query(&parsed.folded).is_none()
-                || matches!(plan, LogicalPlan::Ddl(_))
-            {
-                refuse!("this statement is not supported: {}", parsed.as_typed);
-            }
-            Ok(Planned { names: spellings.result_names(as_query(&parsed.as_typed), plan.schema()), plan })
         }
-        .boxed()
+        for earlier in rename_earlier_tables(state, &mut statement)? {
+            let table = session
+                .table_as_of(state, &earlier.table.resolve(&scope.0, &scope.1), &earlier.as_of)
+                .await?;
+            spellings.learn(&table.schema());
+            tables.insert(
+                earlier.reference.clone(),
+                provider_as_source(folding::fold(&earlier.reference, table)?),
+            );
+        }
+        spellings.spell_fields(&mut statement);
+        let substitute = |expr: &mut ast::Expr| {
+            client::substitute_variable(session, expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        };
+        if let ControlFlow::Break(error) = ast::visit_expressions_mut(&mut statement, substitute) {
+            return Err(error);
+        }
+        syntax::rewrite(&mut statement)?;
+        let names = StatementContext::new(state, tables, scope).with_dialect();
+        let options = dialect::planner::parser_options(names.parser_options());
+        let plan = SqlToRel::new_with_options(&names, options).sql_statement_to_plan(*statement)?;
+        if !matches!(plan, LogicalPlan::Dml(_)) && as_query(&parsed.folded).is_none()
+            || matches!(plan, LogicalPlan::Ddl(_))
+        {
+            refuse!("this statement is not supported: {}", parsed.as_typed);
+        }
+        Ok(Planned { names: spellings.result_names(as_query(&parsed.as_typed), plan.schema()), plan })
     }
+    .boxed()
+}
 
-    /// Like `find_table`, with a view's query planned.
-    pub(super) async fn find_for_planning(
-        &self,
-        state: &SessionState,
-        name: &ResolvedTableReference,
-        depth: usize,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
-        let table = self.find_table(state, name).await?;
-        match table.as_ref().and_then(|table| table.downcast_ref::<View>()) {
-            Some(view) => Ok(Some(Arc::new(self.plan_view(state, name, view, depth).await?))),
-            None => Ok(table),
-        }
-    }
-
-    pub(super) async fn plan_view(
-        &self,
-        state: &SessionState,
-        name: &ResolvedTableReference,
-        view: &View,
-        depth: usize,
-    ) -> Result<View> {
-        if depth == MAX_VIEW_DEPTH {
-            refuse!("the view {name} uses itself, or views are nested more than {MAX_VIEW_DEPTH} deep");
-        }
-        let scope = (name.catalog.to_string(), name.schema.to_string());
-        let planned = self.plan_in(state, &view.query, scope, depth + 1).await;
-        let mut planned = planned.map_err(|error| {
-            if depth == 0 { error.context(format!("view {}", name.table)) } else { error }
-        })?;
-        if !view.columns.is_empty() {
-            if view.columns.len() != planned.names.len() {
-                refuse!(
-                    "the view {name} names {} columns, and its query has {}",
-                    view.columns.len(),
-                    planned.names.len()
-                );
-            }
-            planned.names.clone_from(&view.columns);
-        }
-        let plan = planned.into_named()?;
-        Ok(View { schema: Some(Arc::clone(plan.schema().inner())), plan: Some(plan), ..view.clone() })
-    }
-
-    /// Plans a definition, whose columns keep their case.
-    pub(super) fn plan_definition(&self, state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
-        let names = Names::new(state, HashMap::new(), self.scope());
-        let options = names.parser_options().with_enable_ident_normalization(false);
-        SqlToRel::new_with_options(&names, options).statement_to_plan(statement)
+/// Like `find_table`, with a view's query planned.
+pub(super) async fn find_for_planning(
+    session: &Session,
+    state: &SessionState,
+    name: &ResolvedTableReference,
+    depth: usize,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    let table = session.find_table(state, name).await?;
+    match table.as_ref().and_then(|table| table.downcast_ref::<View>()) {
+        Some(view) => Ok(Some(Arc::new(plan_view(session, state, name, view, depth).await?))),
+        None => Ok(table),
     }
 }
 
+pub(super) async fn plan_view(
+    session: &Session,
+    state: &SessionState,
+    name: &ResolvedTableReference,
+    view: &View,
+    depth: usize,
+) -> Result<View> {
+    if depth == MAX_VIEW_DEPTH {
+        refuse!("the view {name} uses itself, or views are nested more than {MAX_VIEW_DEPTH} deep");
+    }
+    let scope = (name.catalog.to_string(), name.schema.to_string());
+    let planned = plan_in(session, state, &view.query, scope, depth + 1).await;
+    let mut planned = planned
+        .map_err(|error| if depth == 0 { error.context(format!("view {}", name.table)) } else { error })?;
+    if !view.columns.is_empty() {
+        if view.columns.len() != planned.names.len() {
+            refuse!(
+                "the view {name} names {} columns, and its query has {}",
+                view.columns.len(),
+                planned.names.len()
+            );
+        }
+        planned.names.clone_from(&view.columns);
+    }
+    let plan = planned.into_named()?;
+    Ok(View { schema: Some(Arc::clone(plan.schema().inner())), plan: Some(plan), ..view.clone() })
+}
+
+/// Plans a definition, whose columns keep their case.
+pub(super) fn plan_definition(
+    session: &Session,
+    state: &SessionState,
+    statement: Statement,
+) -> Result<LogicalPlan> {
+    let names = StatementContext::new(state, HashMap::new(), session.scope());
+    let options = names.parser_options().with_enable_ident_normalization(false);
+    SqlToRel::new_with_options(&names, options).statement_to_plan(statement)
+}
+
 /// The tables of one statement, and the session's functions.
-struct Names<'a> {
+struct StatementContext<'a> {
     state: &'a SessionState,
     tables: HashMap<TableReference, Arc<dyn TableSource>>,
     scope: (String, String),
@@ -185,7 +191,7 @@ struct Names<'a> {
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
 
-impl<'a> Names<'a> {
+impl<'a> StatementContext<'a> {
     fn new(
         state: &'a SessionState,
         tables: HashMap<TableReference, Arc<dyn TableSource>>,
@@ -208,7 +214,7 @@ impl<'a> Names<'a> {
     }
 }
 
-impl ContextProvider for Names<'_> {
+impl ContextProvider for StatementContext<'_> {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
         match self.tables.get(&name) {
             Some(table) => Ok(Arc::clone(table)),

@@ -72,103 +72,100 @@ fn metrics(reports: &Reports) -> Result<RecordBatch> {
     ])?)
 }
 
-impl Session {
-    /// `BE_ID`.
-    pub(super) fn node_id(&self) -> NodeId {
-        self.cache().members().iter().find(|member| member.is_self).map_or(LONE_NODE_ID, |member| member.id)
-    }
+/// This node's `BE_ID`.
+pub(super) fn node_id(session: &Session) -> NodeId {
+    session.cache().members().iter().find(|member| member.is_self).map_or(LONE_NODE_ID, |member| member.id)
+}
 
-    pub(super) async fn reports(&self) -> Reports {
-        let others = NodeControl(self.cache()).reports_of_peers().await;
-        others.into_iter().chain([(self.node_id(), Some(NodeControl(self.cache()).report()))]).collect()
-    }
+pub(super) async fn node_reports(session: &Session) -> Reports {
+    let others = NodeControl(session.cache()).reports_of_peers().await;
+    others.into_iter().chain([(node_id(session), Some(NodeControl(session.cache()).report()))]).collect()
+}
 
-    /// These are also found without `information_schema`, unless a table has their name.
-    pub(super) async fn node_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let batch = match name {
-            "be_configs" => configs(&self.reports().await)?,
-            "be_datacache_metrics" => metrics(&self.reports().await)?,
-            _ => return Ok(None),
-        };
-        Ok(Some(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)))
-    }
+/// `be_configs` or `be_datacache_metrics`. These are also found without `information_schema`, unless a table has
+/// their name.
+pub(super) async fn node_table(session: &Session, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    let batch = match name {
+        "be_configs" => configs(&node_reports(session).await)?,
+        "be_datacache_metrics" => metrics(&node_reports(session).await)?,
+        _ => return Ok(None),
+    };
+    Ok(Some(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)))
+}
 
-    fn information_schema(&self) -> InformationSchemaProvider {
-        InformationSchemaProvider::new(Arc::clone(self.context.state_ref().read().catalog_list()))
-    }
+fn datafusion_tables(session: &Session) -> InformationSchemaProvider {
+    InformationSchemaProvider::new(Arc::clone(session.context.state_ref().read().catalog_list()))
+}
 
-    pub(super) async fn system_table(
-        &self,
-        state: &SessionState,
-        name: &str,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
-        if NODE_TABLES.contains(&name) {
-            return self.node_table(name).await;
-        } else if let Some((_, columns)) = EMPTY_TABLES.iter().find(|(own, _)| *own == name) {
-            return information_schema::empty_table(columns).map(Some);
+pub(super) async fn system_table(
+    session: &Session,
+    state: &SessionState,
+    name: &str,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    if NODE_TABLES.contains(&name) {
+        return node_table(session, name).await;
+    } else if let Some((_, columns)) = EMPTY_TABLES.iter().find(|(own, _)| *own == name) {
+        return information_schema::empty_table(columns).map(Some);
+    }
+    let table = if name == "columns" {
+        session.open_tables(state).await;
+        Some(information_schema::columns(&**state.catalog_list()).await?)
+    } else {
+        datafusion_tables(session).table(name).await?
+    };
+    table.map(|table| information_schema::with_constant_columns(name, table)).transpose()
+}
+
+pub(super) fn system_table_names(session: &Session) -> Vec<String> {
+    let ours = NODE_TABLES.into_iter().chain(EMPTY_TABLES.map(|(name, _)| name));
+    datafusion_tables(session).table_names().into_iter().chain(ours.map(String::from)).collect()
+}
+
+/// Changes a setting on one node, or on all. This node goes first, so an invalid value changes none.
+pub(super) async fn update_config(
+    session: &Session,
+    name: &str,
+    value: &str,
+    node: Option<NodeId>,
+) -> Result<Output> {
+    let name = changeable_setting(session, name)?.name;
+    let this = node_id(session);
+    let members = session.cache().members().into_iter().map(|member| member.id);
+    let others: Vec<_> = members.filter(|&id| id != this && node.is_none_or(|node| node == id)).collect();
+    let mut changed = 0u64;
+    match node {
+        Some(node) if node != this && others.is_empty() => {
+            refuse!("cannot update BE_ID {node}: this node is {this}, and be_datacache_metrics lists all")
         }
-        let table = if name == "columns" {
-            self.open_tables(state).await;
-            Some(information_schema::columns(&**state.catalog_list()).await?)
-        } else {
-            self.information_schema().table(name).await?
-        };
-        table.map(|table| information_schema::with_constant_columns(name, table)).transpose()
+        Some(node) if node != this => {}
+        _ => changed += set_on_node(session, name, Some(value)).map(|()| 1)?,
     }
-
-    pub(super) fn system_table_names(&self) -> Vec<String> {
-        let ours = NODE_TABLES.into_iter().chain(EMPTY_TABLES.map(|(name, _)| name));
-        self.information_schema().table_names().into_iter().chain(ours.map(String::from)).collect()
-    }
-
-    /// Without a node, on all. This one goes first, so that a value that it refuses changes nothing.
-    pub(super) async fn update_config(
-        &self,
-        name: &str,
-        value: &str,
-        node: Option<NodeId>,
-    ) -> Result<Output> {
-        let (name, this) = (self.changeable(name)?.name, self.node_id());
-        let members = self.cache().members().into_iter().map(|member| member.id);
-        let others: Vec<_> = members.filter(|&id| id != this && node.is_none_or(|node| node == id)).collect();
-        let mut changed = 0u64;
-        match node {
-            Some(node) if node != this && others.is_empty() => {
-                refuse!("cannot update BE_ID {node}: this node is {this}, and be_datacache_metrics lists all")
-            }
-            Some(node) if node != this => {}
-            _ => changed += self.set_on_node(name, Some(value)).map(|()| 1)?,
+    let changes: Vec<_> =
+        others.iter().map(|&other| NodeControl(session.cache()).set_on_peer(other, name, value)).collect();
+    let mut failures = Vec::new();
+    for outcome in join_all(changes).await {
+        match outcome {
+            Ok(()) => changed += 1,
+            Err(error) => failures.push(error.to_string()),
         }
-        let changes: Vec<_> =
-            others.iter().map(|&other| NodeControl(self.cache()).set_on_peer(other, name, value)).collect();
-        let mut failures = Vec::new();
-        for outcome in join_all(changes).await {
-            match outcome {
-                Ok(()) => changed += 1,
-                Err(error) => failures.push(error.to_string()),
-            }
-        }
-        if !failures.is_empty() {
-            let nodes = changed as usize + failures.len();
-            refuse!("{name} was changed on {changed} of {nodes} nodes: {}", failures.join("; "));
-        }
-        Ok(Output::Done { affected_rows: changed })
     }
+    if !failures.is_empty() {
+        let nodes = changed as usize + failures.len();
+        refuse!("{name} was changed on {changed} of {nodes} nodes: {}", failures.join("; "));
+    }
+    Ok(Output::Done { affected_rows: changed })
+}
 
-    fn changeable(&self, name: &str) -> Result<SettingInfo> {
-        let setting = self.cache().settings().describe(name).map_err(external)?;
-        if self.scans.access == Access::Remote && matches!(setting.name, "read_only" | "allowed_buckets") {
-            refuse!(
-                "access denied: {} limits remote clients, so only the admin API changes it",
-                setting.name
-            );
-        }
-        Ok(setting)
+fn changeable_setting(session: &Session, name: &str) -> Result<SettingInfo> {
+    let setting = session.cache().settings().describe(name).map_err(external)?;
+    if session.scans.access == Access::Remote && matches!(setting.name, "read_only" | "allowed_buckets") {
+        refuse!("access denied: {} limits remote clients, so only the admin API changes it", setting.name);
     }
+    Ok(setting)
+}
 
-    /// `None` is the default.
-    pub(super) fn set_on_node(&self, name: &str, value: Option<&str>) -> Result<()> {
-        let setting = self.changeable(name)?;
-        self.cache().set(name, value.unwrap_or(setting.default)).map_err(external)
-    }
+/// Changes a setting on this node. `None` restores the default.
+pub(super) fn set_on_node(session: &Session, name: &str, value: Option<&str>) -> Result<()> {
+    let setting = changeable_setting(session, name)?;
+    session.cache().set(name, value.unwrap_or(setting.default)).map_err(external)
 }

@@ -16,10 +16,10 @@ use crate::statement::Parsed;
 #[derive(Debug, Clone)]
 pub(super) struct View {
     pub query: Parsed,
-    /// Empty if they are the query's.
+    /// The names that the view gives its columns. Empty if it keeps the query's.
     pub columns: Vec<String>,
     pub sql: String,
-    /// Only in the copy that one statement uses: a plan holds its tables' snapshots.
+    /// Set only in the copy that one statement uses, because a plan holds snapshots of its tables.
     pub plan: Option<LogicalPlan>,
     pub schema: Option<SchemaRef>,
 }

@@ -1,4 +1,4 @@
-//! The grammar of the statements that steer the session and the cache.
+//! The grammar of the statements that control the session and the cache.
 
 use std::time::Duration;
 
@@ -54,11 +54,13 @@ fn number<T: std::str::FromStr>(cursor: &mut Cursor) -> Result<T> {
 }
 
 fn cache_select(cursor: &mut Cursor) -> Result<Statement> {
-    if !cursor.sees(&["SELECT"]) {
+    if !cursor.is_next(&["SELECT"]) {
         return cursor.expected("SELECT");
     }
     let query = cursor.parse_until(cursor.find_last_call("PROPERTIES").unwrap_or(cursor.end()))?;
-    let (mut pins, mut ttl, mut verbose) = (false, None, false);
+    let mut pins = false;
+    let mut ttl = None;
+    let mut verbose = false;
     for (name, value) in if cursor.take(&["PROPERTIES"]) { cursor.properties()? } else { Vec::new() } {
         match (name.to_lowercase().as_str(), value.to_lowercase().as_str()) {
             ("priority", priority @ ("0" | "1")) => pins = priority == "1",
@@ -95,7 +97,8 @@ fn iso_duration(text: &str) -> Option<Duration> {
         for &(unit, length) in units {
             if let Some((count, after)) = rest.split_once(unit) {
                 count.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then_some(())?;
-                (seconds, rest) = (seconds + count.parse::<f64>().ok()? * length, after);
+                seconds = seconds + count.parse::<f64>().ok()? * length;
+                rest = after;
             }
         }
         rest.is_empty().then_some(())?;
@@ -105,7 +108,7 @@ fn iso_duration(text: &str) -> Option<Duration> {
 
 fn set(cursor: &mut Cursor) -> Result<Statement> {
     // There are no transactions to isolate.
-    if cursor.sees(&["TRANSACTION"]) || cursor.sees(&["SESSION", "TRANSACTION"]) {
+    if cursor.is_next(&["TRANSACTION"]) || cursor.is_next(&["SESSION", "TRANSACTION"]) {
         cursor.seek(cursor.end());
         return Ok(Statement::Set(Vec::new()));
     }
@@ -176,7 +179,8 @@ fn from(cursor: &mut Cursor) -> Result<Option<Name>> {
 }
 
 fn show(cursor: &mut Cursor) -> Result<Show> {
-    let (full, global) = (cursor.take(&["FULL"]), cursor.take(&["GLOBAL"]));
+    let full = cursor.take(&["FULL"]);
+    let global = cursor.take(&["GLOBAL"]);
     cursor.take(&["SESSION"]);
     Ok(if cursor.take(&["VARIABLES"]) {
         Show::Variables { global }
@@ -229,7 +233,9 @@ fn update(cursor: &mut Cursor) -> Result<Statement> {
     if equality(cursor)? != "VALUE" {
         refuse!("only the VALUE of be_configs can be set");
     }
-    let (value, mut name, mut node) = (cursor.value()?, None, None);
+    let value = cursor.value()?;
+    let mut name = None;
+    let mut node = None;
     let mut more = cursor.take(&["WHERE"]);
     while more {
         match equality(cursor)?.as_str() {

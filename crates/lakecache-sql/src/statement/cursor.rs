@@ -1,4 +1,4 @@
-//! A position in a statement's tokens, with the small steps that our own grammar takes.
+//! A cursor over a statement's tokens, with which we parse the statements that DataFusion does not know.
 
 use datafusion::error::Result;
 use datafusion::sql::parser::{DFParserBuilder, Statement as DataFusionStatement};
@@ -34,7 +34,7 @@ impl<'a> Cursor<'a> {
     pub fn new(tokens: &'a [TokenWithSpan]) -> Result<Self> {
         let plain = || tokens.iter().filter(|token| !is_blank(token)).map(|token| &token.token);
         limits::check(plain())?;
-        // A comment for MySQL alone, which is read as SQL, can hold one.
+        // The text of a `/*! ... */` comment is read as SQL, and may hold a semicolon.
         if plain().any(|token| *token == Token::SemiColon) {
             refuse!("syntax error: expected one statement, and found several");
         } else if plain().any(|token| is_word(token, "TABLESAMPLE")) {
@@ -74,13 +74,13 @@ impl<'a> Cursor<'a> {
         self.seek((self.at + 1).min(self.end()));
     }
 
-    pub fn sees(&self, words: &[&str]) -> bool {
+    pub fn is_next(&self, words: &[&str]) -> bool {
         let mut ahead = self.tokens[self.at..].iter().filter(|token| !is_blank(token));
         words.iter().all(|word| ahead.next().is_some_and(|token| is_word(&token.token, word)))
     }
 
     pub fn take(&mut self, words: &[&str]) -> bool {
-        let seen = self.sees(words);
+        let seen = self.is_next(words);
         if seen {
             words.iter().for_each(|_| self.advance());
         }
@@ -167,9 +167,10 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    /// Passes balanced parentheses, and gives their text.
+    /// Skips a pair of parentheses with all that is inside, and returns that text.
     pub fn parenthesized(&mut self) -> Result<String> {
-        let (start, mut depth) = (self.at, 1);
+        let start = self.at;
+        let mut depth = 1;
         self.expect_token(&Token::LParen)?;
         while depth > 0 {
             match self.peek() {
@@ -196,7 +197,7 @@ impl<'a> Cursor<'a> {
 
     /// Hands the tokens from here to `end` to DataFusion.
     pub fn parse_until(&mut self, end: usize) -> Result<Parsed> {
-        if *self.peek() != Token::LParen && !QUERY_STARTS.iter().any(|word| self.sees(&[word])) {
+        if *self.peek() != Token::LParen && !QUERY_STARTS.iter().any(|word| self.is_next(&[word])) {
             return self.expected("a query or another statement that is supported");
         }
         let tokens = self.slice(self.at, end).to_vec();
@@ -226,7 +227,8 @@ impl<'a> Cursor<'a> {
                 && (word.quote_style.is_some() || !word.value.is_ascii())
                 && word.value.chars().any(char::is_uppercase)
             {
-                (word.value, changed) = (word.value.to_lowercase(), true);
+                word.value = word.value.to_lowercase();
+                changed = true;
             }
         }
         Ok(Parsed { folded: if changed { parse(tokens)? } else { as_typed.clone() }, as_typed })

@@ -25,13 +25,16 @@ fn kind(cursor: &mut Cursor) -> Result<Kind> {
 }
 
 pub(super) fn drop(cursor: &mut Cursor) -> Result<Statement> {
-    let (kind, if_exists) = (kind(cursor)?, cursor.take(&["IF", "EXISTS"]));
+    let kind = kind(cursor)?;
+    let if_exists = cursor.take(&["IF", "EXISTS"]);
     Ok(Statement::Drop { kind, if_exists, name: cursor.name()? })
 }
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Create> {
-    let (or_replace, external) = (cursor.take(&["OR", "REPLACE"]), cursor.take(&["EXTERNAL"]));
-    let (kind, if_not_exists) = (kind(cursor)?, cursor.take(&["IF", "NOT", "EXISTS"]));
+    let or_replace = cursor.take(&["OR", "REPLACE"]);
+    let external = cursor.take(&["EXTERNAL"]);
+    let kind = kind(cursor)?;
+    let if_not_exists = cursor.take(&["IF", "NOT", "EXISTS"]);
     let name = cursor.name()?;
     let object = match kind {
         Kind::Database => Object::Database,
@@ -62,7 +65,8 @@ fn external_table(cursor: &mut Cursor) -> Result<Object> {
     let mut tail = cursor.slice(cursor.position(), cursor.end()).to_vec();
     cursor.seek(cursor.end());
     // A relative path would mean something else after a restart in another directory.
-    let (mut follows_keyword, mut depth) = (false, 0);
+    let mut follows_keyword = false;
+    let mut depth = 0;
     for token in tail.iter_mut().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
         match &mut token.token {
             Token::SingleQuotedString(path) if follows_keyword && depth == 0 && !path.contains("://") => {
@@ -108,7 +112,7 @@ fn native_table(cursor: &mut Cursor) -> Result<NativeTable> {
             || cursor.take(&["PROPERTIES"])
         {
             cursor.parenthesized()?;
-        } else if ["PRIMARY", "UNIQUE", "AGGREGATE"].iter().any(|model| cursor.sees(&[model, "KEY"])) {
+        } else if ["PRIMARY", "UNIQUE", "AGGREGATE"].iter().any(|model| cursor.is_next(&[model, "KEY"])) {
             refuse!("native tables only append rows: {} KEY is not supported", cursor.peek());
         } else if !cursor.take(&["DISTRIBUTED", "BY", "RANDOM"]) {
             break;

@@ -14,7 +14,7 @@ const MAX_NESTING: usize = 100;
 /// Arrow parses the text of a type recursively too.
 const MAX_PARENTHESES_IN_TYPE: usize = 1000;
 
-/// Each makes what stands before it an operand.
+/// The keywords that act as binary or postfix operators, and so can form a long chain.
 const CHAINING: [Keyword; 30] = [
     AND,
     APPLY,
@@ -52,7 +52,7 @@ fn keyword(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { NoKeyword }
 }
 
-/// Of the common kinds. Others count as operators, which errs on the safe side.
+/// Whether the token ends an operand. Rare kinds count as operators, which errs on the safe side.
 fn is_value(token: &Token) -> bool {
     use Token::*;
     matches!(
@@ -76,7 +76,9 @@ fn is_operator([earlier, previous]: [&Token; 2], token: &Token) -> bool {
 
 /// Takes the tokens that are not blank.
 pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
-    let (mut operators, mut brackets, mut angles) = (0, 0usize, 0usize);
+    let mut operators = 0;
+    let mut brackets = 0usize;
+    let mut angles = 0usize;
     let (mut before, mut names_types) = ([&Token::EOF; 2], false);
     for token in tokens {
         let mut is_too_deep = keyword(token) == INTERVAL && keyword(before[1]) == INTERVAL;

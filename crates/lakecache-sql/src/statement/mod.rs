@@ -190,8 +190,8 @@ impl Statement {
         if !cursor.take(&["EXPLAIN"]) {
             return Self::read_plain(cursor);
         }
-        let analyze = cursor.take(&["ANALYZE"]) && !cursor.sees(&["TABLE"]);
-        if cursor.sees(&["TABLE"]) {
+        let analyze = cursor.take(&["ANALYZE"]) && !cursor.is_next(&["TABLE"]);
+        if cursor.is_next(&["TABLE"]) {
             cursor.back();
         }
         let verbose = cursor.take(&["VERBOSE"]) || cursor.take(&["COSTS"]);

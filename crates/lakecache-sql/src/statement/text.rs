@@ -104,7 +104,7 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-/// One line that tokenizes to the same tokens. Anything else could be other statements when it is read back.
+/// Writes tokens as one line of text. It fails unless that text reads back as the same tokens.
 pub(super) fn render(tokens: &[TokenWithSpan]) -> Result<String> {
     let mut text = String::new();
     for token in tokens {

@@ -19,7 +19,7 @@ use super::results::column_definition;
 use super::rows::{Protocol, Rows};
 use super::{Clients, Registration};
 use crate::error::describe;
-use crate::session::MAX_PACKET_BYTES;
+use crate::session::{MAX_PACKET_BYTES, result_columns};
 use crate::statement::{Script, Statement};
 use crate::{Output, Session};
 
@@ -179,7 +179,7 @@ impl Connection<'_> {
         let session = Arc::clone(&self.session);
         let killed = pin!(registration.kill.query.notified());
         let mut columns =
-            self.unless_stopped(killed, session.result_columns(&example)).await?.unwrap_or_default();
+            self.unless_stopped(killed, result_columns(&session, &example)).await?.unwrap_or_default();
         if columns.len() > u16::MAX.into() {
             columns.clear();
         }
@@ -200,7 +200,8 @@ impl Connection<'_> {
     }
 
     async fn run(&mut self, statements: &[&str], protocol: Protocol) -> Result<(), Stop> {
-        let (registration, session) = (self.registration, Arc::clone(&self.session));
+        let registration = self.registration;
+        let session = Arc::clone(&self.session);
         let mut killed = pin!(registration.kill.query.notified());
         for (position, sql) in statements.iter().enumerate() {
             let status = if position + 1 < statements.len() { AUTOCOMMIT | MORE_RESULTS } else { AUTOCOMMIT };
@@ -248,7 +249,8 @@ impl Connection<'_> {
         protocol: Protocol,
         status: u16,
     ) -> Result<(), Stop> {
-        let (schema, mut count) = (batches.schema(), Vec::new());
+        let schema = batches.schema();
+        let mut count = Vec::new();
         if schema.fields().is_empty() {
             return Err(Stop::Refused(Refusal::new(1064, "42000", "the result has no columns")));
         }
@@ -267,9 +269,11 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// Returns how many it took before there was enough to send.
+    /// Encodes rows until there are enough bytes to send, and returns how many it took.
     fn push_rows(&mut self, batch: &RecordBatch, protocol: Protocol) -> Result<usize, DataFusionError> {
-        let (rows, mut payload, mut taken) = (Rows::new(batch, protocol)?, Vec::new(), 0);
+        let rows = Rows::new(batch, protocol)?;
+        let mut payload = Vec::new();
+        let mut taken = 0;
         let mut encode = rows.encoder()?;
         while taken < batch.num_rows() && (taken == 0 || self.outbox.len() < SEND_AT_BYTES) {
             payload.clear();

@@ -47,7 +47,8 @@ pub(super) async fn read(
     sequence: &mut u8,
     limit: usize,
 ) -> Result<Vec<u8>, Closed> {
-    let (mut payload, mut total) = (Vec::new(), 0);
+    let mut payload = Vec::new();
+    let mut total = 0;
     loop {
         let header = input.read_u32_le().await?;
         let length = header as usize & FULL_FRAME;
@@ -58,7 +59,8 @@ pub(super) async fn read(
                 "packets are out of order: this is a MySQL server",
             )));
         }
-        (*sequence, total) = (sequence.wrapping_add(1), total + length);
+        *sequence = sequence.wrapping_add(1);
+        total = total + length;
         let mut frame = (&mut *input).take(length as u64);
         let received = match total {
             _ if total <= limit => frame.read_to_end(&mut payload).await?,
