@@ -22,6 +22,9 @@ impl TypePlanner for Types {
             SqlType::Signed | SqlType::SignedInteger => DataType::Int64,
             SqlType::Unsigned | SqlType::UnsignedInteger => DataType::UInt64,
             SqlType::Time(Some(_), TimezoneInfo::None) => DataType::Time64(TimeUnit::Nanosecond),
+            SqlType::Custom(name, _) if name.to_string().eq_ignore_ascii_case("largeint") => {
+                DataType::Decimal128(38, 0)
+            }
             SqlType::Custom(name, text)
                 if name.to_string().eq_ignore_ascii_case("arrow") && text.len() == 1 =>
             {

@@ -4,7 +4,9 @@
 
 use std::any::TypeId;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, Interval, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DataType, Expr, Ident, Interval, ObjectName, UnaryOperator,
+};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -93,6 +95,15 @@ impl Dialect for Grammar {
             Token::Word(word) if word.keyword == Keyword::INTERVAL => {
                 let is_text = matches!(parser.peek_nth_token_ref(1).token, Token::SingleQuotedString(_));
                 return (!is_text).then(|| interval(parser));
+            }
+            // sqlparser takes these only without parentheses.
+            Token::Word(word)
+                if matches!(word.keyword, Keyword::USER | Keyword::CURRENT_USER)
+                    && parser.peek_nth_token_ref(1).token == Token::LParen =>
+            {
+                let name = ObjectName::from(Ident::new(&word.value));
+                parser.advance_token();
+                return Some(parser.parse_function(name));
             }
             Token::Word(word) if word.keyword == Keyword::BINARY => return Some(binary_cast(parser)),
             _ => return None,

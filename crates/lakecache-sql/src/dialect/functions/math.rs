@@ -20,6 +20,13 @@ pub(super) static REWRITES: &[Rewrite] = &[
     rewrite("mod", 2..=2, |scope, mut args| {
         arithmetic::binary(scope, args.next(), Operator::Modulo, args.next())
     }),
+    rewrite("pmod", 2..=2, |scope, mut args| {
+        let dividend = args.next();
+        let divisor = args.next();
+        let remainder = arithmetic::binary(scope, dividend, Operator::Modulo, divisor.clone())?;
+        let shifted = arithmetic::binary(scope, remainder, Operator::Plus, divisor.clone())?;
+        arithmetic::binary(scope, shifted, Operator::Modulo, divisor)
+    }),
     rewrite("abs", 1..=1, |scope, mut args| {
         let value = args.next();
         Ok(abs(match domain(scope, &value)? {

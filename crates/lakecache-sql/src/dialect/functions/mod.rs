@@ -6,6 +6,7 @@
 mod arrays;
 mod conditional;
 mod encoding;
+mod json;
 mod math;
 mod operators;
 mod text;
@@ -33,6 +34,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("current_time", "curtime"),
     ("current_timestamp", "now"),
     ("dayofmonth", "day"),
+    ("get_json_object", "get_json_string"),
     ("ifnull", "coalesce"),
     ("lcase", "lower"),
     ("localtime", "now"),
@@ -100,7 +102,9 @@ fn rewrites() -> impl Iterator<Item = &'static Rewrite> {
 }
 
 fn row_functions() -> impl Iterator<Item = &'static RowFunction> {
-    [math::FUNCTIONS, text::FUNCTIONS, encoding::FUNCTIONS, time::FUNCTIONS].into_iter().flatten()
+    [math::FUNCTIONS, text::FUNCTIONS, encoding::FUNCTIONS, json::FUNCTIONS, time::FUNCTIONS]
+        .into_iter()
+        .flatten()
 }
 
 pub(super) fn kernels() -> impl Iterator<Item = Arc<ScalarUDF>> {

@@ -29,6 +29,7 @@ pub(super) static REWRITES: &[Rewrite] = &[
         scope.cast(call(scope, "utc_timestamp", Vec::new())?, &DataType::Date32)
     }),
     rewrite("curtime", 0..=1, |scope, args| scope.cast(call(scope, "now", args.rest())?, &TIME)),
+    rewrite("utc_time", 0..=1, |scope, args| scope.cast(call(scope, "utc_timestamp", args.rest())?, &TIME)),
     rewrite("date", 1..=1, |scope, mut args| scope.cast(args.next(), &DataType::Date32)),
     rewrite("time", 1..=1, |scope, mut args| scope.cast(args.next(), &TIME)),
     rewrite("timestamp", 1..=1, |scope, mut args| scope.cast(args.next(), &DATETIME)),
@@ -76,6 +77,30 @@ pub(super) static REWRITES: &[Rewrite] = &[
     rewrite("hours_add", 2..=2, |scope, args| add_units(scope, args, "hour")),
     rewrite("minutes_add", 2..=2, |scope, args| add_units(scope, args, "minute")),
     rewrite("seconds_add", 2..=2, |scope, args| add_units(scope, args, "second")),
+    rewrite("years_sub", 2..=2, |scope, args| subtract_units(scope, args, "year")),
+    rewrite("months_sub", 2..=2, |scope, args| subtract_units(scope, args, "month")),
+    rewrite("weeks_sub", 2..=2, |scope, args| subtract_units(scope, args, "week")),
+    rewrite("days_sub", 2..=2, |scope, args| subtract_units(scope, args, "day")),
+    rewrite("hours_sub", 2..=2, |scope, args| subtract_units(scope, args, "hour")),
+    rewrite("minutes_sub", 2..=2, |scope, args| subtract_units(scope, args, "minute")),
+    rewrite("seconds_sub", 2..=2, |scope, args| subtract_units(scope, args, "second")),
+    rewrite("years_diff", 2..=2, |scope, args| count_units(scope, args, "year")),
+    rewrite("months_diff", 2..=2, |scope, args| count_units(scope, args, "month")),
+    rewrite("weeks_diff", 2..=2, |scope, args| count_units(scope, args, "week")),
+    rewrite("days_diff", 2..=2, |scope, args| count_units(scope, args, "day")),
+    rewrite("hours_diff", 2..=2, |scope, args| count_units(scope, args, "hour")),
+    rewrite("minutes_diff", 2..=2, |scope, args| count_units(scope, args, "minute")),
+    rewrite("seconds_diff", 2..=2, |scope, args| count_units(scope, args, "second")),
+    rewrite("sec_to_time", 1..=1, |scope, mut args| {
+        time_of_micros(scope, arithmetic::binary(scope, args.next(), Operator::Multiply, lit(1_000_000i64))?)
+    }),
+    rewrite("timediff", 2..=2, timediff),
+    rewrite("time_format", 2..=2, |scope, mut args| {
+        call(scope, "date_format", vec![on_some_day(scope, args.next())?, args.next()])
+    }),
+    rewrite("str2date", 2..=2, |scope, args| {
+        scope.cast(call(scope, "str_to_date", args.rest())?, &DataType::Date32)
+    }),
     rewrite("date_diff", 3..=3, |scope, args| {
         let mut args = args.rest();
         args.swap(1, 2);
@@ -155,6 +180,40 @@ fn days_or_interval(scope: &Scope, amount: Expr) -> Result<Expr> {
 
 fn add_units(scope: &Scope, mut args: Arguments, unit: &str) -> Result<Expr> {
     add_interval(scope, args.next(), call(scope, "INTERVAL", vec![args.next(), lit(unit)])?)
+}
+
+fn subtract_units(scope: &Scope, mut args: Arguments, unit: &str) -> Result<Expr> {
+    add_interval(scope, args.next(), negate(scope, call(scope, "INTERVAL", vec![args.next(), lit(unit)])?)?)
+}
+
+fn count_units(scope: &Scope, mut args: Arguments, unit: &str) -> Result<Expr> {
+    call(scope, "date_diff", vec![lit(unit), args.next(), args.next()])
+}
+
+/// A value's time of day, as a `DATETIME`.
+fn on_some_day(scope: &Scope, value: Expr) -> Result<Expr> {
+    scope.cast(call(scope, "concat", vec![lit("1970-01-01 "), scope.cast(value, &TIME)?])?, &DATETIME)
+}
+
+fn time_of_micros(scope: &Scope, micros: Expr) -> Result<Expr> {
+    scope.cast(call_rows(scope, "TIME", vec![micros])?, &TIME)
+}
+
+/// Text may hold a whole `DATETIME`, or only a time.
+fn timediff(scope: &Scope, args: Arguments) -> Result<Expr> {
+    let mut operands = vec![lit("microsecond")];
+    for value in args.rest() {
+        operands.push(match scope.family(&value)? {
+            Family::Time => on_some_day(scope, value)?,
+            Family::Text => call(
+                scope,
+                "coalesce",
+                vec![scope.cast(value.clone(), &DATETIME)?, on_some_day(scope, value)?],
+            )?,
+            _ => value,
+        });
+    }
+    time_of_micros(scope, call(scope, "date_diff", operands)?)
 }
 
 /// The length of a unit of time.
@@ -278,6 +337,12 @@ pub(super) static FUNCTIONS: &[RowFunction] = &[
     })
     .optional(1),
     RowFunction::new("date_trunc", &[Text, Datetime], Datetime, date_trunc),
+    RowFunction::new("TIME", &[Int], Datetime, |row| match i128::from(row.int(0)?) * 1000 {
+        nanos @ 0..NANOS_PER_DAY => calendar::from_nanos(nanos).map(Value::Datetime),
+        _ => Some(Value::Error(
+            "only values from 00:00:00 to 23:59:59 are supported: use timestampdiff".to_owned(),
+        )),
+    }),
     RowFunction::new("last_day", &[Datetime, Text], Date, last_day).optional(1),
     RowFunction::new("datediff", &[Datetime, Datetime], Int, |row| {
         int((row.date(0)? - row.date(1)?).num_days())

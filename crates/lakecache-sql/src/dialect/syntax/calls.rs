@@ -12,10 +12,11 @@ use crate::dialect::functions;
 use crate::error::refuse;
 
 /// Aggregates that DataFusion has under another name. Its own `stddev` is that of a sample.
-const AGGREGATE_NAMES: [(&str, &str); 10] = [
+const AGGREGATE_NAMES: [(&str, &str); 11] = [
     ("any_value", "min"),
     ("approx_count_distinct", "approx_distinct"),
     ("count_if", "count"),
+    ("multi_distinct_count", "count"),
     ("ndv", "approx_distinct"),
     ("percentile_approx", "approx_percentile_cont"),
     ("std", "stddev_pop"),
@@ -100,7 +101,10 @@ pub(super) fn rewrite(mut function: Function) -> Result<Expr> {
         "percentile_approx" | "percentile_cont" | "median" => convert(0, &double),
         "count_if" => convert(0, &|test| call("if", [test, mark::number(1), mark::null()])),
         "group_concat" => return group_concat(function),
-        "count" if is_distinct(&function) => {
+        "count" | "multi_distinct_count" if is_distinct(&function) || own_name != name => {
+            if let FunctionArguments::List(list) = &mut function.args {
+                list.duplicate_treatment = Some(DuplicateTreatment::Distinct);
+            }
             let values = take_arguments(&mut function);
             set_arguments(&mut function, [call("DISTINCT", values)]);
         }
