@@ -62,6 +62,8 @@ class MariaDb(Server):
         )
 
     def _status(self) -> int | None:
+        if not self._socket.exists():
+            return None
         try:
             self.connect().close()
         except pymysql.OperationalError:

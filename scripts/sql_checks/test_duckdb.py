@@ -21,6 +21,8 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from sql_checks import random_queries
 from sql_checks.server import SqlServer, query, same_rows
 
+# Every format has one. The last three found filters that DataFusion moved wrongly.
+SEEDS = [1, 17, 18, 27]
 QUERIES_PER_SEED = 150
 FORMATS = ["PARQUET", "DELTA", "ICEBERG"]
 ROWS_PER_FILE = 24
@@ -78,8 +80,8 @@ WRITERS = {"PARQUET": write_parquet, "DELTA": write_delta, "ICEBERG": write_iceb
 
 class SameRowsAsDuckDb(unittest.TestCase):
     def test_random_queries(self) -> None:
-        first, end = map(int, os.environ.get("LAKECACHE_TEST_SEEDS", "0..3").split(".."))
-        for seed in range(first, end):
+        chosen = os.environ.get("LAKECACHE_TEST_SEEDS")
+        for seed in range(*map(int, chosen.split(".."))) if chosen else SEEDS:
             with self.subTest(seed=seed), tempfile.TemporaryDirectory(prefix="lakecache-sql-") as folder:
                 self.check(seed, Path(folder))
 

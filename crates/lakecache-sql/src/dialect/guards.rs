@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast,
+    Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, cast,
 };
 
 use super::compare::simplify_float_ranges;
@@ -48,33 +48,68 @@ pub(crate) fn explain_failure(error: DataFusionError) -> DataFusionError {
 
 /// Turns off what would fail for this plan.
 pub(crate) fn configure(options: &mut ConfigOptions, plan: &LogicalPlan) -> Result<()> {
-    options.optimizer.enable_topk_aggregation &= !breaks_top_k_aggregation(plan)?;
+    options.optimizer.enable_topk_aggregation &= !has_node(plan, breaks_top_k_aggregation)?;
+    // The filter that a join sends to a scan is a range of keys, which leaves NULL out.
+    options.optimizer.enable_join_dynamic_filter_pushdown &= !has_node(plan, needs_null_keys)?;
+    // The filter that `min` and `max` send to a scan drops rows that another aggregate needs.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown &= !has_node(plan, has_several_totals)?;
     // DataFusion's logical and physical plans can disagree on whether a CASE may be NULL, and this check then fails.
     options.execution.skip_physical_aggregate_schema_check = true;
     Ok(())
 }
 
 /// Whether DataFusion's shortcut for `ORDER BY max(x) LIMIT n` could lose a group: one whose values are all NULL.
-fn breaks_top_k_aggregation(plan: &LogicalPlan) -> Result<bool> {
-    let mut found = false;
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::Aggregate(aggregate) = node
-            && !aggregate.group_expr.is_empty()
-        {
-            for expr in &aggregate.aggr_expr {
-                found |= expr.exists(|expr| match expr {
-                    Expr::AggregateFunction(call) if call.func.is_descending().is_some() => call
-                        .params
-                        .args
-                        .first()
-                        .map_or(Ok(false), |value| value.nullable(aggregate.input.schema())),
-                    _ => Ok(false),
-                })?;
-            }
+fn breaks_top_k_aggregation(node: &LogicalPlan) -> Result<bool> {
+    match node {
+        LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty() => {
+            has_expression(node, |expr| match expr {
+                Expr::AggregateFunction(call) if call.func.is_descending().is_some() => call
+                    .params
+                    .args
+                    .first()
+                    .map_or(Ok(false), |value| value.nullable(aggregate.input.schema())),
+                _ => Ok(false),
+            })
         }
-        Ok(TreeNodeRecursion::Continue)
+        _ => Ok(false),
+    }
+}
+
+/// Whether the node is a join, or can become one, in which a row whose key is NULL matters.
+fn needs_null_keys(node: &LogicalPlan) -> Result<bool> {
+    if matches!(node, LogicalPlan::Join(join) if join.null_equality == NullEquality::NullEqualsNull) {
+        return Ok(true);
+    }
+    has_expression(node, |expr| {
+        Ok(match expr {
+            Expr::BinaryExpr(test) => test.op == Operator::IsNotDistinctFrom,
+            Expr::InSubquery(test) => test.negated && test.subquery.subquery.schema().field(0).is_nullable(),
+            _ => false,
+        })
+    })
+}
+
+fn has_several_totals(node: &LogicalPlan) -> Result<bool> {
+    Ok(
+        matches!(node, LogicalPlan::Aggregate(totals) if totals.group_expr.is_empty() && totals.aggr_expr.len() > 1),
+    )
+}
+
+fn has_node(plan: &LogicalPlan, test: fn(&LogicalPlan) -> Result<bool>) -> Result<bool> {
+    let mut is_found = false;
+    plan.apply_with_subqueries(|node| {
+        is_found |= test(node)?;
+        Ok(stop_if(is_found))
     })?;
-    Ok(found)
+    Ok(is_found)
+}
+
+fn has_expression(node: &LogicalPlan, test: impl Fn(&Expr) -> Result<bool>) -> Result<bool> {
+    Ok(node.apply_expressions(|expr| expr.exists(&test).map(stop_if))? == TreeNodeRecursion::Stop)
+}
+
+fn stop_if(is_found: bool) -> TreeNodeRecursion {
+    if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }
 }
 
 /// Shows the result's timestamps that have a zone in the session's zone, if it has set one.
@@ -160,17 +195,10 @@ fn convert_stored_values(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
     })
 }
 
-fn has_subquery_test(node: &LogicalPlan) -> Result<bool> {
-    let find = |expr: &Expr| {
-        let is_found = expr.exists(|expr| Ok(matches!(expr, Expr::InSubquery(_) | Expr::Exists(_))))?;
-        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    Ok(node.apply_expressions(find)? == TreeNodeRecursion::Stop)
-}
-
 fn rewrite_subquery_tests(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let is_test = |expr: &Expr| Ok(matches!(expr, Expr::InSubquery(_) | Expr::Exists(_)));
     let schema = match node.inputs().as_slice() {
-        [input] if has_subquery_test(&node)? => Arc::clone(input.schema()),
+        [input] if has_expression(&node, is_test)? => Arc::clone(input.schema()),
         _ => return Ok(Transformed::no(node)),
     };
     if matches!(node, LogicalPlan::Filter(_)) {

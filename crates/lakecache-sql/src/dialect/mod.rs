@@ -5,7 +5,7 @@
 //! 1. [`syntax`] rewrites its syntax tree, and marks every expression whose meaning depends on types.
 //! 2. DataFusion's planner hands those to [`planner`], innermost first, with their operands planned. Each becomes
 //!    DataFusion's own operator where that means the same, and else a call of one of our [`kernels`].
-//! 3. [`guards`] rewrites the parts of the plan that DataFusion's optimizer would get wrong.
+//! 3. [`guards`] and [`same_names`] rewrite the parts of the plan that DataFusion's optimizer would get wrong.
 //!
 //! None of this changes a `SessionContext`, so a caller's own queries keep DataFusion's meaning.
 
@@ -20,6 +20,7 @@ pub(crate) mod guards;
 mod kernels;
 mod logic;
 pub(crate) mod planner;
+pub(crate) mod same_names;
 mod scope;
 mod set_operations;
 mod subqueries;

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 
 use super::Session;
 use crate::cluster::{Distributor, Metrics, Plan};
-use crate::dialect::guards;
+use crate::dialect::{guards, same_names};
 use crate::scan::ScanProfile;
 
 /// The most rows that each scalar subquery can have.
@@ -44,7 +44,7 @@ pub(super) fn physical_plan<'a>(
         let mut state = state.clone();
         guards::configure(state.config_mut().options_mut(), plan)?;
         if active_distributor(session).is_none() {
-            return state.create_physical_plan(plan).await.map_err(guards::explain_failure);
+            return finish(state.optimize(plan)?, state).await;
         }
         // For one partition, the optimizer adds none of the steps that bring partial results together.
         let execution = &mut state.config_mut().options_mut().execution;
@@ -58,11 +58,16 @@ pub(super) fn physical_plan<'a>(
             if let Ok(joined) = state.optimize(plan)
                 && scalar_subqueries(&joined)?.is_empty()
             {
-                return state.query_planner().create_physical_plan(&joined, &state).await;
+                return finish(joined, state).await;
             }
         }
-        state.create_physical_plan(plan).await.map_err(guards::explain_failure)
+        finish(state.optimize(plan)?, state).await
     })
+}
+
+async fn finish(optimized: LogicalPlan, mut state: SessionState) -> Result<Plan> {
+    let plan = same_names::guard(optimized, state.config_mut().options_mut())?;
+    state.query_planner().create_physical_plan(&plan, &state).await.map_err(guards::explain_failure)
 }
 
 pub(super) async fn across_nodes(

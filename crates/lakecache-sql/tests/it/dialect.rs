@@ -58,6 +58,7 @@ async fn the_optimizer_keeps_every_row() {
         ("SELECT (SELECT id FROM t WHERE id = 9) IS NULL", "true"),
         ("SELECT count(*) FROM t WHERE NOT (y IN (1, 3) AND y IN (2, 4))", "2"),
         ("SELECT count(*) n FROM t GROUP BY s WITH ROLLUP ORDER BY n", "1 1 2 4"),
+        ("SELECT y FROM t WHERE id > 1 INTERSECT SELECT y FROM t WHERE id <> 2", "NULL"),
         ("SELECT id FROM t WHERE code BETWEEN 9 AND 50 ORDER BY id", "1 2"),
         ("SELECT id FROM t WHERE date(ts) < '1970-01-02 23:59:59' ORDER BY id", "1 2"),
     ];

@@ -144,7 +144,13 @@ impl ScalarUDFImpl for Udf {
 
     fn signature(&self) -> &Signature {
         static ANY: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
-        &ANY
+        static VOLATILE: LazyLock<Signature> =
+            LazyLock::new(|| Signature::variadic_any(Volatility::Volatile));
+        if matches!(self.body, Body::Arrays(kernel) if kernel.name == numbers::PINNED.name) {
+            &VOLATILE
+        } else {
+            &ANY
+        }
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {

@@ -56,6 +56,8 @@ kernels! {
     FROM_SORT_KEY: "from_sort_key" -> Returns::LastArgument, from_sort_keys;
     /// Hides its argument from the optimizer.
     OPAQUE: "opaque" -> Returns::FirstArgument, |batch| batch.array(0);
+    /// Counts as volatile, so a filter of it is not moved.
+    PINNED: "pinned" -> Returns::FirstArgument, |batch| batch.array(0);
 }
 
 type Operation = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
