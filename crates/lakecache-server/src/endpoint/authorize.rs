@@ -33,12 +33,21 @@ const OBJECT_PARAMETERS: [&str; 15] = [
     "x-id",
 ];
 
+/// MinIO and Ceph serve their admin APIs where buckets of these names would be. `*` does not cover them.
+const ADMIN_PATHS: [&str; 2] = ["minio", "admin"];
+
 /// For every call that names a bucket, except a form. A batch delete's keys are checked once they are read.
 pub(super) fn check_call(client: &ClientConfig, request: &S3Request) -> S3Result<()> {
     if client.read.cover_everything() && client.write.cover_everything() {
         return Ok(());
     }
     let bucket = &request.bucket;
+    if ADMIN_PATHS.contains(&bucket.to_ascii_lowercase().as_str()) {
+        let is_named = [&client.read, &client.write]
+            .iter()
+            .any(|grants| grants.touch_bucket(bucket) && !grants.cover_everything());
+        require(is_named, client, "use the origin's admin API at", bucket, "")?;
+    }
     if request.is_write() {
         for (source_bucket, source_key) in copy_sources(request)? {
             check_read(client, &source_bucket, &source_key)?;

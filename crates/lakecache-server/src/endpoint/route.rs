@@ -177,8 +177,10 @@ impl Router {
         Ok(verified.signer)
     }
 
-    /// The bucket as the request's client reaches it. For one with its own credentials, every call goes to the
-    /// origin with those, and the cache serves it an object only once the origin has let it see that object.
+    /// The bucket as the request's client reaches it: with its own credentials, if it has any.
+    ///
+    /// Once any client has its own, the cache may hold what the node's cannot read.
+    /// So every client then gets an object only after the origin has let its credentials see that object.
     fn find_bucket(
         &self,
         name: &str,
@@ -190,8 +192,11 @@ impl Router {
         let (Source::Origin(node), Some(client)) = (&bucket.source, &record.client) else {
             return Ok(bucket);
         };
-        let Some(service) = client.own_service(node)? else { return Ok(bucket) };
-        let store = bucket.store.with_origin(service.origin(name));
+        if !self.clients.as_ref().is_some_and(Clients::have_had_own_credentials) {
+            return Ok(bucket);
+        }
+        let service = client.own_service(node)?.unwrap_or(node);
+        let store = bucket.store.with_origin(service.origin_deciding_on_hits(name, false));
         Ok(Arc::new(Bucket { store, source: Source::Origin(service.clone()) }))
     }
 
@@ -262,6 +267,7 @@ impl Router {
             );
         };
         form.sign(&credentials, &service.find_region(&request.bucket).await?, SystemTime::now())?;
+        request.headers.insert(CONTENT_TYPE, form.content_type().parse().expect("a boundary is ASCII"));
         upload.prepend(form.to_text().as_bytes());
         let write = Write {
             service,
@@ -303,7 +309,8 @@ fn accepts_charges(request: &S3Request) -> bool {
 /// only its own requests carry that consent.
 fn paying_store(bucket: &Bucket, request: &S3Request) -> Option<Store> {
     let Source::Origin(service) = &bucket.source else { return None };
-    accepts_charges(request).then(|| bucket.store.with_origin(service.paying_origin(&request.bucket)))
+    accepts_charges(request)
+        .then(|| bucket.store.with_origin(service.origin_deciding_on_hits(&request.bucket, true)))
 }
 
 /// If only the origin can answer this GetObject or HeadObject: the counter, and the header or parameter at fault.

@@ -21,6 +21,8 @@ pub(super) struct BucketOrigin {
     pub bucket: String,
     /// Each request accepts the charges of a requester-pays bucket.
     pub requester_pays: bool,
+    /// A HEAD must then fail wherever a GET would.
+    pub decides_on_hits: bool,
 }
 
 /// The origin's own error reply. It travels as an [`Error`]'s source, so that a client gets it unchanged.
@@ -229,7 +231,7 @@ impl Origin for BucketOrigin {
         // This HEAD decides whether a client gets cached bytes, and only a GET needs the right to the KMS key.
         let encryption = response.headers().get("x-amz-server-side-encryption");
         let uses_kms = encryption.is_some_and(|kind| kind.as_bytes().starts_with(b"aws:kms"));
-        if uses_kms && info.size > 0 && self.service.is_for_client() {
+        if uses_kms && info.size > 0 && self.decides_on_hits {
             let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
             self.call(Method::GET, key, Query::of([("versionId", version_id)]), first_byte).await?;
         }

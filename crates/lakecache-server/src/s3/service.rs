@@ -124,11 +124,6 @@ impl S3Service {
         Ok(Self { credentials: Some(credentials), client: Some(name.into()), ..self.clone() })
     }
 
-    /// Whether the credentials are a client's own.
-    pub(super) fn is_for_client(&self) -> bool {
-        self.client.is_some()
-    }
-
     /// Applies `anonymous_buckets`, `origin_base_path` and `origin_virtual_host_style`.
     #[must_use]
     pub fn with_settings(self, settings: &Settings) -> Self {
@@ -150,15 +145,18 @@ impl S3Service {
             service: self.clone(),
             bucket: bucket.to_owned(),
             requester_pays: false,
+            decides_on_hits: false,
         })
     }
 
-    /// Likewise, for a client that has accepted the charges of a requester-pays bucket.
-    pub(crate) fn paying_origin(&self, bucket: &str) -> Arc<dyn Origin> {
+    /// Likewise, where a HEAD decides whether a client gets cached bytes.
+    /// With `requester_pays`, the client has accepted the charges of such a bucket.
+    pub(crate) fn origin_deciding_on_hits(&self, bucket: &str, requester_pays: bool) -> Arc<dyn Origin> {
         Arc::new(origin::BucketOrigin {
             service: self.clone(),
             bucket: bucket.to_owned(),
-            requester_pays: true,
+            requester_pays,
+            decides_on_hits: true,
         })
     }
 

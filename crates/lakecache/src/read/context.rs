@@ -130,25 +130,26 @@ impl Context {
         }
     }
 
-    /// For a caller with its own credentials: fails unless the origin lets them read the object.
+    /// For a caller with its own credentials: the version that the origin lets them read, or its refusal.
     pub async fn check_own_rights(
         &self,
         key: &str,
         version_id: Option<&str>,
         freshness: Freshness,
-    ) -> Result<()> {
+    ) -> Result<ObjectInfo> {
         let name = self.origin.name_of(key);
         // Access rights can change even if the object is immutable.
         let freshness = if freshness == Freshness::Immutable { self.begin_request(None) } else { freshness };
-        if version_id.is_none() && self.client.is_allowed(&name, freshness) {
-            return Ok(());
+        if let Some(info) = self.client.allowed_version(&name, freshness).filter(|_| version_id.is_none()) {
+            return Ok(info);
         }
         let sent = Moment::now();
-        self.origin.head(key, version_id, self.origin.backoff()).await?;
+        let info = self.origin.head(key, version_id, self.origin.backoff()).await?;
+        self.client.mark_active();
         if version_id.is_none() {
-            self.client.note_allowed(name, sent);
+            self.client.note_allowed(name, info.clone(), sent);
         }
-        Ok(())
+        Ok(info)
     }
 
     pub fn peer_client(&self) -> Option<PeerClient> {

@@ -74,16 +74,11 @@ pub(super) async fn resolve_with(
     for_body: bool,
     freshness: Freshness,
 ) -> Result<Resolved> {
-    if context.has_own_rights {
-        Box::pin(context.check_own_rights(key, get.version_id, freshness)).await?;
-    }
     let lookup = VersionLookup { context, key, get, freshness };
-    if let Some(version) = lookup.servable() {
-        return Ok(version.into());
+    if context.has_own_rights {
+        return Box::pin(lookup.find_allowed(for_body)).await;
     }
-    let resolved = Box::pin(lookup.check(for_body)).await;
-    context.client.mark_active();
-    resolved
+    lookup.find_or_check(for_body).await
 }
 
 struct VersionLookup<'a> {
@@ -94,6 +89,31 @@ struct VersionLookup<'a> {
 }
 
 impl VersionLookup<'_> {
+    async fn find_or_check(&self, for_body: bool) -> Result<Resolved> {
+        if let Some(version) = self.servable() {
+            return Ok(version.into());
+        }
+        let resolved = Box::pin(self.check(for_body)).await;
+        self.context.client.mark_active();
+        resolved
+    }
+
+    /// For a caller with its own credentials. Rights can differ between versions, so the origin must have
+    /// let it see the very version that it gets.
+    async fn find_allowed(mut self, for_body: bool) -> Result<Resolved> {
+        for _ in 0..MAX_ATTEMPTS {
+            let allowed =
+                self.context.check_own_rights(self.key, self.get.version_id, self.freshness).await?;
+            let resolved = self.find_or_check(for_body).await?;
+            if allowed.is_same_version(&resolved.version.info) {
+                return Ok(resolved);
+            }
+            self.freshness = Freshness::AlwaysCheck;
+        }
+        let name = self.context.origin.name_of(self.key);
+        Err(Error::new(ErrorKind::VersionChanged, format!("{name} keeps being overwritten; read it again")))
+    }
+
     fn find(&self, version_id: Option<&str>) -> Option<Found> {
         self.context.path.versions.get(self.context.store_name(), self.key, version_id, self.freshness)
     }

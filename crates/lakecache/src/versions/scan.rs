@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Freshness, Moment};
+use crate::ObjectInfo;
 use crate::host::{Hasher, Mutex};
 use crate::version::ObjectName;
 
@@ -46,7 +47,7 @@ struct Scan {
     /// The object of the last read, if that read was a repeated one.
     last_repeated: Option<u32>,
     /// For a client with its own credentials: when the origin last accepted them for each object.
-    allowed: HashMap<ObjectName, Moment>,
+    allowed: HashMap<ObjectName, (ObjectInfo, Moment)>,
 }
 
 impl Scan {
@@ -134,19 +135,20 @@ impl Client {
         self.scan.lock().last_active = Some(Instant::now());
     }
 
-    /// Whether a fresh check shows that the client's own credentials can read the object.
-    pub fn is_allowed(&self, name: &ObjectName, freshness: Freshness) -> bool {
+    /// The version that a fresh check showed the client's own credentials can read, if there was one.
+    pub fn allowed_version(&self, name: &ObjectName, freshness: Freshness) -> Option<ObjectInfo> {
         let scan = self.scan.lock();
-        scan.allowed.get(name).is_some_and(|&sent| freshness.judge(sent, Instant::now()).is_fresh())
+        let (info, sent) = scan.allowed.get(name)?;
+        freshness.judge(*sent, Instant::now()).is_fresh().then(|| info.clone())
     }
 
-    pub fn note_allowed(&self, name: ObjectName, sent: Moment) {
+    pub fn note_allowed(&self, name: ObjectName, info: ObjectInfo, sent: Moment) {
         const MAX_ALLOWED: usize = 64;
         let allowed = &mut self.scan.lock().allowed;
         if allowed.len() == MAX_ALLOWED {
             allowed.clear();
         }
-        allowed.insert(name, sent);
+        allowed.insert(name, (ObjectInfo { headers: Vec::new(), ..info }, sent));
     }
 
     fn is_idle(&self, now: Instant) -> bool {

@@ -8,7 +8,7 @@ mod rights;
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -77,6 +77,7 @@ pub(super) struct Clients {
     loaded: ArcSwap<Loaded>,
     /// Held while the file is read.
     reading: Mutex<()>,
+    have_had_own_credentials: AtomicBool,
 }
 
 #[derive(Clone, Default)]
@@ -91,7 +92,13 @@ struct Loaded {
 impl Clients {
     pub fn open(from_env: Option<ClientConfig>, path: Option<&str>) -> Result<Self> {
         let path = path.map(str::to_owned);
-        let clients = Self { from_env, path, loaded: ArcSwap::default(), reading: Mutex::default() };
+        let clients = Self {
+            from_env,
+            path,
+            loaded: ArcSwap::default(),
+            reading: Mutex::default(),
+            have_had_own_credentials: false.into(),
+        };
         let stamp = clients.path.as_ref().map(FileStamp::of).unwrap_or_default();
         let by_key =
             clients.read(&HashMap::new()).map_err(|error| Error::new(ErrorKind::InvalidSetting, error))?;
@@ -111,6 +118,11 @@ impl Clients {
         client.ok_or_else(|| {
             Code::InvalidAccessKeyId.because("the access key is not that of a client of this node")
         })
+    }
+
+    /// Whether any client has had a profile or a role since the node started.
+    pub fn have_had_own_credentials(&self) -> bool {
+        self.have_had_own_credentials.load(SeqCst)
     }
 
     pub fn all(&self) -> Vec<Arc<Client>> {
@@ -165,6 +177,8 @@ impl Clients {
             None => Vec::new(),
         };
         configs.extend(self.from_env.clone());
+        self.have_had_own_credentials
+            .fetch_or(configs.iter().any(|config| !config.identity.is_the_node()), SeqCst);
         let old_by_name: HashMap<_, _> = old.values().map(|client| (&client.config.name, client)).collect();
         let mut by_key = HashMap::new();
         for config in configs {

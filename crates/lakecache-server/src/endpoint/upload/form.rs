@@ -51,11 +51,26 @@ fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
     value.strip_prefix('"').map_or_else(|| value.split([';', '\r']).next(), |quoted| quoted.split('"').next())
 }
 
+/// The file's headers as the origin gets them. They are written anew, so that it too takes this part for the file.
+fn file_headers(headers: &str) -> String {
+    let is_type = |line: &&str| line.get(..13).is_some_and(|name| name.eq_ignore_ascii_case("content-type:"));
+    let content_type =
+        headers.split(['\r', '\n']).find(is_type).map(|line| format!("\r\n{line}")).unwrap_or_default();
+    format!("\r\nContent-Disposition: form-data; name=\"file\"; filename=\"file\"{content_type}")
+}
+
 impl Form {
+    /// The `Content-Type` for the origin, which must find the boundary that the node found.
+    pub fn content_type(&self) -> String {
+        format!("multipart/form-data; boundary=\"{}\"", self.boundary)
+    }
+
     /// Reads `upload` up to the file's data. Nobody is authenticated yet, so it must all come within one time-out.
     pub async fn read(upload: &mut Upload, content_type: &str) -> S3Result<Self> {
-        let boundary =
-            parameter(content_type, "boundary").filter(|boundary| (1..=70).contains(&boundary.len()));
+        let boundary = parameter(content_type, "boundary").filter(|boundary| {
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"'()+_,-./:=?".contains(&byte);
+            (1..=70).contains(&boundary.len()) && boundary.bytes().all(is_plain)
+        });
         let boundary = boundary
             .filter(|_| upload.decoder.is_none())
             .ok_or_else(|| malformed("has no valid boundary"))?;
@@ -114,7 +129,7 @@ impl Form {
                     return Err(malformed("has its boundary inside a field"));
                 }
                 return Ok(Some((
-                    Self { boundary: boundary.into(), fields, file_headers: headers.into() },
+                    Self { boundary: boundary.into(), fields, file_headers: file_headers(headers) },
                     content,
                 )));
             }
@@ -180,6 +195,7 @@ impl Form {
             }
             other => !other[1].as_str().is_some_and(is_signature),
         });
+        conditions.push(json!({ "key": self.key()? }));
         conditions.extend(ours.iter().map(|(name, value)| json!({ *name: value })));
         let policy = BASE64_STANDARD.encode(policy.to_string());
         ours.extend([("x-amz-signature", key.sign_text(&policy).as_str().to_owned()), ("policy", policy)]);

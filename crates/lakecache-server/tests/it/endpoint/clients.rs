@@ -155,3 +155,22 @@ async fn the_access_log_has_a_line_for_each_request() {
     );
     assert!(log.contains(r#""bytes":4,"#) && !log.contains("Signature"));
 }
+
+#[tokio::test]
+async fn a_right_to_every_bucket_does_not_reach_the_origins_admin_api() {
+    let Team { origin, node, file, folder: _folder } = team().await;
+    std::fs::write(&file, FILE.replace("read = lake/sales\n", "read = *\n")).unwrap();
+    for path in ["/minio/admin/v3/export-iam?any", "/admin/user?uid=a"] {
+        assert_eq!(node.call("GET", path).signed(READER).send().await.status, 403);
+    }
+    assert!(origin.take_requests().is_empty());
+    assert_eq!(node.call("GET", "/other/a").signed(READER).send().await.status, 200);
+}
+
+#[tokio::test]
+async fn once_a_client_has_its_own_credentials_the_origin_decides_on_every_clients_hits() {
+    let Team { origin, node, file, folder: _folder } = team().await;
+    std::fs::write(&file, format!("{FILE}profile = own\n")).unwrap();
+    origin.inject(lakecache_testkit::Fault::Status(403));
+    assert_eq!(node.call("GET", "/lake/sales/a").signed(READER).send().await.status, 403);
+}

@@ -59,6 +59,12 @@ async fn a_form_goes_on_with_its_policy_under_the_nodes_signature() {
         (post(&node, KEYS.1, "never", &[], ""), (400, "InvalidPolicyDocument")),
         (post(&node, KEYS.1, future, &[("Key", "other")], ""), (400, "MalformedPOSTRequest")),
         (post(&node, KEYS.1, future, &[("a", &"a".repeat(64 * KIB))], ""), (400, "MalformedPOSTRequest")),
+        (
+            node.call("POST", "/lake")
+                .with("content-type", "multipart/form-data; boundary=b ;x=y")
+                .body("--b \r\n"),
+            (400, "MalformedPOSTRequest"),
+        ),
         (post(&node, KEYS.1, future, &[], "").body("--b--\r\n"), (400, "MalformedPOSTRequest")),
     ] {
         assert_eq!(call.send().await.outcome(), outcome);
@@ -85,7 +91,7 @@ async fn a_form_goes_on_with_its_policy_under_the_nodes_signature() {
             .map(|name| json!({name: field(&form, name)}));
         assert_eq!(
             policy["conditions"],
-            json!([{"bucket": "lake"}, ["starts-with", "$key", "in/"], ours[0], ours[1], ours[2]])
+            json!([{"bucket": "lake"}, ["starts-with", "$key", "in/"], {"key": "in/a"}, ours[0], ours[1], ours[2]])
         );
     }
 }

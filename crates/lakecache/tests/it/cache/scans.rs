@@ -269,3 +269,11 @@ async fn a_folder_of_several_pages_that_is_read_by_name_is_listed_as_the_scan_go
     keys.reverse();
     assert!(scan(&rig, &keys).await.1.len() <= 3500 / 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_callers_own_credentials_get_only_the_version_that_they_were_tried_on() {
+    let (rig, keys) = warm_table(1, &[("metadata_ttl_seconds", "3600")]).await;
+    let new = put(&rig, &keys[0]);
+    let own = rig.store.for_client("own").with_origin(rig.origin.clone());
+    assert_eq!(read(&own, &keys[0]).await.unwrap(), new);
+}
