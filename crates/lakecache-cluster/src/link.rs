@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use lakecache::peers::{Order, Outcome, PeerBytes, PeerRead, PeerReply};
+use lakecache::peers::{Command, Outcome, PeerBytes, PeerRead, PeerReply};
 use lakecache::{Cache, Error, ErrorKind, OriginReply};
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
@@ -27,7 +27,7 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(20);
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// A node that answers probes but keeps failing is avoided for twice as long each time, up to this.
 const MAX_PROBE_BACKOFF: Duration = Duration::from_secs(32);
-/// How many orders wait for one avoided node, to be sent when it is back.
+/// How many commands wait for one avoided node, to be sent when it is back.
 const MAX_MISSED_ORDERS: usize = 4096;
 
 /// Each kind of call has its own permits. An owner reads from other caches while it answers, so with shared
@@ -46,7 +46,7 @@ impl Queue {
     fn of(request: &Request) -> Self {
         match request {
             Request::Read(read) if !read.cache_only => Self::Owner,
-            Request::Order(Order::Warm { .. } | Order::Evict { .. }) => Self::Long,
+            Request::Command(Command::Warm { .. } | Command::Evict { .. }) => Self::Long,
             _ => Self::Immediate,
         }
     }
@@ -62,7 +62,7 @@ pub(crate) struct Link {
     /// How often it was avoided since it last answered a read.
     failures: AtomicU32,
     next_probe: Mutex<Instant>,
-    missed: Mutex<Vec<Order>>,
+    missed: Mutex<Vec<Command>>,
 }
 
 /// A connection in use. It is closed when dropped, unless `finish` returns it to the pool.
@@ -164,7 +164,7 @@ impl Link {
         if let Reply::Missing { until } = reply { Some(PeerReply::Missing { until }) } else { None }
     }
 
-    pub async fn order(self: &Arc<Self>, request: &Request, timeout: Duration) -> Option<Outcome> {
+    pub async fn send_command(self: &Arc<Self>, request: &Request, timeout: Duration) -> Option<Outcome> {
         let (reply, call) = self.call(request, timeout).await?;
         let Reply::Outcome(outcome) = reply else { return None };
         call.finish();
@@ -190,7 +190,7 @@ impl Link {
 
     /// Uses an avoided node again if it answers, and says whether it did.
     pub async fn probe(self: &Arc<Self>) -> bool {
-        let answers = self.order(&Request::Ping, PROBE_INTERVAL).await.is_some();
+        let answers = self.send_command(&Request::Ping, PROBE_INTERVAL).await.is_some();
         if answers {
             self.avoided.store(false, Relaxed);
             tracing::info!(address = %self.address, "a node answers again");
@@ -198,20 +198,20 @@ impl Link {
         answers
     }
 
-    /// Sends the node the orders that it missed.
+    /// Sends the node the commands that it missed.
     pub async fn replay_missed(self: Arc<Self>) {
         let missed = std::mem::take(&mut *self.missed.lock());
-        for order in missed {
-            self.order_or_queue(order, 2 * PROBE_INTERVAL).await;
+        for command in missed {
+            self.send_or_queue(command, 2 * PROBE_INTERVAL).await;
         }
     }
 
-    pub async fn order_or_queue(self: &Arc<Self>, order: Order, timeout: Duration) -> Option<Outcome> {
-        let outcome = self.order(&Request::Order(order.clone()), timeout).await;
+    pub async fn send_or_queue(self: &Arc<Self>, command: Command, timeout: Duration) -> Option<Outcome> {
+        let outcome = self.send_command(&Request::Command(command.clone()), timeout).await;
         if outcome.is_none() && self.avoided.load(Relaxed) {
             let mut missed = self.missed.lock();
             if missed.len() < MAX_MISSED_ORDERS {
-                missed.push(order);
+                missed.push(command);
             }
         }
         outcome

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use lakecache::ObjectInfo;
-use lakecache::peers::{Order, Outcome, PeerRead};
+use lakecache::peers::{Command, Outcome, PeerRead};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Request {
     Ping,
     Read(PeerRead),
-    Order(Order),
+    Command(Command),
     /// After the reply, the connection is a tunnel to the service of this name.
     Open(String),
     /// One of chitchat's messages. `from` is the sender's advertised address, where any answer goes.
@@ -28,7 +28,7 @@ pub(crate) enum Request {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// The order is still being carried out, and another reply follows.
+    /// The command is still being carried out, and another reply follows.
     Working,
     /// The node is healthy, but cannot do this.
     Declined,
@@ -77,13 +77,14 @@ mod tests {
             range: 3..9,
             ..PeerRead::default()
         };
-        let keep = Order::Keep { object, version, number: 7, pinned_until: None, data: Some("block".into()) };
-        let set = Order::Set { name: "read_only".into(), value: "true".into() };
+        let keep =
+            Command::Keep { object, version, number: 7, pinned_until: None, data: Some("block".into()) };
+        let set = Command::Set { name: "read_only".into(), value: "true".into() };
         vec![
             Request::Ping,
             Request::Read(read),
-            Request::Order(keep),
-            Request::Order(set),
+            Request::Command(keep),
+            Request::Command(set),
             Request::Open("sql".into()),
         ]
     }

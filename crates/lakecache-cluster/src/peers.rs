@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use lakecache::Settings;
-use lakecache::peers::{Member, NodeId, Order, Outcome, PeerRead, PeerReply, Peers};
+use lakecache::peers::{Command, Member, NodeId, Outcome, PeerRead, PeerReply, Peers};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
@@ -65,7 +65,7 @@ impl ClusterPeers {
             });
             let probes = avoided.into_iter().map(|link| async { link.probe().await.then_some(link) });
             let mut probes = FuturesUnordered::from_iter(probes);
-            // In tasks of their own, since thousands of missed orders would delay the probes.
+            // In tasks of their own, since thousands of missed commands would delay the probes.
             while let Some(probed) = probes.next().await {
                 probed.map(|link| replays.spawn(link.replay_missed()));
             }
@@ -93,15 +93,15 @@ impl Peers for ClusterPeers {
         self.link(node)?.read(read, timeout).await
     }
 
-    async fn order(&self, node: NodeId, order: Order, timeout: Duration) -> Option<Outcome> {
-        self.link(node)?.order(&Request::Order(order), timeout).await
+    async fn send_command(&self, node: NodeId, command: Command, timeout: Duration) -> Option<Outcome> {
+        self.link(node)?.send_command(&Request::Command(command), timeout).await
     }
 
-    async fn order_all(&self, order: Order, timeout: Duration) -> Vec<Option<Outcome>> {
+    async fn broadcast(&self, command: Command, timeout: Duration) -> Vec<Option<Outcome>> {
         let view = self.membership.view();
         let others = view.nodes().iter().filter(|node| node.id != view.this().id);
         let links: Vec<_> = others.filter_map(|node| self.link(node.id)).collect();
-        join_all(links.iter().map(|link| link.order_or_queue(order.clone(), timeout))).await
+        join_all(links.iter().map(|link| link.send_or_queue(command.clone(), timeout))).await
     }
 
     async fn stop_owning(&self) {

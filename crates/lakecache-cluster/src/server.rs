@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use lakecache::peers::{Order, Outcome, PeerBytes, PeerRead, PeerReply};
+use lakecache::peers::{Command, Outcome, PeerBytes, PeerRead, PeerReply};
 use lakecache::{Cache, Store};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -74,7 +74,7 @@ impl Server {
                     reply(sender, Reply::Outcome(Outcome::Done)).await?;
                 }
                 Request::Read(read) => self.read(sender, read).await?,
-                Request::Order(order) => self.execute(sender, order).await?,
+                Request::Command(command) => self.execute(sender, command).await?,
                 Request::Open(service) => match self.listeners.open(&service).await {
                     Some(end) => {
                         reply(sender, Reply::Outcome(Outcome::Done)).await?;
@@ -103,12 +103,12 @@ impl Server {
         Ok(())
     }
 
-    async fn execute(&self, sender: &mut Sender, order: Order) -> io::Result<()> {
+    async fn execute(&self, sender: &mut Sender, command: Command) -> io::Result<()> {
         let _store =
-            if let Order::Warm { object, .. } = &order { (self.open_store)(&object.store) } else { None };
+            if let Command::Warm { object, .. } = &command { (self.open_store)(&object.store) } else { None };
         // A write waits for every node, so a node that is slow to invalidate must time out.
-        let may_take_long = !matches!(order, Order::Changed { .. });
-        let mut outcome = std::pin::pin!(self.cache.peer_server().execute(order));
+        let may_take_long = !matches!(command, Command::Changed { .. });
+        let mut outcome = std::pin::pin!(self.cache.peer_server().execute(command));
         loop {
             match tokio::time::timeout(WORKING_INTERVAL, &mut outcome).await {
                 Ok(outcome) => return reply(sender, outcome.map_or(Reply::Declined, Reply::Outcome)).await,

@@ -35,11 +35,11 @@ fn requests() -> Vec<Vec<u8>> {
             async_populate,
         })
     };
-    let orders = [
-        Order::Changed { object: object(), outcome_known: true },
-        Order::Evict { store: "s".into(), prefix: "other".into() },
-        Order::Warm { object: object(), version: version(), range: 0..SIZE, pin: None },
-        Order::Keep {
+    let commands = [
+        Command::Changed { object: object(), outcome_known: true },
+        Command::Evict { store: "s".into(), prefix: "other".into() },
+        Command::Warm { object: object(), version: version(), range: 0..SIZE, pin: None },
+        Command::Keep {
             object: object(),
             version: version(),
             number: 2,
@@ -48,7 +48,7 @@ fn requests() -> Vec<Vec<u8>> {
         },
     ];
     let reads = [read(Some(version()), false), read(None, false), read(Some(version()), true)];
-    reads.into_iter().chain(orders.map(Request::Order)).map(|request| encode(&request).unwrap()).collect()
+    reads.into_iter().chain(commands.map(Request::Command)).map(|request| encode(&request).unwrap()).collect()
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn any_range_or_version_that_a_peer_names_gets_the_right_bytes_or_none() {
     let _store = cache.store("s", Arc::new(ObjectStoreOrigin::new(origin)));
     let answer = async |request| match request {
         Request::Ping | Request::Open(_) | Request::Gossip { .. } => true,
-        Request::Order(order) => cache.peer_server().execute(order).await.is_ok(),
+        Request::Command(command) => cache.peer_server().execute(command).await.is_ok(),
         Request::Read(read) => match cache.peer_server().read(read).await {
             Ok(PeerReply::Bytes(PeerBytes { reply, .. })) => {
                 let Ok(pieces) = reply.body.try_collect::<Vec<_>>().await else { return false };

@@ -21,7 +21,7 @@ use curve::{Curve, Ratios, SampledRead};
 use parking_lot::Mutex;
 pub use prefixes::PrefixTraffic;
 use prefixes::Prefixes;
-pub(crate) use prefixes::table_folder;
+pub(crate) use prefixes::report_prefix;
 use rate_limit::{BurstLimiter, Period, ReadSampler};
 use replay::History;
 use report::Estimate;

@@ -43,7 +43,7 @@ pub(super) struct Prefixes {
 }
 
 /// The key's folder, cut above any `column=value` partition or `_delta_log`, so that a table counts as one.
-pub(crate) fn table_folder(key: &str) -> &str {
+pub(crate) fn report_prefix(key: &str) -> &str {
     let mut end = 0;
     for part in key.split_inclusive('/').take(MAX_DEPTH) {
         if !part.ends_with('/')
@@ -64,7 +64,7 @@ fn is_table_metadata(folder: &str) -> bool {
 
 impl Prefixes {
     pub fn add(&mut self, name: &ObjectName, bytes: u64, hit: bool) {
-        let folder = table_folder(&name.key);
+        let folder = report_prefix(&name.key);
         let found =
             self.entries.iter().position(|entry| *entry.folder == *folder && entry.store == name.store);
         let index = found.unwrap_or_else(|| {

@@ -249,7 +249,7 @@ fn a_table_is_one_prefix() {
         ("a/b/c/d/e/f", "a/b/c/d/"),
         (&long, "a/"),
     ] {
-        assert_eq!(table_folder(key), folder);
+        assert_eq!(report_prefix(key), folder);
     }
 }
 

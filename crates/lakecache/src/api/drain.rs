@@ -8,7 +8,7 @@ use futures::stream::{self, StreamExt};
 use tokio::sync::oneshot;
 
 use crate::blocks::{FillOptions, NewBlock};
-use crate::peers::{Order, Outcome, PeerObject, Peers, stripe_bytes};
+use crate::peers::{Command, Outcome, PeerObject, Peers, stripe_bytes};
 use crate::read::ReadPath;
 use crate::usage::{Pass, Usage};
 use crate::version::Version;
@@ -69,9 +69,9 @@ async fn hand_over(path: &ReadPath, peers: &dyn Peers, version: &Version, number
     let timeout = path.settings.load().cluster_timeout_seconds();
     let offer = |data| {
         let object = PeerObject::new(&version.name, None);
-        peers.order(
+        peers.send_command(
             owner,
-            Order::Keep { object, version: version.info.clone(), number, pinned_until, data },
+            Command::Keep { object, version: version.info.clone(), number, pinned_until, data },
             timeout,
         )
     };

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use crate::peers::{NodeId, Order, Outcome, Report, ReportedDirectory, ReportedSetting};
+use crate::peers::{Command, NodeId, Outcome, Report, ReportedDirectory, ReportedSetting};
 use crate::{Cache, Counter, Error, ErrorKind, Result};
 
 /// Reports on the nodes of a cache's cluster, and changes their settings.
@@ -47,7 +47,7 @@ impl NodeControl<'_> {
     /// Every other node's report, if it answers.
     pub async fn reports_of_peers(self) -> Vec<(NodeId, Option<Report>)> {
         let report = |node| async move {
-            match self.order_peer(node, Order::Report).await {
+            match self.send_to(node, Command::Report).await {
                 Some(Outcome::Report(report)) => (node, Some(report)),
                 _ => (node, None),
             }
@@ -57,7 +57,7 @@ impl NodeControl<'_> {
 
     /// Like [`Cache::set`], on another node.
     pub async fn set_on_peer(self, node: NodeId, name: &str, value: &str) -> Result<()> {
-        match self.order_peer(node, Order::Set { name: name.to_owned(), value: value.to_owned() }).await {
+        match self.send_to(node, Command::Set { name: name.to_owned(), value: value.to_owned() }).await {
             Some(Outcome::Done) => Ok(()),
             Some(Outcome::Refused(why)) => {
                 Err(Error::new(ErrorKind::InvalidSetting, format!("node {node} refused: {why}")))
@@ -69,7 +69,12 @@ impl NodeControl<'_> {
         }
     }
 
-    async fn order_peer(self, node: NodeId, order: Order) -> Option<Outcome> {
-        self.0.path.fetcher.peers()?.order(node, order, self.0.settings().cluster_timeout_seconds()).await
+    async fn send_to(self, node: NodeId, command: Command) -> Option<Outcome> {
+        self.0
+            .path
+            .fetcher
+            .peers()?
+            .send_command(node, command, self.0.settings().cluster_timeout_seconds())
+            .await
     }
 }

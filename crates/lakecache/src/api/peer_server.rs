@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{NodeControl, drain, warm_ranges};
 use crate::fetch::Flight;
-use crate::peers::{Order, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply};
+use crate::peers::{Command, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply};
 use crate::read::{Body, Context, Resolved, resolve};
 use crate::{
     Cache, Counter, Error, ErrorKind, Get, Object, ObjectInfo, Origin, OriginReply, OriginRequest,
@@ -124,29 +124,29 @@ impl PeerServer<'_> {
         Ok(PeerReply::Bytes(PeerBytes { reply, misses }))
     }
 
-    /// Carries out a peer's order.
-    pub async fn execute(self, order: Order) -> Result<Outcome> {
+    /// Carries out a peer's command.
+    pub async fn execute(self, command: Command) -> Result<Outcome> {
         let local = |name: &str| self.store_for_peer(name, None, ReadOptions::default());
-        match order {
-            Order::Changed { object, outcome_known } => {
+        match command {
+            Command::Changed { object, outcome_known } => {
                 let guard = local(&object.store).begin_write(&object.key);
                 if outcome_known {
                     guard.finish().await;
                 }
                 Ok(Outcome::Done)
             }
-            Order::Evict { store, prefix } => local(&store).evict(&prefix).await.map(Outcome::Evicted),
-            Order::Warm { object, version, range, pin } => {
+            Command::Evict { store, prefix } => local(&store).evict(&prefix).await.map(Outcome::Evicted),
+            Command::Warm { object, version, range, pin } => {
                 let origin = self.origins.find(&object.store).ok_or_else(not_cached)?;
                 let store = self.store_for_peer(&object.store, Some(origin), ReadOptions::default());
                 warm_ranges(&open(&store, &object, version), &[range], pin).await.map(Outcome::Warmed)
             }
-            Order::Keep { object, version, number, pinned_until, data } => {
+            Command::Keep { object, version, number, pinned_until, data } => {
                 drain::take_over(&open(&local(&object.store), &object, version), number, pinned_until, data)
                     .await
             }
-            Order::Report => Ok(Outcome::Report(NodeControl(self.cache).report())),
-            Order::Set { name, value } => Ok(match self.cache.set(&name, &value) {
+            Command::Report => Ok(Outcome::Report(NodeControl(self.cache).report())),
+            Command::Set { name, value } => Ok(match self.cache.set(&name, &value) {
                 Ok(()) => Outcome::Done,
                 Err(error) => Outcome::Refused(error.to_string()),
             }),

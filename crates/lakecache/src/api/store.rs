@@ -10,7 +10,7 @@ use futures::stream::BoxStream;
 use tracing::Instrument;
 
 use super::{Cache, WarmOptions, WriteGuard, warm};
-use crate::peers::{Order, Outcome};
+use crate::peers::{Command, Outcome};
 use crate::read::{self, Context};
 use crate::versions::Client;
 use crate::{
@@ -153,9 +153,9 @@ impl Store {
         path.versions.remove_under(self.name(), prefix);
         path.fetcher.cancel_fills_under(self.name(), prefix);
         self.cache.staging.cancel_fills();
-        let order = || Order::Evict { store: self.name().to_owned(), prefix: prefix.to_owned() };
+        let command = || Command::Evict { store: self.name().to_owned(), prefix: prefix.to_owned() };
         let (here, elsewhere) =
-            futures::join!(path.blocks.remove_under(self.name(), prefix), self.context.order_all(order));
+            futures::join!(path.blocks.remove_under(self.name(), prefix), self.context.broadcast(command));
         let mut evicted = here?;
         for outcome in elsewhere {
             match outcome {

@@ -12,7 +12,7 @@ use crate::blocks::FillOptions;
 use crate::budget::Demand;
 use crate::fetch::{Claim, FetchOptions, Flight, PARTS_IN_FLIGHT};
 use crate::host::{self, Mutex};
-use crate::peers::{Order, Outcome, PeerObject};
+use crate::peers::{Command, Outcome, PeerObject};
 use crate::read::{self, Context};
 use crate::version::{BlockKey, VersionKey};
 use crate::{Error, ErrorKind, Get, Object, ObjectInfo, PopulateMode, ReadOptions, Result, Warmed};
@@ -164,9 +164,9 @@ impl<'a> Warming<'a> {
             let blocks = version.blocks(&range);
             let Some(owner) = peers.owner(object.key(), range.start) else { return Some(blocks) };
             let named = PeerObject::new(&version.name, object.version_id.as_deref());
-            let order =
-                Order::Warm { object: named, version: version.info.clone(), range, pin: self.options.pin };
-            let Some(Outcome::Warmed(theirs)) = peers.order(owner, order).await else {
+            let command =
+                Command::Warm { object: named, version: version.info.clone(), range, pin: self.options.pin };
+            let Some(Outcome::Warmed(theirs)) = peers.send_command(owner, command).await else {
                 return Some(blocks);
             };
             self.update(|warmed| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use crate::peers::{Order, PeerObject};
+use crate::peers::{Command, PeerObject};
 use crate::read::Context;
 use crate::version::ObjectName;
 use crate::versions::Freshness;
@@ -35,7 +35,7 @@ impl WriteGuard {
         self.outcome_known = true;
         drop(self);
         context.path.listings.drop_saved(&name);
-        context.order_all(|| changed(&name, true)).await;
+        context.broadcast(|| changed(&name, true)).await;
         // Any other path is checked after a restart, so only these need the change to be durable.
         if context.freshness_by_settings(&name.key) == Some(Freshness::Immutable)
             && let Err(error) = context.path.blocks.stored_versions().sync().await
@@ -45,8 +45,8 @@ impl WriteGuard {
     }
 }
 
-fn changed(name: &ObjectName, outcome_known: bool) -> Order {
-    Order::Changed { object: PeerObject::new(name, None), outcome_known }
+fn changed(name: &ObjectName, outcome_known: bool) -> Command {
+    Command::Changed { object: PeerObject::new(name, None), outcome_known }
 }
 
 impl Drop for WriteGuard {
@@ -56,7 +56,7 @@ impl Drop for WriteGuard {
         if !self.outcome_known && path.fetcher.peers().is_some() && Handle::try_current().is_ok() {
             let context = self.context.clone();
             let name = self.name.clone();
-            path.tasks.spawn(async move { drop(context.order_all(|| changed(&name, false)).await) });
+            path.tasks.spawn(async move { drop(context.broadcast(|| changed(&name, false)).await) });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::advice::table_folder;
+use crate::advice::report_prefix;
 use crate::disk::DiskTier;
 use crate::memory::MemoryTier;
 use crate::settings::Settings;
@@ -41,7 +41,7 @@ pub(super) fn by_prefix(
     let mut add = |version: VersionKey, bucket: &str, key: &str, disk_bytes, memory_bytes| {
         let prefix = match quotas.find(bucket.as_bytes(), key.as_bytes()) {
             Some(rule) => rule.path(),
-            None => format!("{bucket}/{}", table_folder(key)),
+            None => format!("{bucket}/{}", report_prefix(key)),
         };
         let row = rows.entry(prefix).or_default();
         row.objects += u64::from(seen.insert(version));

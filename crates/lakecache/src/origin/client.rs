@@ -88,8 +88,8 @@ impl OriginClient {
     }
 
     /// A lower bound on how long a write to the origin takes.
-    pub fn less_than_round_trip(&self) -> Duration {
-        if self.origin.is_local() { Duration::ZERO } else { self.health.lock().less_than_round_trip() }
+    pub fn min_write_time(&self) -> Duration {
+        if self.origin.is_local() { Duration::ZERO } else { self.health.lock().min_write_time() }
     }
 
     /// Whether the origin has just asked for fewer requests.

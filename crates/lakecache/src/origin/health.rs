@@ -68,7 +68,7 @@ impl Health {
     ///
     /// It is a fraction of the round-trip time.
     /// The fraction is smaller while there are few samples, since the first requests also had to connect.
-    pub fn less_than_round_trip(&self) -> Duration {
+    pub fn min_write_time(&self) -> Duration {
         const EIGHTHS: [u32; ROUND_TRIP_SAMPLES + 1] = [0, 2, 3, 4, 6];
         let least = self.round_trips.iter().min().copied().unwrap_or_default();
         least * EIGHTHS[self.round_trips.len()] / 8
@@ -105,7 +105,7 @@ fn replies_that_queued_do_not_raise_the_round_trip_time() {
     let mut health = Health::default();
     (0..4).for_each(|_| health.record_reply(millis(32), true));
     (0..100).for_each(|_| health.record_reply(millis(200), false));
-    assert_eq!((health.less_than_round_trip(), health.hedge_delay()), (millis(24), millis(600)));
+    assert_eq!((health.min_write_time(), health.hedge_delay()), (millis(24), millis(600)));
     health.record_reply(millis(8), false);
-    assert_eq!(health.less_than_round_trip(), millis(6));
+    assert_eq!(health.min_write_time(), millis(6));
 }

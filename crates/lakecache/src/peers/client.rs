@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{NodeId, Order, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers, stripe_bytes};
+use super::{Command, NodeId, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers, stripe_bytes};
 use crate::version::{ObjectName, Version};
 use crate::{ObjectInfo, ResolvedOptions, Settings};
 
@@ -131,7 +131,7 @@ impl PeerClient {
         PeerAnswer::Missing { until }
     }
 
-    pub async fn order(&self, node: NodeId, order: Order) -> Option<Outcome> {
-        self.peers.order(node, order, self.timeout()).await
+    pub async fn send_command(&self, node: NodeId, command: Command) -> Option<Outcome> {
+        self.peers.send_command(node, command, self.timeout()).await
     }
 }

@@ -39,10 +39,10 @@ pub trait Peers: Send + Sync + 'static {
     async fn read(&self, node: NodeId, read: PeerRead, timeout: Duration) -> Option<PeerReply>;
 
     /// `None` if the node could not be reached, or could not do it.
-    async fn order(&self, node: NodeId, order: Order, timeout: Duration) -> Option<Outcome>;
+    async fn send_command(&self, node: NodeId, command: Command, timeout: Duration) -> Option<Outcome>;
 
     /// Sends the command to every other node.
-    async fn order_all(&self, order: Order, timeout: Duration) -> Vec<Option<Outcome>>;
+    async fn broadcast(&self, command: Command, timeout: Duration) -> Vec<Option<Outcome>>;
 
     /// Permanently gives up ownership of this node's stripes.
     async fn stop_owning(&self);
@@ -115,7 +115,7 @@ pub enum PeerReply {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Order {
+pub enum Command {
     /// The object was written through another node.
     Changed {
         object: PeerObject,

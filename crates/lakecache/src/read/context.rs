@@ -7,7 +7,7 @@ use super::ReadPath;
 use crate::counters::{Counters, Tally};
 use crate::fetch::Download;
 use crate::origin::OriginClient;
-use crate::peers::{Order, Outcome, PeerClient};
+use crate::peers::{Command, Outcome, PeerClient};
 use crate::version::{ObjectName, Version};
 use crate::versions::{Client, Freshness, MAX_LAG, Moment};
 use crate::{ByteRange, Counter, ObjectInfo, Origin, ReadOptions, ResolvedOptions, Result, Settings};
@@ -115,7 +115,7 @@ impl Context {
 
     fn begin_request(&self, read: Option<(u32, u32)>) -> Freshness {
         let grace = self.path.settings.load().serve_stale_seconds();
-        self.client.begin_request(read, self.origin.less_than_round_trip(), grace)
+        self.client.begin_request(read, self.origin.min_write_time(), grace)
     }
 
     /// Accepts what may be served while the origin is unreachable.
@@ -156,14 +156,14 @@ impl Context {
         self.path.fetcher.peer_client(&self.origin, self.resolved_options())
     }
 
-    /// Sends an order to every other node, whether or not reads are shared.
+    /// Sends a command to every other node, whether or not reads are shared.
     /// The result is empty without a cluster, or if this caller is itself a peer.
-    pub async fn order_all(&self, order: impl FnOnce() -> Order) -> Vec<Option<Outcome>> {
+    pub async fn broadcast(&self, command: impl FnOnce() -> Command) -> Vec<Option<Outcome>> {
         let Some(peers) = self.path.fetcher.peers().filter(|_| !self.options.is_for_peer()) else {
             return Vec::new();
         };
         let timeout = self.path.settings.load().cluster_timeout_seconds();
-        peers.order_all(order(), timeout).await
+        peers.broadcast(command(), timeout).await
     }
 
     /// Sends a HEAD. A refusal is recorded in the version table.

@@ -85,11 +85,11 @@ impl Client {
     /// Records a request, and returns which checks it accepts.
     ///
     /// `read` has hashes of its object and of its range, unless it is a listing.
-    /// `less_than_round_trip` is too short a time for a write to the origin.
+    /// `min_write_time` is too short a time for a write to the origin.
     pub fn begin_request(
         &self,
         read: Option<(u32, u32)>,
-        less_than_round_trip: Duration,
+        min_write_time: Duration,
         grace: Duration,
     ) -> Freshness {
         let mut scan = self.scan.lock();
@@ -97,7 +97,7 @@ impl Client {
             return Freshness::Scan { since: scan.began, max_age: Duration::MAX, grace };
         }
         let now = Instant::now();
-        scan.max_pause = less_than_round_trip.min(MAX_PAUSE);
+        scan.max_pause = min_write_time.min(MAX_PAUSE);
         scan.resume(now);
         let mut since = scan.began;
         if let Some((object, range)) = read {

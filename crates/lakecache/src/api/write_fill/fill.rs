@@ -16,7 +16,7 @@ use super::staging::Room;
 use crate::Counter;
 use crate::api::Store;
 use crate::blocks::{BlockStore, FillOptions, NewBlock};
-use crate::peers::{Order, PeerObject};
+use crate::peers::{Command, PeerObject};
 use crate::usage::{Pass, Usage};
 use crate::version::Version;
 
@@ -164,13 +164,13 @@ impl Fill {
         let Version { name, info, .. } = &*self.version;
         let owner = peers.owner(&name.key, self.version.block_range(number).start)?;
         let object = PeerObject::new(name, None);
-        let order = Order::Keep {
+        let command = Command::Keep {
             object,
             version: info.clone(),
             number,
             pinned_until: None,
             data: Some(data.clone()),
         };
-        Some(async move { drop(peers.order(owner, order).await) })
+        Some(async move { drop(peers.send_command(owner, command).await) })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakecache::peers::{Member, NodeId, Order, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers};
+use lakecache::peers::{Command, Member, NodeId, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers};
 use tokio::time::sleep;
 
 use super::origin::Fault;
@@ -34,11 +34,11 @@ impl Peers for Neighbour {
             .ok()
     }
 
-    async fn order(&self, _: NodeId, _: Order, _: Duration) -> Option<Outcome> {
+    async fn send_command(&self, _: NodeId, _: Command, _: Duration) -> Option<Outcome> {
         None
     }
 
-    async fn order_all(&self, _: Order, _: Duration) -> Vec<Option<Outcome>> {
+    async fn broadcast(&self, _: Command, _: Duration) -> Vec<Option<Outcome>> {
         Vec::new()
     }
 
