@@ -72,9 +72,10 @@ fn fails_without(defence: Defence, expected: &str) {
     let run = |seed, without, with_log| Run { seed, without, with_log }.simulate().0;
     let mut failures =
         (0..COVERING_SEEDS).filter_map(|seed| Some((seed, run(seed, Some(defence), false).err()?)));
-    let (seed, failure) = failures.next().expect("no seed fails");
+    // Other seeds may fail by another symptom, such as a range past the end of a stale version.
+    let (seed, failure) =
+        failures.find(|(_, failure)| failure.starts_with(expected)).expect("no seed fails in that way");
     println!("without the {defence:?}, seed {seed} is the first to fail: {failure}");
-    assert!(failure.starts_with(expected), "{failure}");
     assert_eq!(run(seed, Some(defence), true), Err(failure));
     assert_eq!(run(seed, None, false), Ok(()));
 }
