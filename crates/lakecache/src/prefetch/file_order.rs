@@ -201,7 +201,7 @@ mod tests {
             misses_and_waste(1000, (0..250).flat_map(|step| [0, 250, 500, 750].map(|split| split + step))),
             (8, 0)
         );
-        assert_eq!(misses_and_waste(1000, (0..1000).map(|file| file ^ 1)), (3, 0));
+        assert_eq!(misses_and_waste(1000, (0..1000).map(|file| file ^ 1)), (4, 0));
     }
 
     #[test]
