@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use lakecache::Cache;
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 
 const PREFIX: &str = "node-";
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use lakecache::peers::{Command, Outcome, PeerBytes, PeerRead, PeerReply};
+use lakecache::internal::peers::{Command, Outcome, PeerBytes, PeerRead, PeerReply};
 use lakecache::{Cache, Error, ErrorKind, OriginReply};
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use arc_swap::ArcSwap;
 use chitchat::transport::Transport;
 use chitchat::{ChitchatConfig, ChitchatHandle, ChitchatId, FailureDetectorConfig, NodeState};
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use lakecache::ObjectInfo;
-use lakecache::peers::{Command, Outcome, PeerRead};
+use lakecache::internal::peers::{Command, Outcome, PeerRead};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ mod fuzz;
 mod tests {
     use std::time::{Duration, UNIX_EPOCH};
 
-    use lakecache::peers::PeerObject;
+    use lakecache::internal::peers::PeerObject;
 
     use super::*;
 

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use lakecache::Settings;
-use lakecache::peers::{Command, Member, NodeId, Outcome, PeerRead, PeerReply, Peers};
+use lakecache::internal::peers::{Command, Member, NodeId, Outcome, PeerRead, PeerReply, Peers};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 

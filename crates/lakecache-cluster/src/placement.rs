@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 
 /// How many caches one miss may ask. The chain grows with the logarithm of the nodes that joined.
 const MAX_EARLIER_OWNERS: usize = 8;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use lakecache::peers::{Command, Outcome, PeerBytes, PeerRead, PeerReply};
+use lakecache::internal::peers::{Command, Outcome, PeerBytes, PeerRead, PeerReply};
 use lakecache::{Cache, Store};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

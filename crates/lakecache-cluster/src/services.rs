@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lakecache::Cache;
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::runtime::Handle;

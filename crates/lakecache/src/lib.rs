@@ -44,7 +44,7 @@ mod versions;
 
 mod blocks;
 mod origin;
-pub mod peers;
+mod peers;
 
 mod advice;
 mod disk;
@@ -96,4 +96,9 @@ pub use version::VersionKey;
 /// What lakecache's own crates need from this one. It may change in any release.
 pub mod internal {
     pub use crate::api::{NodeControl, PeerServer, warm_ranges};
+
+    /// What the nodes of a cluster ask of each other.
+    pub mod peers {
+        pub use crate::peers::*;
+    }
 }

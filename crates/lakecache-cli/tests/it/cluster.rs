@@ -202,7 +202,8 @@ fn a_dead_or_frozen_peer_fails_no_read_and_is_used_again_when_it_is_back() {
     eventually(|| {
         let status = nodes[0].get("/api/status").json();
         let members = status["members"].as_array().unwrap();
-        members.len() == 2 && members.iter().all(|member| member["avoided"] == false)
+        let live: Vec<_> = members.iter().filter(|member| member["lost"] == false).collect();
+        live.len() == 2 && live.iter().all(|member| member["avoided"] == false)
     });
     succeeds(&mut lake.site.ask(&nodes[0], "evict s3://lake"));
     let before = nodes[2].stats()["PeerServedBytes"];

@@ -5,9 +5,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
+use lakecache::internal::peers::{PeerBytes, PeerObject, PeerReply};
 use lakecache::object_store::ObjectStoreExt;
 use lakecache::object_store::memory::InMemory;
-use lakecache::peers::{PeerBytes, PeerObject, PeerReply};
 use lakecache::{Cache, Counter, ObjectStoreOrigin, Settings, Warmed};
 use lakecache_fuzz::{Fuzzer, fuzz};
 

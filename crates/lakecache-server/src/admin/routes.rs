@@ -12,7 +12,7 @@ use ring::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
 
-use super::messages::{Advice, Setting, counters};
+use super::messages::{Setting, counters};
 use super::reply::{self, ApiError, Reply};
 use super::{Node, REQUEST_TIMEOUT, TOKEN_VARIABLE, contents, health, metrics, page, status};
 use crate::browser_guard;
@@ -89,8 +89,10 @@ async fn route(node: &Node, request: Request<Incoming>) -> Result<Reply, ApiErro
         ("GET", "/api/traffic") => reply::json(&node.traffic()),
         ("GET", "/api/health") => reply::json(&health::check(node, &node.traffic())),
         ("GET", "/api/space") => reply::json(&node.space.get(cache).await?),
-        ("GET", "/api/advice") => reply::json(&Advice::from(cache.advice())),
-        ("GET", "/api/status") => reply::json(&status::gather(node, head.uri.query())),
+        ("GET", "/api/advice") => reply::json(&status::advice(cache).await),
+        ("GET", "/api/status") => {
+            reply::json(&status::gather(node, status::advice(cache).await, head.uri.query()))
+        }
         ("GET", "/api/config") => {
             let rows = cache.settings().list().into_iter().map(|row| (row.name, Setting::from(row)));
             reply::json(&rows.collect::<BTreeMap<_, _>>())

@@ -6,7 +6,7 @@ use super::messages::{Advice, counters};
 use super::{Node, health};
 
 /// `query` may have `seconds=N`: how far back the history should reach.
-pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
+pub(super) fn gather(node: &Node, advice: Advice, query: Option<&str>) -> Value {
     let seconds =
         query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("seconds=")?.parse().ok()));
     let history = node.history.lock().covering(seconds.unwrap_or(0));
@@ -58,6 +58,12 @@ pub(super) fn gather(node: &Node, query: Option<&str>) -> Value {
         "disks": disks.collect::<Value>(),
         "members": members.collect::<Value>(),
         "prefixes": prefixes.collect::<Value>(),
-        "advice": Advice::from(node.cache.advice()),
+        "advice": advice,
     })
+}
+
+/// Working out the advice can replay many reads, so it runs where it holds up no request.
+pub(super) async fn advice(cache: &lakecache::Cache) -> Advice {
+    let cache = cache.clone();
+    tokio::task::spawn_blocking(move || cache.advice()).await.unwrap_or_default().into()
 }

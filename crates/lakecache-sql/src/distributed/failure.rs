@@ -5,7 +5,7 @@ use std::error::Error;
 
 use datafusion::error::DataFusionError;
 use lakecache::ErrorKind;
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{cache_error_kind, describe};

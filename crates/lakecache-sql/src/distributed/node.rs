@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use datafusion::error::{DataFusionError, Result};
 use lakecache::ErrorKind;
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 use lakecache_cluster::services::{Providers, Services};
 use parking_lot::Mutex;
 

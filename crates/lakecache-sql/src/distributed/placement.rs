@@ -10,7 +10,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::with_new_children_if_necessary;
 use datafusion_distributed::{DesiredTaskCountEventResponse, DistributedLeafExec, NetworkBoundaryExt};
-use lakecache::peers::stripe_bytes;
+use lakecache::internal::peers::stripe_bytes;
 use lakecache_cluster::services::{Provider, Providers};
 
 use super::codec::{as_file_scan, can_send};

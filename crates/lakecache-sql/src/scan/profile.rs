@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use lakecache::peers::NodeId;
+use lakecache::internal::peers::NodeId;
 use parking_lot::Mutex;
 
 use super::population::{Decision, Share};

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use futures::future::join_all;
 use lakecache::SettingInfo;
 use lakecache::internal::NodeControl;
-use lakecache::peers::{NodeId, Report, ReportedSetting};
+use lakecache::internal::peers::{NodeId, Report, ReportedSetting};
 use serde_json::json;
 
 use super::information_schema::{self, EMPTY_TABLES};

@@ -74,8 +74,9 @@ impl Estimate {
     /// Replaces the misses for lack of room with those of another policy.
     pub fn set_capacity_misses(&mut self, misses: &Ratios) {
         let best = self.ratios[*self.indexes.end()];
-        for index in *self.indexes.start()..*self.indexes.end() {
-            self.ratios[index] = (best - misses[index]).max(0.0);
+        let smaller = *self.indexes.start()..*self.indexes.end();
+        for (ratio, missed) in self.ratios[smaller.clone()].iter_mut().zip(&misses[smaller]) {
+            *ratio = (best - missed).max(0.0);
         }
     }
 

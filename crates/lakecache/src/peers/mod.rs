@@ -1,5 +1,4 @@
 //! What nodes ask of each other. `lakecache-cluster` implements [`Peers`], with membership and a transport.
-//! Only lakecache's own crates use this module, and it may change in any release.
 //!
 //! A read takes at most two hops. A node asks a stripe's owner; the owner asks only the caches of earlier
 //! owners; and those ask nobody. So no request can loop, whatever the nodes believe about each other.

@@ -22,7 +22,8 @@ pub(super) fn prepare(expr: &mut Expr) -> Result<()> {
         | Expr::Between { expr: first, .. }
         | Expr::IsNull(first)
         | Expr::IsNotNull(first) => {
-            if ends_in_pipes(first) && is_test(expr) {
+            let follows_pipes = ends_in_pipes(first);
+            if follows_pipes && is_test(expr) {
                 refuse!("|| joins strings here: write OR for a condition");
             }
         }

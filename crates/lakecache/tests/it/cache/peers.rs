@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakecache::peers::{Command, Member, NodeId, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers};
+use lakecache::internal::peers::{
+    Command, Member, NodeId, Outcome, PeerBytes, PeerObject, PeerRead, PeerReply, Peers,
+};
 use tokio::time::sleep;
 
 use super::origin::Fault;
