@@ -30,11 +30,11 @@ fn every_promise_holds() {
     for seed in seeds.clone() {
         let (outcome, trace) = Run { seed, without: None, with_log: seeds.end - seeds.start == 1 }.simulate();
         print!("{}", trace.log);
-        runs = runs + 1;
-        elapsed = elapsed + trace.elapsed;
+        runs += 1;
+        elapsed += trace.elapsed;
         for ((times, seeds), count) in totals.iter_mut().zip(trace.counts) {
-            *times = *times + count;
-            *seeds = *seeds + u64::from(count > 0);
+            *times += count;
+            *seeds += u64::from(count > 0);
         }
         failures.extend(outcome.err().map(|failure| format!("seed {seed}: {failure}")));
         if failures.len() == MAX_FAILURES {

@@ -60,7 +60,7 @@ pub(super) async fn read(
             )));
         }
         *sequence = sequence.wrapping_add(1);
-        total = total + length;
+        total += length;
         let mut frame = (&mut *input).take(length as u64);
         let received = match total {
             _ if total <= limit => frame.read_to_end(&mut payload).await?,
