@@ -57,8 +57,8 @@ pub(super) async fn run(
             0 => (report.memory_used_bytes, report.memory_quota_bytes),
             quota => (report.disk_used_bytes, quota),
         };
-        used = used + own_use;
-        quota = quota + own_quota;
+        used += own_use;
+        quota += own_quota;
     }
     let mut report = vec![
         ("READ_CACHE_SIZE", units::bytes(loaded.cached_bytes)),

@@ -97,7 +97,7 @@ fn iso_duration(text: &str) -> Option<Duration> {
         for &(unit, length) in units {
             if let Some((count, after)) = rest.split_once(unit) {
                 count.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then_some(())?;
-                seconds = seconds + count.parse::<f64>().ok()? * length;
+                seconds += count.parse::<f64>().ok()? * length;
                 rest = after;
             }
         }
