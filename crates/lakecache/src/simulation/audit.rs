@@ -85,8 +85,15 @@ pub async fn check_quota(life: &Life, quota_bytes: u64) {
 
 /// Once the clients are done, nothing stays in flight and the counters add up.
 pub fn check_counters(life: &Life) {
-    block_on(within(900, "a flush", life.cache.flush()));
-    let stats = at_rest(|| life.cache.stats());
+    // A prefetch can start further fetches, which the flush that waited for it does not cover.
+    let mut requests = None;
+    let stats = loop {
+        block_on(within(900, "a flush", life.cache.flush()));
+        let stats = at_rest(|| life.cache.stats());
+        if requests.replace(stats[OriginRequests]) == Some(stats[OriginRequests]) {
+            break stats;
+        }
+    };
     let expect = |counter: Counter, expected: u64| {
         if stats[counter] != expected {
             fail(format!("{} is {} at rest, and not {expected}", counter.name(), stats[counter]));

@@ -331,7 +331,14 @@ impl<A: Clone> VersionTable<A> {
         self.update(name, |Locked { entry, .. }| {
             let agreed = match entry.find(None) {
                 Some(known) => Some(agrees(&known.version.info)),
-                None => self.stored.get(name).map(|(info, _)| agrees(&info)),
+                None => {
+                    let stored = self.stored.get(name);
+                    // A disk whose index is still loading may have another version as current.
+                    if !stored.as_ref().is_some_and(|&(_, is_current)| is_current) {
+                        self.stored.invalidate(name);
+                    }
+                    stored.map(|(info, _)| agrees(&info))
+                }
             };
             match agreed {
                 Some(true) => {}

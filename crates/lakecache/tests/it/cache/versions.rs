@@ -265,3 +265,24 @@ async fn a_restart_revalidates_without_a_body_and_an_immutable_path_not_at_all()
     assert_eq!(rig.requests().await, ["HEAD"]);
     assert!(rig.whole("fixed/rewritten").await == rewritten && rig.whole("changed").await == changed);
 }
+
+#[tokio::test]
+async fn a_listing_that_is_seen_while_the_index_loads_invalidates_an_immutable_path() {
+    let directory = tempfile::tempdir().unwrap();
+    let settings = [
+        ("immutable_paths", "lake/*"),
+        ("datacache_disk_path", directory.path().to_str().unwrap()),
+        ("datacache_disk_size", "64M"),
+    ];
+    let origin = Arc::<MockOrigin>::default();
+    // The listing races with the load, so there are several rounds.
+    for _ in 0..8 {
+        let newest = origin.put("a", KIB);
+        let listed = origin.info("a");
+        let rig = Rig::over(origin.clone(), &settings);
+        rig.store.observe("a", &listed);
+        rig.cache.ready().await;
+        assert!(rig.whole("a").await == newest);
+        rig.cache.close().await;
+    }
+}
