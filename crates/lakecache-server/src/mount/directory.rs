@@ -121,6 +121,8 @@ fn describe(metadata: &Metadata) -> Option<ObjectInfo> {
     let nanoseconds = metadata.ctime_nsec();
     info.etag = Some(format!("\"{:x}-{seconds:x}.{nanoseconds:x}-{:x}\"", metadata.ino(), metadata.len()));
     info.last_modified = metadata.modified().ok();
+    // Every S3 object has a type. A version without headers would need a HEAD of its own in each scan.
+    info.headers = vec![("content-type".into(), b"application/octet-stream".to_vec())];
     metadata.is_file().then_some(info)
 }
 

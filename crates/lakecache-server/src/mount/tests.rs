@@ -291,3 +291,11 @@ async fn a_files_absurd_time_is_listed_as_the_last_that_s3_has() {
     let modified = xml::text_at(document.as_bytes(), "ListBucketResult/Contents/LastModified").unwrap();
     assert!(chrono::DateTime::parse_from_rfc3339(&modified).is_ok(), "{modified}");
 }
+
+#[tokio::test]
+async fn a_file_has_a_content_type_as_every_object_does() {
+    let root = tempfile::tempdir().unwrap();
+    write(root.path().join("a"), "text");
+    let reply = get(&mounted(root.path().display(), None), "a", None).await.unwrap();
+    assert_eq!(reply.info.headers, [("content-type".into(), b"application/octet-stream".to_vec())]);
+}
