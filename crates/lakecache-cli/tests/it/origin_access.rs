@@ -55,6 +55,27 @@ fn a_profiles_process_gives_the_keys_and_is_asked_again_when_the_origin_rejects_
 }
 
 #[test]
+fn a_session_from_aws_login_gives_the_keys() {
+    let site = Site::new();
+    let config = site.home.path().join("config");
+    std::fs::write(&config, "[default]\nlogin_session = arn:aws:iam::111122223333:user/analyst\n").unwrap();
+    let keys = json!({
+        "accessKeyId": "login", "secretAccessKey": "secret", "sessionToken": "token",
+        "accountId": "111122223333", "expiresAt": "2100-01-01T00:00:00Z",
+    });
+    let session =
+        json!({"accessToken": keys, "refreshToken": "unused", "clientId": "unused", "dpopKey": "unused"});
+    // The file is named by the SHA-256 of the profile's `login_session`.
+    let name = "94546e7cb708daeb421be2244d43f6c2e6f567efcdfc1244f7e7f8f05ff602cd.json";
+    std::fs::write(site.home.path().join(name), session.to_string()).unwrap();
+    let node = Node::start(
+        keyless(&site).env("AWS_CONFIG_FILE", config).env("AWS_LOGIN_CACHE_DIRECTORY", site.home.path()),
+    );
+    let (credential, token) = signature(&site, &node);
+    assert!(credential.starts_with("login/") && token == "token", "{credential}");
+}
+
+#[test]
 fn a_containers_keys_are_renewed_as_they_expire() {
     let site = Site::new();
     let issue = |id, expiration| {

@@ -75,6 +75,7 @@ pub(super) fn source_of(credentials: &Credentials) -> &'static str {
         "EnvironmentVariable" => "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
         "ProfileFile" => "the AWS profile",
         "CredentialProcess" => "the profile's credential_process",
+        "Login" => "the profile's session from aws login",
         "SSO" => "the profile's SSO session",
         "AssumeRoleProvider" => "an assumed role",
         "WebIdentityToken" => "a web identity token",
