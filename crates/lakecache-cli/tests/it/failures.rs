@@ -122,7 +122,10 @@ fn a_mistake_in_the_clients_file_stops_a_start_and_is_logged_later() {
     fails(&mut site.serve("--set clients_path=clients"), &["clients_path clients, line 2"]);
     std::fs::write(&file, "[a]\naccess_key_id = k\nsecret_access_key = s\n").unwrap();
     let mut node = site.start("--set clients_path=clients");
-    std::fs::write(&file, "\n\noops").unwrap();
+    // A write in place empties the file first, and an empty file is valid: it has no clients.
+    let draft = site.home.path().join("draft");
+    std::fs::write(&draft, "\n\noops").unwrap();
+    std::fs::rename(draft, file).unwrap();
     assert!(node.logged("keeping the clients")["error"].as_str().unwrap().contains("line 3"));
     let report = node.get("/api/traffic").json()["endpoint"].clone();
     assert!(report["clients"][0]["name"] == "a" && report["clients_error"].is_string(), "{report}");
