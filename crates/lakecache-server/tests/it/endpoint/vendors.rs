@@ -91,21 +91,24 @@ async fn an_object_that_gcs_decompresses_is_passed_through() {
 
 #[tokio::test]
 async fn a_cached_object_that_is_gone_gets_the_origins_own_error() {
-    let is_gone = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
-    let seen = is_gone.clone();
-    let url = scripted::origin(move |exchange| {
-        let is_gone = seen.load(std::sync::atomic::Ordering::Relaxed);
-        async move {
-            match is_gone {
-                true => exchange.answer(404, "", "<Error><Code>NoSuchBucket</Code></Error>").await,
-                false => exchange.answer(200, "etag: \"e\"\r\n", "data").await,
+    for (target, code) in [("/lake/a", "NoSuchBucket"), ("/lake/a?versionId=v1", "NoSuchVersion")] {
+        let is_gone = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+        let seen = is_gone.clone();
+        let url = scripted::origin(move |exchange| {
+            let is_gone = seen.load(std::sync::atomic::Ordering::Relaxed);
+            async move {
+                match is_gone {
+                    true => exchange.answer(404, "", &format!("<Error><Code>{code}</Code></Error>")).await,
+                    false => exchange.answer(200, "etag: \"e\"\r\nx-amz-version-id: v1\r\n", "data").await,
+                }
             }
-        }
-    });
-    let node = Node::start(&url.await, &[("metadata_ttl_seconds", "0")], EndpointOptions::default()).await;
-    assert_eq!(node.get("/lake/a").await.text(), "data");
-    is_gone.store(true, std::sync::atomic::Ordering::Relaxed);
-    assert_eq!(node.get("/lake/a").await.outcome(), (404, "NoSuchBucket"));
+        });
+        let node =
+            Node::start(&url.await, &[("metadata_ttl_seconds", "0")], EndpointOptions::default()).await;
+        assert_eq!(node.get(target).await.text(), "data");
+        is_gone.store(true, std::sync::atomic::Ordering::Relaxed);
+        assert_eq!(node.get(target).await.outcome(), (404, code));
+    }
 }
 
 #[tokio::test]
