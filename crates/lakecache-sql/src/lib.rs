@@ -24,7 +24,7 @@
 //! # }
 //! ```
 //!
-//! The cargo features `delta`, `hudi`, `iceberg` and `paimon` add those table formats, and `program` builds
+//! The cargo features `delta`, `hudi`, `iceberg`, `orc` and `paimon` add those formats, and `program` builds
 //! `lakecache-sql`. All are on by default.
 
 // typetag, which the iceberg crate requires of its storage, tests for a target that rustc does not know.
@@ -35,6 +35,7 @@
         feature = "delta",
         feature = "hudi",
         feature = "iceberg",
+        feature = "orc",
         feature = "paimon",
         feature = "program"
     )),
@@ -46,6 +47,8 @@ mod dialect;
 #[cfg(feature = "program")]
 mod distributed;
 mod error;
+#[cfg(feature = "orc")]
+mod orc;
 #[cfg(feature = "program")]
 mod program;
 mod scan;

@@ -33,6 +33,8 @@ use super::worker::Scans;
 use super::wrapper::Wrapper;
 use crate::cluster::Plan;
 use crate::error::external;
+#[cfg(feature = "orc")]
+use crate::scan::OrcSource;
 use crate::scan::{ColumnMap, Decision, FileScan, ScanFile, ScanProfile};
 use crate::storage::{File, Location};
 use crate::text::TextFormat;
@@ -50,6 +52,9 @@ struct Details {
     decision: Decision,
     columns: ColumnMap,
     text: Option<TextFormat>,
+    /// If so, DataFusion's scan names Parquet in its place.
+    #[serde(default)]
+    is_orc: bool,
     /// In the order of the scan's files.
     splits: Vec<Split>,
 }
@@ -61,7 +66,8 @@ struct Split {
     etag: Option<String>,
     version_id: Option<String>,
     last_modified: Option<SystemTime>,
-    is_parquet: bool,
+    #[serde(rename = "is_parquet")]
+    has_row_groups: bool,
     rows: Option<Rows>,
 }
 
@@ -112,7 +118,7 @@ impl Split {
             etag: info.etag.clone(),
             version_id: info.version_id.clone(),
             last_modified: info.last_modified,
-            is_parquet: row_groups.is_some(),
+            has_row_groups: row_groups.is_some(),
             rows: split.extension().map(Rows::of),
         })
     }
@@ -126,7 +132,7 @@ impl Split {
         let mut info = ObjectInfo::new(split.object_meta.size);
         (info.etag, info.version_id, info.last_modified) = (self.etag, self.version_id, self.last_modified);
         // The coordinator has turned byte ranges into row groups, so their offsets are of no more use.
-        let row_groups = self.is_parquet.then(Arc::default);
+        let row_groups = self.has_row_groups.then(Arc::default);
         split.extensions.insert(ScanFile { file: File { root, location, info }, row_groups });
         if let Some(rows) = self.rows {
             split.extensions.insert(rows.into_plan()?);
@@ -135,14 +141,27 @@ impl Split {
     }
 }
 
+/// The scan with a file source that datafusion-proto knows.
+fn portable_config(scan: &FileScan) -> Result<FileScanConfig> {
+    let config = scan.final_config().clone();
+    #[cfg(feature = "orc")]
+    if let Some(source) = config.file_source.downcast_ref::<OrcSource>() {
+        let mut portable = config.clone();
+        portable.file_source = source.to_portable()?;
+        return Ok(portable);
+    }
+    Ok(config)
+}
+
 fn encode_scan(scan: &FileScan, out: &mut Vec<u8>) -> Result<()> {
-    let config = scan.final_config();
+    let config = portable_config(scan)?;
     let details = Details {
         id: scan.profile.id,
         table: scan.profile.table.clone(),
         decision: scan.profile.decision,
         columns: ColumnMap::clone(&scan.columns),
         text: scan.text.as_deref().cloned(),
+        is_orc: scan.final_config().file_source.file_type() == "orc",
         splits: config
             .file_groups
             .iter()
@@ -154,7 +173,7 @@ fn encode_scan(scan: &FileScan, out: &mut Vec<u8>) -> Result<()> {
     out.put_u8(SCAN);
     out.put_u64_le(details.len() as u64);
     out.put_slice(&details);
-    out.put_slice(&physical_plan_to_bytes(DataSourceExec::from_data_source(config.clone()))?);
+    out.put_slice(&physical_plan_to_bytes(DataSourceExec::from_data_source(config))?);
     Ok(())
 }
 
@@ -168,7 +187,7 @@ fn decode_config(encoded: &[u8], context: &TaskContext) -> Result<FileScanConfig
 
 /// Whether the scan's expressions and options can be sent.
 pub(super) fn can_send(scan: &FileScan, context: &TaskContext) -> bool {
-    let mut config = scan.final_config().clone();
+    let Ok(mut config) = portable_config(scan) else { return false };
     config.file_groups.clear();
     physical_plan_to_bytes(DataSourceExec::from_data_source(config))
         .is_ok_and(|encoded| decode_config(&encoded, context).is_ok())
@@ -180,6 +199,13 @@ fn decode_scan(details: &[u8], config: &[u8], node: &Node, context: &TaskContext
     };
     let details: Details = serde_json::from_slice(details).map_err(external)?;
     let mut config = decode_config(config, context)?;
+    match details.is_orc {
+        false => {}
+        #[cfg(feature = "orc")]
+        true => config.file_source = Arc::new(OrcSource::from_portable(&*config.file_source)),
+        #[cfg(not(feature = "orc"))]
+        true => return internal_err!("this node's build lacks the cargo feature \"orc\""),
+    }
     let columns = Arc::new(details.columns);
     config.expr_adapter_factory = Some(Arc::clone(&columns) as _);
     let mut splits = details.splits.into_iter();

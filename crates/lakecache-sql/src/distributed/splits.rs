@@ -1,7 +1,7 @@
 //! Cuts a scan's files by stripe, and gives each node the pieces that it owns.
 //!
-//! The unit of Parquet is a row group, which goes with the stripe that holds its middle. Text is cut at the
-//! stripes' edges wherever DataFusion would cut it at all.
+//! The unit of Parquet is a row group, which goes with the stripe that holds its middle. ORC's own stripes count as
+//! row groups. Text is cut at the stripes' edges wherever DataFusion would cut it at all.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;

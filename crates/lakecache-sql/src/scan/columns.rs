@@ -1,4 +1,4 @@
-//! Which column of a Parquet file is which column of the table.
+//! Which column of a Parquet or ORC file is which column of the table.
 //!
 //! DataFusion matches exact names. Hive ignores case, and the table formats rename columns and reuse names.
 

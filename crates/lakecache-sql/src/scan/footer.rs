@@ -21,7 +21,7 @@ use crate::storage::{File, Reads, cannot_read};
 /// The version of a file, attached to each of DataFusion's splits of it.
 pub(crate) struct ScanFile {
     pub file: File,
-    /// Of a Parquet file.
+    /// Of a Parquet file, or the stripes of an ORC file.
     pub row_groups: Option<Arc<[RowGroup]>>,
 }
 

@@ -10,6 +10,8 @@ mod footer;
 mod merge;
 mod nested;
 mod node;
+#[cfg(feature = "orc")]
+mod orc;
 mod plan;
 mod population;
 mod profile;
@@ -27,10 +29,12 @@ pub(crate) use context::{ScanContext, WriteAwarePlanner};
 pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_schema, read_schemas};
 pub(crate) use nested::{NestedField, respelled};
 pub(crate) use node::FileScan;
+#[cfg(feature = "orc")]
+pub(crate) use orc::{OrcSource, read_orc_schema};
 pub(crate) use plan::Scan;
 pub(crate) use population::{Decision, Share, TableClass};
 pub(crate) use profile::ScanProfile;
 pub(crate) use snapshot::{
-    Batches, DataFile, FileRequest, FileSet, Layout, Merge, Opener, Snapshot, is_decided_by,
+    Batches, DataFile, Encoding, FileRequest, FileSet, Layout, Merge, Opener, Snapshot, is_decided_by,
 };
 pub(crate) use warm::{Loaded, warm};

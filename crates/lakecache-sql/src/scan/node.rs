@@ -32,6 +32,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::columns::ColumnMap;
 use super::footer::ScanFile;
+#[cfg(feature = "orc")]
+use super::orc::{OrcReads, OrcSource};
 use super::profile::{Partition, ScanProfile};
 use super::pruning::guard_casts;
 use super::reader::{ReaderFactory, SharedSplit};
@@ -44,7 +46,7 @@ use crate::text::TextFormat;
 pub(crate) struct FileScan {
     config: FileScanConfig,
     pub columns: Arc<ColumnMap>,
-    /// `None` for Parquet.
+    /// `None` for Parquet and ORC.
     pub text: Option<Arc<TextFormat>>,
     pub profile: Arc<ScanProfile>,
     final_config: OnceLock<FileScanConfig>,
@@ -73,7 +75,7 @@ impl FileScan {
         self.config.file_source.downcast_ref()
     }
 
-    /// The configuration after the optimizer is done with it, with Parquet splits as row groups.
+    /// The configuration after the optimizer is done with it, with splits as row groups or stripes.
     pub fn final_config(&self) -> &FileScanConfig {
         self.final_config.get_or_init(|| {
             let mut config = self.config.clone();
@@ -118,6 +120,22 @@ impl FileScan {
             source = source.with_predicate(lit(true));
         }
         config.file_source = Arc::new(source);
+        config.open_with_args(args)
+    }
+
+    #[cfg(feature = "orc")]
+    fn open_orc(
+        &self,
+        source: &OrcSource,
+        reads: &Arc<Reads>,
+        args: OpenArgs,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut config = self.final_config().clone();
+        config.file_source = Arc::new(source.with_reads(OrcReads {
+            reads: Arc::clone(reads),
+            data_options: self.profile.decision.data_options(),
+            map: Arc::clone(&self.columns),
+        }));
         config.open_with_args(args)
     }
 }
@@ -167,13 +185,17 @@ impl DataSource for FileScan {
                 super::text::open(&self.config, format, &reads, self.profile.decision.data_options(), &args)?
             }
             (None, Some(source)) => self.open_parquet(source, &reads, args)?,
+            #[cfg(feature = "orc")]
+            (None, None) if let Some(source) = self.config.file_source.downcast_ref() => {
+                self.open_orc(source, &reads, args)?
+            }
             (None, None) => return datafusion::common::internal_err!("a scan has no file format"),
         };
         Ok(with_file_in_errors(stream, reads))
     }
 
     fn create_sibling_state(&self, options: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
-        self.parquet().and_then(|_| self.final_config().create_sibling_state(options))
+        self.text.is_none().then(|| self.final_config().create_sibling_state(options))?
     }
 
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

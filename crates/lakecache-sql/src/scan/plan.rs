@@ -26,7 +26,7 @@ use super::footer::{CONCURRENT_FOOTERS, ScanFile, Summariser, Summary};
 use super::node::FileScan;
 use super::population::{Decision, Facts, Share};
 use super::profile::ScanProfile;
-use super::snapshot::{DataFile, FileRequest, Snapshot, is_decided_by};
+use super::snapshot::{DataFile, Encoding, FileRequest, Snapshot, is_decided_by};
 use super::{merge, selection};
 use crate::storage::{AccessSample, Reads};
 
@@ -101,8 +101,12 @@ impl Scan<'_> {
         let mut nodes = Vec::<Arc<dyn ExecutionPlan>>::new();
         if !files.is_empty() || chosen.merges.is_empty() {
             let config = self.file_scan(state, schema, files, statistics)?;
-            let scan =
-                FileScan::new(config, Arc::clone(&layout.columns), layout.text.clone(), Arc::clone(&profile));
+            let scan = FileScan::new(
+                config,
+                Arc::clone(&layout.columns),
+                layout.encoding.text().cloned(),
+                Arc::clone(&profile),
+            );
             nodes.push(DataSourceExec::from_data_source(scan));
         }
         if !chosen.merges.is_empty() {
@@ -134,10 +138,12 @@ impl Scan<'_> {
             let file = file.clone();
             let mut split =
                 PartitionedFile::new_from_meta(file.meta()?).with_partition_values(constants.clone());
-            if layout.text.is_some() {
-                return Ok(split.with_extension(ScanFile { file, row_groups: None }));
-            }
-            let Summary { mut statistics, row_groups } = summariser.summarise(reads, &file).await?;
+            let Summary { mut statistics, row_groups } = match layout.encoding {
+                Encoding::Parquet => summariser.summarise(reads, &file).await?,
+                #[cfg(feature = "orc")]
+                Encoding::Orc => super::orc::summarise(reads, &file, stored, &layout.columns).await?,
+                Encoding::Text(_) => return Ok(split.with_extension(ScanFile { file, row_groups: None })),
+            };
             if !deleted_rows.is_empty() {
                 let rows = statistics.num_rows.map(|rows| rows.saturating_sub(deleted_rows.len()));
                 statistics = Arc::new(statistics.as_ref().clone().with_num_rows(rows).to_inexact());
@@ -176,7 +182,7 @@ impl Scan<'_> {
         schema: &TableSchema,
     ) -> Result<Statistics> {
         let schema = schema.table_schema();
-        let mut statistics = match self.snapshot.layout().text {
+        let mut statistics = match self.snapshot.layout().encoding.text() {
             None if files.is_empty() => Statistics::new_unknown(schema).with_num_rows(Precision::Inexact(0)),
             None => Statistics::try_merge_iter(
                 files.iter().filter_map(|file| file.statistics.as_deref()),
@@ -228,10 +234,12 @@ impl Scan<'_> {
         if groups.is_empty() {
             groups.push(FileGroup::default());
         }
-        let source: Arc<dyn FileSource> = match &layout.text {
-            Some(format) if format.csv.is_some() => Arc::new(CsvSource::new(schema)),
-            Some(_) => Arc::new(JsonSource::new(schema)),
-            None => {
+        let source: Arc<dyn FileSource> = match &layout.encoding {
+            Encoding::Text(format) if format.csv.is_some() => Arc::new(CsvSource::new(schema)),
+            Encoding::Text(_) => Arc::new(JsonSource::new(schema)),
+            #[cfg(feature = "orc")]
+            Encoding::Orc => Arc::new(super::orc::OrcSource::new(schema)),
+            Encoding::Parquet => {
                 let mut options = state.table_options().parquet.clone();
                 options.global = state.config_options().execution.parquet.clone();
                 options.global.coerce_int96 = None;

@@ -59,7 +59,7 @@ impl ReadRequest {
         Ok(Selection { row_groups: groups.build().row_group_indexes(), columns, has_bloom_filters })
     }
 
-    fn predicate(&self, file: &SchemaRef) -> Result<PruningPredicate> {
+    pub(super) fn predicate(&self, file: &SchemaRef) -> Result<PruningPredicate> {
         let adapter = self.map.adapter(Arc::clone(&self.schema), Arc::clone(file))?;
         let conditions =
             self.conditions.iter().filter_map(|condition| adapter.rewrite(Arc::clone(condition)).ok());

@@ -56,9 +56,26 @@ pub(crate) struct Layout {
     /// The partition columns, which are constant in each file and not stored in it.
     pub constants: Vec<FieldRef>,
     pub columns: Arc<ColumnMap>,
-    /// `None` for Parquet.
-    pub text: Option<Arc<TextFormat>>,
+    pub encoding: Encoding,
     pub class: TableClass,
+}
+
+/// The format of a table's data files.
+#[derive(Clone)]
+pub(crate) enum Encoding {
+    Parquet,
+    #[cfg(feature = "orc")]
+    Orc,
+    Text(Arc<TextFormat>),
+}
+
+impl Encoding {
+    pub fn text(&self) -> Option<&Arc<TextFormat>> {
+        match self {
+            Self::Text(format) => Some(format),
+            _ => None,
+        }
+    }
 }
 
 impl Layout {
@@ -74,7 +91,13 @@ impl Layout {
             Field::new(field.name(), data_type, field.is_nullable())
         };
         let schema = Arc::new(Schema::new(schema.fields().iter().map(plain).collect::<Vec<_>>()));
-        Self { schema, constants: Vec::new(), columns: Arc::default(), text: None, class: TableClass::Lake }
+        Self {
+            schema,
+            constants: Vec::new(),
+            columns: Arc::default(),
+            encoding: Encoding::Parquet,
+            class: TableClass::Lake,
+        }
     }
 
     pub fn with_constants(mut self, names: &[String]) -> Result<Self> {

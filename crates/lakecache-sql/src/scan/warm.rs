@@ -17,7 +17,7 @@ use super::context::ScanContext;
 use super::plan::Scan;
 use super::pruning::trusted;
 use super::selection::ReadRequest;
-use super::snapshot::FileRequest;
+use super::snapshot::{Encoding, FileRequest};
 use crate::error::external;
 use crate::storage::{File, Reads, cannot_read};
 
@@ -64,12 +64,11 @@ pub(crate) async fn warm<'a>(
 
     // We cannot tell which parts a format's reader will want, so its files are loaded whole.
     let whole = chosen.merges.into_iter().flat_map(|merge| merge.files).map(|file| (file, false));
-    let files: Vec<_> =
-        chosen.files.into_iter().map(|data| (data.file, layout.text.is_none())).chain(whole).collect();
+    let files: Vec<_> = chosen.files.into_iter().map(|data| (data.file, true)).chain(whole).collect();
     before_loading(files.iter().map(|(file, _)| file.clone()).collect()).await;
     let load = |(file, by_column): (File, bool)| {
         let reads = &reads;
-        let wanted = by_column.then_some(&wanted);
+        let wanted = by_column.then_some((&layout.encoding, &wanted));
         async move { load(reads, &file, wanted, pin).await.map_err(|error| cannot_read(&file.location, error)) }
     };
     let mut loads = futures::stream::iter(files).map(load).buffer_unordered(CONCURRENT_FILES);
@@ -97,13 +96,15 @@ pub(crate) async fn warm<'a>(
 async fn load(
     reads: &Reads,
     file: &File,
-    wanted: Option<&ReadRequest>,
+    wanted: Option<(&Encoding, &ReadRequest)>,
     pin: Option<Duration>,
 ) -> Result<Warmed> {
     let object = reads.open(file);
     let ranges = match wanted {
-        None => std::iter::once(0..object.size()).collect(),
-        Some(wanted) => {
+        None | Some((Encoding::Text(_), _)) => std::iter::once(0..object.size()).collect(),
+        #[cfg(feature = "orc")]
+        Some((Encoding::Orc, wanted)) => super::orc::byte_ranges(&object, wanted).await?,
+        Some((Encoding::Parquet, wanted)) => {
             let parquet = ParquetFile::new(object.clone());
             let footer = trusted(parquet.footer().await?)?;
             let selection = wanted.select(&footer, ParquetAccessPlan::new_all(footer.num_row_groups()))?;

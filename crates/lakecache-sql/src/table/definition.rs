@@ -11,7 +11,7 @@ use crate::error::refuse;
 use crate::storage::Location;
 
 /// What may follow `STORED AS`.
-pub(crate) const KINDS: [&str; 7] = ["PARQUET", "CSV", "JSON", "DELTA", "ICEBERG", "HUDI", "PAIMON"];
+pub(crate) const KINDS: [&str; 8] = ["PARQUET", "ORC", "CSV", "JSON", "DELTA", "ICEBERG", "HUDI", "PAIMON"];
 
 #[derive(Debug, Clone)]
 pub(crate) struct Definition {

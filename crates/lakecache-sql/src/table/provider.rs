@@ -22,13 +22,14 @@ use crate::storage::AccessSample;
 /// It does no I/O.
 fn format_of(definition: &Definition) -> Result<Arc<dyn Format>> {
     let kind = definition.kind.as_str();
-    if matches!(kind, "PARQUET" | "CSV" | "JSON") {
+    if matches!(kind, "PARQUET" | "CSV" | "JSON") || (kind == "ORC" && cfg!(feature = "orc")) {
         return Ok(Arc::new(super::hive::Hive::new(definition.clone())));
     } else if !KINDS.contains(&kind) {
         refuse!("cannot read tables STORED AS {kind}: the formats are {}", KINDS.join(", "));
-    } else if definition.columns.is_some()
-        || !definition.partition_by.is_empty()
-        || !definition.options.is_empty()
+    } else if kind != "ORC"
+        && (definition.columns.is_some()
+            || !definition.partition_by.is_empty()
+            || !definition.options.is_empty())
     {
         refuse!(
             "a table STORED AS {kind} describes itself: leave out the columns, PARTITIONED BY and OPTIONS"

@@ -1,4 +1,4 @@
-//! Hive tables: a folder of Parquet, CSV or JSON files with `name=value` folders as partitions, or one file.
+//! Hive tables: a folder of Parquet, ORC, CSV or JSON files with `name=value` folders as partitions, or one file.
 
 mod commit;
 mod encoder;
@@ -19,14 +19,14 @@ use parking_lot::Mutex;
 use commit::Committed;
 pub(crate) use encoder::file_format;
 use files::Files;
-use schema::parquet_columns;
+use schema::columns_in_footers;
 pub(crate) use sink::{FolderSink, wait_for_rollbacks};
 
 use super::definition::Definition;
 use super::format::{Format, SnapshotFuture};
 use super::partitions;
 use crate::error::refuse;
-use crate::scan::{DataFile, FileRequest, FileSet, Layout, Snapshot, TableClass};
+use crate::scan::{DataFile, Encoding, FileRequest, FileSet, Layout, Snapshot, TableClass};
 use crate::storage::{File, LOCAL, Location, Reads, cannot_read};
 use crate::text::{TextFormat, find_other_names, infer_columns};
 
@@ -45,8 +45,8 @@ struct Inferred {
     /// With a final slash if it turned out to be a folder.
     location: Location,
     layout: Layout,
-    /// How `INSERT` writes files.
-    writer: Arc<dyn FileFormat>,
+    /// How `INSERT` writes files. It cannot write ORC.
+    writer: Option<Arc<dyn FileFormat>>,
     allows_empty: bool,
     /// The names of the partition folders that the files were in, or `None` if there were no files.
     folder_names: Option<Vec<String>>,
@@ -73,14 +73,24 @@ impl Hive {
             "JSON" => Some(TextFormat::json(state, &options)?),
             _ => None,
         };
-        let writer = file_format(state, kind, options, all.first().map_or("", |file| file.location.name()))?;
+        let encoding = match kind.as_str() {
+            #[cfg(feature = "orc")]
+            "ORC" => Encoding::Orc,
+            _ => Encoding::Parquet,
+        };
+        let first_name = all.first().map_or("", |file| file.location.name());
+        let writer = match (kind.as_str(), options.keys().next()) {
+            ("ORC", Some(option)) => refuse!("a table STORED AS ORC has no option '{option}'"),
+            ("ORC", None) => None,
+            _ => Some(file_format(state, kind, options, first_name)?),
+        };
         let mut fields = match (columns, &mut text) {
             (Some(columns), _) => columns.fields().iter().map(|field| field.as_ref().clone()).collect(),
             (None, Some(text)) => {
                 text.values.is_inferred = true;
                 infer_columns(reads, all.clone(), text).await?
             }
-            (None, None) => parquet_columns(reads, all.clone()).await?,
+            (None, None) => columns_in_footers(reads, all.clone(), &encoding).await?,
         };
         if fields.is_empty() {
             refuse!("{location} is empty, so its columns are not known: list them");
@@ -104,8 +114,8 @@ impl Hive {
             let names = find_other_names(reads, all, text, layout.table_schema().file_schema()).await?;
             text.csv.iter_mut().for_each(|csv| csv.other_names.clone_from(&names));
         }
-        layout.text = text.map(Arc::new);
-        if !files.location.is_folder() && layout.text.is_some() {
+        layout.encoding = text.map_or(encoding, |text| Encoding::Text(Arc::new(text)));
+        if !files.location.is_folder() && layout.encoding.text().is_some() {
             layout.class = TableClass::LooseFile;
         } else if *is_native && location.root == LOCAL {
             layout.class = TableClass::LocalNative;
@@ -181,11 +191,17 @@ impl Snapshot for HiveSnapshot {
 
     fn insert_target(&self) -> Result<(Location, Arc<dyn FileFormat>)> {
         let Inferred { location, layout, writer, .. } = &*self.inferred;
+        let Some(writer) = writer else { refuse!("cannot insert into {location}: ORC tables are read-only") };
         if !location.is_folder() {
             refuse!("cannot insert into the single file {location}: define the table on its folder");
         } else if self.files.has_stream_log() {
             refuse!("cannot insert into {location}: only the files that its _spark_metadata lists are read");
-        } else if layout.text.iter().flat_map(|text| &text.csv).any(|csv| csv.skip_rows > 0) {
+        } else if layout
+            .encoding
+            .text()
+            .and_then(|text| text.csv.as_ref())
+            .is_some_and(|csv| csv.skip_rows > 0)
+        {
             refuse!("cannot insert into {location}: 'format.skip_rows' would skip the first of the new rows");
         }
         Ok((location.clone(), Arc::clone(writer)))

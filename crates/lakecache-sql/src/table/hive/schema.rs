@@ -1,19 +1,37 @@
-//! The columns of a folder of Parquet files.
+//! The columns of a folder of Parquet or ORC files.
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::error::refuse;
-use crate::scan::{CONCURRENT_FOOTERS, Layout, read_schema, respelled};
+use crate::scan::{CONCURRENT_FOOTERS, Encoding, Layout, read_schema, respelled};
 use crate::storage::{File, Reads};
 
 /// The columns of all files together. All may be null, since a later file may lack any of them.
-pub(super) async fn parquet_columns(reads: &Reads, files: Vec<File>) -> Result<Vec<Field>> {
-    let read = |file: File| async move { Result::<_>::Ok((read_schema(reads, &file).await?, file.location)) };
+pub(super) async fn columns_in_footers(
+    reads: &Reads,
+    files: Vec<File>,
+    encoding: &Encoding,
+) -> Result<Vec<Field>> {
+    let read = |file: File| async move {
+        let schema = match encoding {
+            #[cfg(feature = "orc")]
+            Encoding::Orc => crate::scan::read_orc_schema(reads, &file).await?,
+            _ => read_schema(reads, &file).await?,
+        };
+        Result::<_>::Ok((schema, file.location))
+    };
     let mut schemas = futures::stream::iter(files).map(read).buffered(CONCURRENT_FOOTERS);
     let mut fields = Vec::<Field>::new();
     while let Some((schema, location)) = schemas.try_next().await? {
+        #[cfg(feature = "orc")]
+        if matches!(encoding, Encoding::Orc) && !crate::orc::are_named_alike(&fields, &schema) {
+            refuse!(
+                "either {location} or the files before it name their columns _col0, _col1 and so on: \
+                 list the table's columns"
+            );
+        }
         let earlier = fields.len();
         for field in Layout::new(&schema).schema.fields() {
             let same_name = |known: &&mut Field| known.name().to_lowercase() == field.name().to_lowercase();
