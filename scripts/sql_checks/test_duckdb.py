@@ -1,6 +1,6 @@
-"""Random queries on Parquet, Delta and Iceberg, with all pruning on, must give DuckDB's rows.
+"""Random queries on Parquet, ORC, Delta and Iceberg, with all pruning on, must give DuckDB's rows.
 
-LAKECACHE_TEST_SEEDS, such as `0..50`, chooses the seeds. Each makes its own tables and queries.
+LAKECACHE_TEST_SEEDS, such as `0..50`, chooses the seeds. Each makes its own queries in every format.
 """
 
 import os
@@ -15,6 +15,7 @@ import duckdb
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pymysql
+from pyarrow import orc
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
@@ -22,9 +23,8 @@ from sql_checks import random_queries
 from sql_checks.server import SqlServer, query, same_rows
 
 # Every format has one. The last three found filters that DataFusion moved wrongly.
-SEEDS = [1, 17, 18, 27]
+SEEDS = [(3, "ORC"), (1, "DELTA"), (17, "ICEBERG"), (18, "PARQUET"), (27, "PARQUET")]
 QUERIES_PER_SEED = 150
-FORMATS = ["PARQUET", "DELTA", "ICEBERG"]
 ROWS_PER_FILE = 24
 
 
@@ -42,6 +42,16 @@ def write_parquet(rows: Any, folder: Path) -> str:
             max_rows_per_page=2,
             write_page_index=True,
             bloom_filter_options={name: {"ndv": 16} for name in ["i", "b", "f", "m", "w", "s", "d", "ts"]},
+        )
+    return f"s3://lake/{folder.name}/"
+
+
+def write_orc(rows: Any, folder: Path) -> str:
+    for part in set(rows["part"].to_pylist()):
+        (folder / f"part={part}").mkdir(parents=True)
+        own = rows.filter(pc.field("part") == part).drop_columns("part")
+        orc.write_table(
+            own, folder / f"part={part}" / "rows.orc", batch_size=3, stripe_size=1, compression="zlib"
         )
     return f"s3://lake/{folder.name}/"
 
@@ -75,19 +85,22 @@ def write_iceberg(rows: Any, folder: Path) -> str:
         return table.metadata_location
 
 
-WRITERS = {"PARQUET": write_parquet, "DELTA": write_delta, "ICEBERG": write_iceberg}
+WRITERS = {"PARQUET": write_parquet, "DELTA": write_delta, "ICEBERG": write_iceberg, "ORC": write_orc}
 
 
 class SameRowsAsDuckDb(unittest.TestCase):
     def test_random_queries(self) -> None:
         chosen = os.environ.get("LAKECACHE_TEST_SEEDS")
-        for seed in range(*map(int, chosen.split(".."))) if chosen else SEEDS:
-            with self.subTest(seed=seed), tempfile.TemporaryDirectory(prefix="lakecache-sql-") as folder:
-                self.check(seed, Path(folder))
+        seeds = range(*map(int, chosen.split(".."))) if chosen else []
+        for seed, kind in [(seed, kind) for seed in seeds for kind in WRITERS] or SEEDS:
+            with (
+                self.subTest(seed=seed, kind=kind),
+                tempfile.TemporaryDirectory(prefix="lakecache-sql-") as folder,
+            ):
+                self.check(seed, kind, Path(folder))
 
-    def check(self, seed: int, folder: Path) -> None:
+    def check(self, seed: int, kind: str, folder: Path) -> None:
         rng = random.Random(seed)
-        kind = FORMATS[seed % len(FORMATS)]
         reference = self.enterContext(
             duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
         )

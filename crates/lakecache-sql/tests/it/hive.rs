@@ -299,7 +299,7 @@ async fn errors_name_the_statement_the_location_or_the_file() {
         (create("PARQUET LOCATION 's3://lake/delta/'"), "STORED AS DELTA"),
         (create("PARQUET LOCATION 's3://lake/a/../b/'"), "s3://lake/a/../b/"),
         (create("PARQUET LOCATION 'gs://other/'"), "gs://other"),
-        (create("ORC LOCATION 's3://lake/pages/'"), "STORED AS ORC"),
+        (create("AVRO LOCATION 's3://lake/pages/'"), "STORED AS AVRO"),
         ("SELECT * FROM nowhere".to_owned(), "nowhere' not found"),
         ("SELECT nothing FROM pages".to_owned(), "nothing"),
         ("SELEC 1".to_owned(), "SELEC"),

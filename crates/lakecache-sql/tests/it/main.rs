@@ -22,6 +22,8 @@ mod library;
 #[cfg(feature = "program")]
 mod mysql;
 mod native;
+#[cfg(feature = "orc")]
+mod orc;
 #[cfg(feature = "paimon")]
 mod paimon;
 mod population;

@@ -264,3 +264,31 @@ async fn what_only_the_coordinator_can_read_joins_what_the_workers_do() {
         "{printed}"
     );
 }
+
+#[cfg(feature = "orc")]
+#[tokio::test]
+async fn orc_files_are_shared_by_stripes_and_pruned_on_workers() {
+    use crate::orc::file::{OrcFile, counting};
+
+    let (lake, cluster, mut client) = Cluster::of_three("").await;
+    for file in 0..9 {
+        let first = file * 8;
+        let stripes = OrcFile::new([("_col0", numbers(first..first + 8)), ("_col1", numbers([file; 8]))], 4);
+        let statistics = [counting(first..first + 4), counting(first + 4..first + 8)];
+        lake.put(&format!("o/part={}/{file}", file % 2), stripes.with_statistics(statistics).bytes());
+    }
+    client.rows("CREATE EXTERNAL TABLE o (id BIGINT, file INT) STORED AS ORC LOCATION 's3://lake/o/'");
+    client.rows("SET datafusion.optimizer.repartition_file_min_size = 1");
+    for (sql, expected) in [
+        ("SELECT count(*), sum(id), sum(file) FROM o", &["72,2556,288"][..]),
+        (
+            "SELECT part, sum(id) FROM o WHERE id > 69 OR id < 10 GROUP BY part ORDER BY part",
+            &["0,169", "1,17"],
+        ),
+        ("SELECT id + 1 FROM o WHERE file < 8 ORDER BY id DESC LIMIT 2", &["64", "63"]),
+        ("SELECT count(*) FROM o a JOIN o b ON a.id = b.file", &["72"]),
+    ] {
+        assert_eq!(client.rows(sql), expected, "{sql}");
+        assert_eq!(client.readers(), cluster.ids(&[0, 1, 2]), "{sql}");
+    }
+}
