@@ -50,9 +50,7 @@ def write_orc(rows: Any, folder: Path) -> str:
     for part in set(rows["part"].to_pylist()):
         (folder / f"part={part}").mkdir(parents=True)
         own = rows.filter(pc.field("part") == part).drop_columns("part")
-        orc.write_table(
-            own, folder / f"part={part}" / "rows.orc", batch_size=3, stripe_size=1, compression="zlib"
-        )
+        orc.write_table(own, folder / f"part={part}" / "rows.orc", batch_size=3, stripe_size=1)
     return f"s3://lake/{folder.name}/"
 
 

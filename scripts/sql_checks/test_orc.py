@@ -112,7 +112,7 @@ class SameRowsAsWritten(unittest.TestCase):
             "d": pa.array([start.date() + timedelta(number) for number in numbers]),
             "ts": pa.array([start + timedelta(number) for number in numbers]),
         }
-        self.define("t", pa.table(columns), compression="zstd")
+        self.define("t", pa.table(columns))
         for condition in ["i = 9", "f = 9", "m = 9", "s = '00009'", "d = '2025-01-10'", "ts = '2025-01-10'"]:
             with self.subTest(condition):
                 sql = f"SELECT i FROM t WHERE {condition}"

@@ -61,9 +61,11 @@ impl ReadRequest {
 
     pub(super) fn predicate(&self, file: &SchemaRef) -> Result<PruningPredicate> {
         let adapter = self.map.adapter(Arc::clone(&self.schema), Arc::clone(file))?;
-        let conditions =
-            self.conditions.iter().filter_map(|condition| adapter.rewrite(Arc::clone(condition)).ok());
-        PruningPredicate::try_new(datafusion::physical_expr::conjunction(conditions), Arc::clone(file))
+        let usable =
+            self.conditions.iter().filter(|condition| adapter.rewrite(Arc::clone(condition)).is_ok());
+        // They are rewritten together, since a float prunes only by both ends of its range.
+        let filter = adapter.rewrite(datafusion::physical_expr::conjunction(usable.cloned()))?;
+        PruningPredicate::try_new(filter, Arc::clone(file))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::format::MetricType;
 use datafusion::common::internal_err;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileOpener, FileScanConfig, FileSource, ParquetSource};
@@ -78,6 +79,9 @@ impl FileSource for OrcSource {
         };
         let table = self.schema.file_schema();
         let projection = SplitProjection::new(table, &self.projection);
+        let counter = |name: &'static str| {
+            MetricBuilder::new(&self.metrics).with_type(MetricType::Summary).counter(name, partition)
+        };
         let opener = OrcOpener {
             reads,
             table: Arc::clone(table),
@@ -85,8 +89,8 @@ impl FileSource for OrcSource {
             filter: self.filter.clone(),
             batch_rows,
             reads_ahead: config.limit.is_none(),
-            stripes_read: MetricBuilder::new(&self.metrics).counter("stripes_read", partition),
-            stripes_pruned: MetricBuilder::new(&self.metrics).counter("stripes_pruned", partition),
+            stripes_read: counter("stripes_read"),
+            stripes_pruned: counter("stripes_pruned"),
         };
         ProjectionOpener::try_new(projection, Arc::new(opener), table)
     }
