@@ -155,7 +155,14 @@ pub(super) fn in_filter(predicate: Expr, schema: &DFSchema) -> Result<Expr> {
             Expr::InSubquery(test)
                 if !is_correlated(&test.subquery) && matches!(*test.expr, Expr::Column(_)) =>
             {
-                condition
+                // DataFusion would copy other conditions on the column into the subquery, and so drop its NULLs.
+                match test.negated && test.subquery.subquery.schema().field(0).is_nullable() {
+                    true => {
+                        let expr = Box::new(OPAQUE.call(vec![(*test.expr).clone()]));
+                        Expr::InSubquery(InSubquery { expr, ..test.clone() })
+                    }
+                    false => condition,
+                }
             }
             Expr::Exists(_) => condition,
             _ => where_null_is_false(condition, schema)?,
