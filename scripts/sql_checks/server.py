@@ -20,17 +20,22 @@ UNUSED_ORIGIN = "http://127.0.0.1:9"
 
 
 class SqlServer(Server):
-    """`lakecache-sql` whose bucket `s3://lake`, with its warehouse, is the directory `lake` in `folder`."""
+    """`lakecache-sql` whose bucket `s3://lake`, with its warehouse, is the directory `lake` in `folder`.
 
-    def __init__(self, folder: Path) -> None:
+    `flags` replace that bucket and the cache's size.
+    """
+
+    def __init__(self, folder: Path, flags: Sequence[str] = ()) -> None:
         (folder / "lake").mkdir(exist_ok=True)
         self.port = servers.free_port()
         admin = f"127.0.0.1:{servers.free_port()}"
         command: list[str | Path] = [tools.program("lakecache-sql"), "--admin-listen", admin]
         command += ["--mysql-listen", f"127.0.0.1:{self.port}", "--cache-dir", folder / "cache"]
-        command += ["--mount", f"lake={folder}/lake", "--set", "warehouse=s3://lake/warehouse"]
-        command += ["--set", "datacache_disk_size=256M"]
-        super().__init__(command, servers.environment(UNUSED_ORIGIN, ORIGIN_KEYS), f"http://{admin}/readyz")
+        usual = ["--mount", f"lake={folder}/lake", "--set", "warehouse=s3://lake/warehouse"]
+        usual += ["--set", "datacache_disk_size=256M"]
+        self.admin_url = f"http://{admin}"
+        env = servers.environment(UNUSED_ORIGIN, ORIGIN_KEYS)
+        super().__init__([*command, *(flags or usual)], env, f"{self.admin_url}/readyz")
 
     def connect(self) -> Any:
         return pymysql.connect(host="127.0.0.1", port=self.port, user="root", autocommit=True)

@@ -53,3 +53,9 @@ pub(crate) fn from_panic(panic: Box<dyn std::any::Any + Send>) -> DataFusionErro
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     DataFusionError::Execution(format!("internal failure: {}", text.unwrap_or("a panic")))
 }
+
+/// An error and its causes in one line, for libraries whose outermost error says little.
+pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -24,8 +24,8 @@
 //! # }
 //! ```
 //!
-//! The cargo features `delta`, `hudi`, `iceberg`, `orc` and `paimon` add those formats, and `program` builds
-//! `lakecache-sql`. All are on by default.
+//! The cargo features `delta`, `hudi`, `iceberg`, `orc` and `paimon` add those formats, `glue` and `hive-metastore` add
+//! those catalogs, and `program` builds `lakecache-sql`. All are on by default.
 
 // typetag, which the iceberg crate requires of its storage, tests for a target that rustc does not know.
 #![cfg_attr(feature = "iceberg", allow(unexpected_cfgs))]
@@ -33,6 +33,8 @@
 #![cfg_attr(
     not(all(
         feature = "delta",
+        feature = "glue",
+        feature = "hive-metastore",
         feature = "hudi",
         feature = "iceberg",
         feature = "orc",
@@ -42,6 +44,9 @@
     allow(dead_code, unused_imports)
 )]
 
+#[cfg(any(feature = "glue", feature = "iceberg"))]
+mod aws;
+mod catalog;
 mod cluster;
 mod dialect;
 #[cfg(feature = "program")]

@@ -91,7 +91,9 @@ impl Distributor for Coordinator {
     }
 
     fn open_stores(&self, files: Vec<File>, access: Access) -> BoxFuture<'_, ()> {
-        let shared = files.iter().filter(|file| !self.node.own_roots.contains(&file.location.root));
+        let shared = files
+            .iter()
+            .filter(|file| !file.root.is_private && !self.node.own_roots.contains(&file.location.root));
         Box::pin(control::open_stores(&self.node, worker::Stores::of(shared, access)))
     }
 }

@@ -67,7 +67,8 @@ impl Placer<'_> {
         let stays = config.limit.is_some()
             || config.preserve_order
             || !config.output_ordering.is_empty()
-            || files_of(&config.file_groups).any(|file| self.node.own_roots.contains(&file.location.root));
+            || files_of(&config.file_groups)
+                .any(|file| file.root.is_private || self.node.own_roots.contains(&file.location.root));
         if stays || !can_send(scan, self.context) {
             return false;
         }

@@ -98,6 +98,7 @@ impl Resolver for Stores {
         };
         Ok(Root {
             cached,
+            is_private: false,
             direct: Box::new(BackingStore {
                 stores: self.clone(),
                 root: root.to_owned(),

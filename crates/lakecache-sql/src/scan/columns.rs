@@ -16,6 +16,7 @@ use datafusion::physical_expr_adapter::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::calendar::checked;
 use super::nested::{NestedField, rename, renamed_type, respelled};
 use super::pruning::guard;
 use super::types::{exactly, narrowed};
@@ -85,7 +86,7 @@ impl ColumnMap {
             };
             fields[found] = Field::new(field.name(), renamed, stored.is_nullable());
             let renamed = Arc::new(fields[found].clone());
-            let mut column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(stored.name(), found));
+            let mut column = checked(Arc::new(Column::new(stored.name(), found)), stored);
             if renamed.data_type() != stored.data_type() {
                 column = rename(column, stored.data_type(), &renamed);
             }

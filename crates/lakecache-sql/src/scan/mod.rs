@@ -4,6 +4,7 @@
 //! reader can. `warm` loads them without decoding.
 
 mod analysis;
+mod calendar;
 mod columns;
 mod context;
 mod footer;
@@ -12,6 +13,7 @@ mod nested;
 mod node;
 #[cfg(feature = "orc")]
 mod orc;
+mod padding;
 mod plan;
 mod population;
 mod profile;
@@ -24,17 +26,19 @@ mod types;
 mod warm;
 
 pub(crate) use analysis::{Analysis, ColumnAnalysis};
+pub(crate) use calendar::check_calendar;
 pub(crate) use columns::{ColumnMap, Stored, field_id};
 pub(crate) use context::{ScanContext, WriteAwarePlanner};
-pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_schema, read_schemas};
+pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_footer, read_schema, read_schemas};
 pub(crate) use nested::{NestedField, respelled};
 pub(crate) use node::FileScan;
 #[cfg(feature = "orc")]
 pub(crate) use orc::{OrcSource, read_orc_schema};
+pub(crate) use padding::{filters_before_trimming, trim_padding};
 pub(crate) use plan::Scan;
 pub(crate) use population::{Decision, Share, TableClass};
 pub(crate) use profile::ScanProfile;
 pub(crate) use snapshot::{
-    Batches, DataFile, Encoding, FileRequest, FileSet, Layout, Merge, Opener, Snapshot, is_decided_by,
+    Batches, DataFile, Encoding, FileRequest, FileSet, Layout, Merge, Opener, Part, Snapshot, is_decided_by,
 };
 pub(crate) use warm::{Loaded, warm};

@@ -18,6 +18,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 
 use super::analysis::Analysis;
@@ -26,7 +27,7 @@ use super::footer::{CONCURRENT_FOOTERS, ScanFile, Summariser, Summary};
 use super::node::FileScan;
 use super::population::{Decision, Facts, Share};
 use super::profile::ScanProfile;
-use super::snapshot::{DataFile, Encoding, FileRequest, Snapshot, is_decided_by};
+use super::snapshot::{DataFile, Encoding, FileRequest, Part, Snapshot, is_decided_by};
 use super::{merge, selection};
 use crate::storage::{AccessSample, Reads};
 
@@ -120,7 +121,20 @@ impl Scan<'_> {
                 profile,
             }));
         }
+        for part in &chosen.other_formats {
+            nodes.push(self.plan_part(state, part).await?);
+        }
         UnionExec::try_new(nodes)
+    }
+
+    fn plan_part<'a>(
+        &'a self,
+        state: &'a dyn Session,
+        part: &'a Part,
+    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+        let projection = self.projection.clone();
+        let scan = Scan { snapshot: part, analysis: None, projection, ..*self };
+        Box::pin(async move { scan.plan(state).await })
     }
 
     /// Adds each file's statistics. Stops, and says so, once it has enough rows for a limit.

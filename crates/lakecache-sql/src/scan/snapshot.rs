@@ -56,6 +56,8 @@ pub(crate) struct Layout {
     /// The partition columns, which are constant in each file and not stored in it.
     pub constants: Vec<FieldRef>,
     pub columns: Arc<ColumnMap>,
+    /// The stored columns whose values lose their trailing spaces.
+    pub padded: Vec<String>,
     pub encoding: Encoding,
     pub class: TableClass,
 }
@@ -95,6 +97,7 @@ impl Layout {
             schema,
             constants: Vec::new(),
             columns: Arc::default(),
+            padded: Vec::new(),
             encoding: Encoding::Parquet,
             class: TableClass::Lake,
         }
@@ -122,10 +125,38 @@ pub(crate) fn is_decided_by(filter: &Expr, columns: &[FieldRef]) -> bool {
 pub(crate) struct FileSet {
     pub files: Vec<DataFile>,
     pub merges: Vec<Merge>,
+    pub other_formats: Vec<Part>,
     pub partitions: Share,
 }
 
+/// Chosen files that have another format than their table. They get a scan of their own.
+pub(crate) struct Part {
+    pub layout: Layout,
+    pub location: Location,
+    pub files: Vec<DataFile>,
+    /// Those of the whole scan.
+    pub partitions: Share,
+}
+
+impl Snapshot for Part {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn location(&self) -> Result<Location> {
+        Ok(self.location.clone())
+    }
+
+    fn files<'a>(&'a self, _: FileRequest<'a>) -> BoxFuture<'a, Result<FileSet>> {
+        let files = self.files.clone();
+        let set =
+            FileSet { files, merges: Vec::new(), other_formats: Vec::new(), partitions: self.partitions };
+        Box::pin(std::future::ready(Ok(set)))
+    }
+}
+
 /// A file that needs no merge with others.
+#[derive(Clone)]
 pub(crate) struct DataFile {
     pub file: File,
     /// In the order of [`Layout::constants`].

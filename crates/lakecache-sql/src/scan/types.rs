@@ -16,6 +16,7 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
+use super::calendar::mark_int96;
 use crate::error::refuse;
 use crate::text::{ValueFormat, parse_column};
 
@@ -51,7 +52,7 @@ pub(super) fn arrow_schema(footer: &ParquetMetaData) -> ParquetResult<Schema> {
         return Ok(schema);
     }
     let mut stored = file.schema_descr().columns().iter().map(|column| column.physical_type());
-    Ok(map_schema(&schema, &mut |leaf| match (stored.next(), leaf) {
+    Ok(map_schema(&mark_int96(schema, file), &mut |leaf| match (stored.next(), leaf) {
         (Some(Type::INT96), DataType::Timestamp(_, zone)) => {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }

@@ -63,7 +63,9 @@ pub(crate) async fn warm<'a>(
     let wanted = ReadRequest { schema, map: Arc::clone(&layout.columns), columns, conditions };
 
     // We cannot tell which parts a format's reader will want, so its files are loaded whole.
-    let whole = chosen.merges.into_iter().flat_map(|merge| merge.files).map(|file| (file, false));
+    let merged = chosen.merges.into_iter().flat_map(|merge| merge.files);
+    let of_other_formats = chosen.other_formats.into_iter().flat_map(|part| part.files).map(|data| data.file);
+    let whole = merged.chain(of_other_formats).map(|file| (file, false));
     let files: Vec<_> = chosen.files.into_iter().map(|data| (data.file, true)).chain(whole).collect();
     before_loading(files.iter().map(|(file, _)| file.clone()).collect()).await;
     let load = |(file, by_column): (File, bool)| {

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast as cast_expr, lit}
 
 use super::profile::QueryProfile;
 use super::query::Prepared;
-use super::{Output, Session, query};
+use super::{Output, Session, catalogs, query};
 use crate::error::refuse;
 use crate::scan::{Analysis, ColumnAnalysis, FileRequest};
 use crate::statement::Name;
@@ -23,7 +23,7 @@ use crate::table::LakeTable;
 /// Its one row has `rows`, and `values N`, `distinct N` and `bytes N` as they apply to column N.
 pub(super) async fn prepare(session: &Session, name: &Name) -> Result<(LakeTable, Prepared)> {
     let state = session.statement_state(false);
-    let table = session.lake_table(&state, name).await?;
+    let table = catalogs::lake_table(session, &state, name).await?;
     if table.source.definition.is_none() {
         refuse!("cannot keep statistics of {}: it belongs to an external catalog", table.source.name);
     }

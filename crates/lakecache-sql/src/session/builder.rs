@@ -9,7 +9,7 @@ use lakecache::Cache;
 use object_store::ObjectStore;
 use tokio::runtime::Handle;
 
-use super::{NodeState, Session};
+use super::{NodeState, Session, catalogs, define};
 use crate::scan::{ScanContext, WriteAwarePlanner};
 use crate::storage::{Access, Resolver, Storage};
 use crate::table::{KINDS, TableFactory};
@@ -53,7 +53,7 @@ impl SessionBuilder {
     /// and existing tables stay. If the `warehouse` setting is set, the tables defined there are added.
     pub async fn attach(self, context: &SessionContext) -> Result<Session> {
         let session = self.attach_unopened(context).await?;
-        session.open_tables(&session.context.state()).await;
+        catalogs::open_tables(&session, &session.context.state()).await;
         Ok(session)
     }
 
@@ -83,7 +83,7 @@ impl SessionBuilder {
         scans.clone().install(&mut state);
         *context.state_ref().write() = state;
         let session = Session::new(Arc::new(shared), context.clone(), scans);
-        session.load_definitions().await?;
+        define::load_definitions(&session).await?;
         Ok(session)
     }
 }

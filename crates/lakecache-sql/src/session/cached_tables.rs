@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use datafusion::error::Result;
 
-use super::{Output, Session};
+use super::{Output, Session, catalogs};
 use crate::error::{external, refuse};
+use crate::scan::ScanContext;
 use crate::statement::Name;
 use crate::table::LakeTable;
 
@@ -67,14 +68,16 @@ pub(super) async fn rows(session: &Session) -> Result<Vec<Vec<Option<String>>>> 
 /// Evicts all that is cached under the table's location, on every node.
 pub(super) async fn uncache(session: &Session, name: &Name) -> Result<Output> {
     let name = session.table_name(name)?;
-    let Some(table) = session.registered(&name).await? else { refuse!("table '{name}' not found") };
+    let Some(table) = catalogs::registered(session, &name).await? else {
+        refuse!("table '{name}' not found")
+    };
     let Some(table) = table.downcast_ref::<LakeTable>() else {
         refuse!("{name} is not an external or a native table")
     };
     let state = session.statement_state(false);
     let location = table.pinned(&state).await?.snapshot(&state).await?.location()?;
-    let evicted =
-        session.scans.reads().root(&location).await?.cached.evict(&location.key).await.map_err(external)?;
+    let root = ScanContext::of(&state)?.reads().root(&location).await?;
+    let evicted = root.cached.evict(&location.key).await.map_err(external)?;
     if evicted.unreached_nodes > 0 {
         refuse!(
             "{} of the nodes did not answer, and may still have {name} cached: try again",

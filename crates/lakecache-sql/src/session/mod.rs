@@ -4,6 +4,7 @@ mod analyze;
 mod builder;
 mod cache_select;
 mod cached_tables;
+mod catalog_schema;
 mod catalogs;
 mod client;
 mod define;
@@ -42,12 +43,12 @@ pub use output::Output;
 #[cfg(feature = "program")]
 pub(crate) use query::result_columns;
 
+use crate::catalog::Catalog;
 use crate::cluster::{Distributor, WorkerLost};
 use crate::error::{cache_error_kind, from_panic, refuse};
 use crate::scan::ScanContext;
 use crate::statement::{Name, Statement};
 use crate::storage::{Access, Storage};
-use crate::table::ExternalCatalog;
 use crate::warehouse::Warehouse;
 
 /// How often a statement is run again after it lost a worker.
@@ -60,7 +61,7 @@ struct NodeState {
     /// The catalog in which tables are defined.
     home: String,
     distributor: OnceLock<Arc<dyn Distributor>>,
-    catalogs: RwLock<BTreeMap<String, Arc<dyn ExternalCatalog>>>,
+    catalogs: RwLock<BTreeMap<String, Arc<Catalog>>>,
     /// Held while a definition changes.
     defining: tokio::sync::Mutex<()>,
     /// Held while a table is replaced in one of DataFusion's catalogs.
@@ -112,6 +113,11 @@ impl Session {
         self.shared.distributor.get_or_init(|| distributor);
     }
 
+    #[cfg(feature = "program")]
+    pub(crate) async fn use_database(&self, name: &Name) -> Result<Output> {
+        catalogs::use_database(self, name).await
+    }
+
     /// The context that the session runs in.
     pub fn context(&self) -> &SessionContext {
         &self.context
@@ -154,15 +160,15 @@ impl Session {
             Statement::CacheSelect { query, pin, verbose } => {
                 cache_select::run(self, query, *pin, *verbose).boxed().await
             }
-            Statement::Create(create) => self.create(create, sql).boxed().await,
+            Statement::Create(create) => define::create(self, create, sql).boxed().await,
             Statement::Drop { kind, name, if_exists } => {
-                self.drop_object(*kind, name, *if_exists).boxed().await
+                define::drop_object(self, *kind, name, *if_exists).boxed().await
             }
             Statement::Analyze(name) => analyze::run(self, name, sql).boxed().await,
-            Statement::Refresh(name) => self.refresh(name).boxed().await,
+            Statement::Refresh(name) => catalogs::refresh(self, name).boxed().await,
             Statement::Uncache(name) => cached_tables::uncache(self, name).boxed().await,
-            Statement::Use(name) => self.use_database(name).boxed().await,
-            Statement::UseCatalog(name) => self.use_catalog(name),
+            Statement::Use(name) => catalogs::use_database(self, name).boxed().await,
+            Statement::UseCatalog(name) => catalogs::use_catalog(self, name),
             Statement::Set(assignments) => set::run(self, assignments).boxed().await,
             Statement::UpdateConfig { name, value, node } => {
                 system::update_config(self, name, value, *node).boxed().await

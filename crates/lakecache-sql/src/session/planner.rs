@@ -27,7 +27,7 @@ use futures::future::BoxFuture;
 use super::folding::{self, Spellings};
 use super::time_travel::rename_earlier_tables;
 use super::view::View;
-use super::{Session, client};
+use super::{Session, catalogs, client};
 use crate::dialect::planner::{Expressions, simplify_context};
 use crate::dialect::{self, SetOperations, is_kernel, syntax};
 use crate::error::refuse;
@@ -99,9 +99,13 @@ fn plan_in<'a>(
             }
         }
         for earlier in rename_earlier_tables(state, &mut statement)? {
-            let table = session
-                .table_as_of(state, &earlier.table.resolve(&scope.0, &scope.1), &earlier.as_of)
-                .await?;
+            let table = catalogs::table_as_of(
+                session,
+                state,
+                &earlier.table.resolve(&scope.0, &scope.1),
+                &earlier.as_of,
+            )
+            .await?;
             spellings.learn(&table.schema());
             tables.insert(
                 earlier.reference.clone(),
@@ -136,7 +140,7 @@ pub(super) async fn find_for_planning(
     name: &ResolvedTableReference,
     depth: usize,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let table = session.find_table(state, name).await?;
+    let table = catalogs::find_table(session, state, name).await?;
     match table.as_ref().and_then(|table| table.downcast_ref::<View>()) {
         Some(view) => Ok(Some(Arc::new(plan_view(session, state, name, view, depth).await?))),
         None => Ok(table),

@@ -10,10 +10,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::TableType;
 
 use super::catalogs::INFORMATION_SCHEMA;
+use super::define::catalog_definition;
 use super::information_schema::{CHARACTER_SET, COLLATION, ENGINE};
 use super::query::parse_query;
 use super::types::{mysql_type, sql_type};
-use super::{Output, Session, client, planner, profile, query};
+use super::{Output, Session, catalogs, client, planner, profile, query};
 use crate::error::refuse;
 use crate::statement::{Name, RowFilter, Show, quote_name, quote_string};
 use crate::storage::Access;
@@ -52,8 +53,19 @@ pub(super) async fn run(session: &Session, what: &Show, filter: Option<&RowFilte
         Show::Catalogs => {
             let mut rows: Vec<_> =
                 session.context.catalog_names().iter().map(|name| row([name, "Internal"])).collect();
-            rows.extend(session.shared.catalogs.read().keys().map(|name| row([name, "Iceberg"])));
+            rows.extend(
+                session.shared.catalogs.read().iter().map(|(name, catalog)| row([name, catalog.type_name])),
+            );
             (vec!["Catalog", "Type"], sorted(rows))
+        }
+        Show::CreateCatalog(name) => {
+            let Some(catalog) = catalogs::external_catalog(session, name) else {
+                refuse!("external catalog '{name}' not found")
+            };
+            (
+                vec!["Catalog", "Create Catalog"],
+                vec![row([name, &catalog_definition(name, &catalog.shown_properties)])],
+            )
         }
         Show::Databases { catalog } => {
             let names =
@@ -70,7 +82,7 @@ pub(super) async fn run(session: &Session, what: &Show, filter: Option<&RowFilte
         Show::TableStatus { database } => {
             let (catalog, database) =
                 database.as_ref().map_or_else(|| Ok(session.scope()), |name| session.database_name(name))?;
-            let names = session.table_names(&catalog, &database).await?;
+            let names = catalogs::table_names(session, &catalog, &database).await?;
             let rows =
                 names.iter().map(|name| [row([name, ENGINE]), vec![None], row([COLLATION, ""])].concat());
             (vec!["Name", "Engine", "Rows", "Collation", "Comment"], sorted(rows.collect()))
@@ -147,7 +159,9 @@ async fn rows_where(
 /// definition as a comment, which leaves it a statement that makes the same table.
 async fn definition_row(session: &Session, name: &Name) -> Result<Row> {
     let resolved = session.table_name(name)?;
-    let Some(table) = session.registered(&resolved).await? else { refuse!("table '{resolved}' not found") };
+    let Some(table) = catalogs::registered(session, &resolved).await? else {
+        refuse!("table '{resolved}' not found")
+    };
     let is_remote = session.scans.access == Access::Remote;
     let sql = match table.get_table_definition() {
         Some(sql) if is_remote && table.table_type() != TableType::View => {
@@ -170,17 +184,17 @@ async fn definition_row(session: &Session, name: &Name) -> Result<Row> {
 }
 
 async fn database_names(session: &Session, catalog: &str) -> Result<Vec<String>> {
-    match (session.external_catalog(catalog), session.context.catalog(catalog)) {
-        (Some(external), _) => external.databases().await,
+    match (catalogs::external_catalog(session, catalog), session.context.catalog(catalog)) {
+        (Some(external), _) => external.source.databases().await,
         (_, Some(own)) => Ok([own.schema_names(), vec![INFORMATION_SCHEMA.to_owned()]].concat()),
         _ => refuse!("catalog '{catalog}' not found"),
     }
 }
 
 async fn table_rows(session: &Session, catalog: &str, database: &str) -> Result<Vec<Row>> {
-    let own = session.database(catalog, database);
+    let own = catalogs::find_database(session, catalog, database);
     let mut rows = Vec::new();
-    for name in session.table_names(catalog, database).await? {
+    for name in catalogs::table_names(session, catalog, database).await? {
         let is_view = match &own {
             Some(own) => own.table_type(&name).await? == Some(TableType::View),
             None => database == INFORMATION_SCHEMA,
@@ -199,7 +213,7 @@ async fn open_table(session: &Session, name: &Name) -> Result<Arc<dyn TableProvi
 }
 
 async fn stats_rows(session: &Session, name: &Name) -> Result<Vec<Row>> {
-    let source = session.lake_table(&session.statement_state(false), name).await?.source;
+    let source = catalogs::lake_table(session, &session.statement_state(false), name).await?.source;
     let Some(analysis) = source.analysis.lock().clone() else {
         refuse!("{0} has no statistics: run ANALYZE TABLE {0}", source.name);
     };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array};
 use datafusion::catalog::information_schema::InformationSchemaProvider;
 use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
+use datafusion::common::ResolvedTableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::future::join_all;
@@ -15,7 +16,7 @@ use lakecache::internal::peers::{NodeId, Report, ReportedSetting};
 use serde_json::json;
 
 use super::information_schema::{self, EMPTY_TABLES};
-use super::{Output, Session};
+use super::{Output, Session, catalog_schema, catalogs};
 use crate::error::{external, refuse};
 use crate::storage::Access;
 
@@ -100,18 +101,29 @@ fn datafusion_tables(session: &Session) -> InformationSchemaProvider {
 pub(super) async fn system_table(
     session: &Session,
     state: &SessionState,
-    name: &str,
+    reference: &ResolvedTableReference,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    let name = &*reference.table;
     if NODE_TABLES.contains(&name) {
         return node_table(session, name).await;
     } else if let Some((_, columns)) = EMPTY_TABLES.iter().find(|(own, _)| *own == name) {
         return information_schema::empty_table(columns).map(Some);
     }
-    let table = if name == "columns" {
-        session.open_tables(state).await;
-        Some(information_schema::columns(&**state.catalog_list()).await?)
-    } else {
-        datafusion_tables(session).table(name).await?
+    // Each external catalog has its own, so that one that is down does not stop queries on another's.
+    let described = match catalogs::external_catalog(session, &reference.catalog) {
+        Some(catalog) if matches!(name, "schemata" | "tables" | "columns") => {
+            catalog_schema::copy(state, &reference.catalog, &catalog, name).await?
+        }
+        _ => {
+            if name == "columns" {
+                catalogs::open_tables(session, state).await;
+            }
+            Arc::clone(state.catalog_list())
+        }
+    };
+    let table = match name {
+        "columns" => Some(information_schema::columns(&*described).await?),
+        _ => InformationSchemaProvider::new(described).table(name).await?,
     };
     table.map(|table| information_schema::with_constant_columns(name, table)).transpose()
 }

@@ -210,6 +210,8 @@ fn show(cursor: &mut Cursor) -> Result<Show> {
         Show::Status
     } else if cursor.take(&["CREATE", "TABLE"]) || cursor.take(&["CREATE", "VIEW"]) {
         Show::CreateTable(cursor.name()?)
+    } else if cursor.take(&["CREATE", "CATALOG"]) {
+        Show::CreateCatalog(cursor.name()?.join("."))
     } else if cursor.take(&["STATS"]) {
         Show::Stats(cursor.name()?)
     } else if cursor.take(&["WARNINGS"]) {

@@ -137,6 +137,7 @@ pub(crate) enum Show {
     CharacterSets,
     Collations,
     Columns { table: Name, full: bool },
+    CreateCatalog(String),
     CreateTable(Name),
     Databases { catalog: Option<String> },
     Engines,

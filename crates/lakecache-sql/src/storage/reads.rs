@@ -80,20 +80,36 @@ impl Reads {
     }
 
     fn scoped(&self, location: &Location, root: &Root) -> Store {
-        // On another node, the same path is another file.
-        let options = || match location.root == LOCAL {
+        // On another node, the same path is another file, and a private store is not open.
+        let options = || match location.root == LOCAL || root.is_private {
             true => self.options.clone().with_sharing(false),
             false => self.options.clone(),
         };
         self.stores
             .lock()
-            .entry(location.root.clone())
+            .entry(root.id(&location.root))
             .or_insert_with(|| self.statement().store(&location.root, root).scoped(options()))
             .clone()
     }
 
     pub async fn root(&self, location: &Location) -> Result<Arc<Root>> {
-        self.storage.root(location, self.access).await
+        match self.granted(location) {
+            Some(root) => self.storage.check(location, self.access).map(|()| root),
+            None => self.storage.root(location, self.access).await,
+        }
+    }
+
+    /// Makes the rest of the statement read this folder from `root`.
+    pub fn grant(&self, folder: Location, root: Arc<Root>) {
+        self.statement().grants.lock().insert(folder, root);
+    }
+
+    /// The store of the innermost granted folder that holds the location.
+    fn granted(&self, location: &Location) -> Option<Arc<Root>> {
+        let statement = self.statement.upgrade()?;
+        let grants = statement.grants.lock();
+        let holding = grants.iter().filter(|(folder, _)| folder.contains(location));
+        holding.max_by_key(|(folder, _)| folder.key.len()).map(|(_, root)| Arc::clone(root))
     }
 
     pub async fn list(&self, folder: &Location) -> Result<Arc<Listing>> {

@@ -15,6 +15,8 @@ use super::location::{LOCAL, Location};
 pub(crate) struct Root {
     pub cached: Store,
     pub direct: Box<dyn Direct>,
+    /// Its credentials are for one table and known to this node alone, so other nodes cannot read from it.
+    pub is_private: bool,
 }
 
 /// The ways to a store that do not lead through the cache.
@@ -66,11 +68,23 @@ impl Root {
 
     pub fn new(cache: &Cache, url: &str, store: Arc<dyn ObjectStore>) -> Self {
         let name = if url == LOCAL { "file" } else { url };
+        Self::named(cache, name, url, store)
+    }
+
+    /// `name` is its name in the cache, and ends with a slash and the bucket.
+    pub fn private(cache: &Cache, name: &str, url: &str, store: Arc<dyn ObjectStore>) -> Self {
+        Self { is_private: true, ..Self::named(cache, name, url, store) }
+    }
+
+    fn named(cache: &Cache, name: &str, url: &str, store: Arc<dyn ObjectStore>) -> Self {
         let cached = cache.store(name, Arc::new(ObjectStoreOrigin::new(Arc::clone(&store))));
-        Self {
-            cached,
-            direct: Box::new(Registered(Location { root: url.to_owned(), key: String::new() }, store)),
-        }
+        let direct = Box::new(Registered(Location { root: url.to_owned(), key: String::new() }, store));
+        Self { cached, direct, is_private: false }
+    }
+
+    /// Tells it apart from the other stores that a statement reads under the same URL.
+    pub(super) fn id(&self, url: &str) -> String {
+        if self.is_private { self.cached.name() } else { url }.to_owned()
     }
 }
 

@@ -14,6 +14,8 @@ use super::root::Root;
 #[derive(Default)]
 pub(crate) struct StatementScan {
     stores: Mutex<HashMap<String, Store>>,
+    /// The folders that are read with a catalog's credentials, and their stores.
+    pub grants: Mutex<HashMap<Location, Arc<Root>>>,
     pub listings: Listings,
     /// Each is held while its folder is listed, so that two uses of a table share one listing.
     folder_locks: Mutex<HashMap<Location, Arc<tokio::sync::Mutex<()>>>>,
@@ -29,7 +31,7 @@ pub(crate) enum AccessCheck {
 
 impl StatementScan {
     pub fn store(&self, url: &str, root: &Root) -> Store {
-        self.stores.lock().entry(url.to_owned()).or_insert_with(|| root.cached.begin_scan()).clone()
+        self.stores.lock().entry(root.id(url)).or_insert_with(|| root.cached.begin_scan()).clone()
     }
 
     pub async fn lock_folder(&self, folder: &Location) -> tokio::sync::OwnedMutexGuard<()> {

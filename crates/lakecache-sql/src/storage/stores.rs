@@ -1,6 +1,6 @@
 //! Opens stores, and decides who may reach them.
 //!
-//! Every read and write begins with [`Storage::root`] or [`Storage::writable_root`], also for files that a
+//! Every read and write passes [`Storage::check`] or [`Storage::writable_root`], also for files that a
 //! table's metadata names, so those two hold all the access rules.
 
 use std::collections::HashMap;

@@ -260,7 +260,7 @@ impl Snapshot for DeltaSnapshot {
             };
             let files = futures::stream::iter(files.into_iter().zip(found)).map(complete);
             let files = files.buffered(CONCURRENT_DELETION_VECTORS).try_collect().await?;
-            Ok(FileSet { files, merges: Vec::new(), partitions })
+            Ok(FileSet { files, merges: Vec::new(), other_formats: Vec::new(), partitions })
         })
     }
 }

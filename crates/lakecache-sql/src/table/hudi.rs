@@ -228,7 +228,7 @@ impl Snapshot for HudiSnapshot {
                 });
                 merges.push(Merge { files: own, estimated_rows, read });
             }
-            Ok(FileSet { files, merges, partitions })
+            Ok(FileSet { files, merges, other_formats: Vec::new(), partitions })
         })
     }
 }

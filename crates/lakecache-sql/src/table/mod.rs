@@ -18,6 +18,7 @@ mod provider;
 #[cfg(feature = "iceberg")]
 pub(crate) use self::iceberg::RestCatalog;
 pub(crate) use definition::{Definition, KINDS};
-pub(crate) use format::{AsOf, ExternalCatalog};
-pub(crate) use hive::{FolderSink, file_format, wait_for_rollbacks};
-pub(crate) use provider::{LakeTable, TableFactory};
+pub(crate) use format::{AsOf, ExternalCatalog, Format, SnapshotFuture};
+pub(crate) use hive::{Committed, Files, FolderSink, file_format, parse_partition_value, wait_for_rollbacks};
+pub(crate) use partitions::prune;
+pub(crate) use provider::{LakeTable, TableFactory, self_describing};

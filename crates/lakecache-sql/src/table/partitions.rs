@@ -17,7 +17,7 @@ use crate::scan::{Share, is_decided_by};
 type Partitioned<T> = Vec<(Vec<ScalarValue>, T)>;
 
 /// Keeps the items whose partition passes the filters, and counts the partitions.
-pub(super) fn prune<T>(
+pub(crate) fn prune<T>(
     state: &dyn Session,
     columns: &[FieldRef],
     filters: &[Expr],

@@ -16,8 +16,10 @@ use super::definition::{Definition, KINDS};
 use super::format::{AsOf, Format};
 use super::hive::FolderSink;
 use crate::error::refuse;
-use crate::scan::{Analysis, Layout, Scan, ScanContext, Snapshot, is_decided_by};
-use crate::storage::AccessSample;
+use crate::scan::{
+    Analysis, Layout, Scan, ScanContext, Snapshot, filters_before_trimming, is_decided_by, trim_padding,
+};
+use crate::storage::{AccessSample, Location};
 
 /// It does no I/O.
 fn format_of(definition: &Definition) -> Result<Arc<dyn Format>> {
@@ -35,15 +37,21 @@ fn format_of(definition: &Definition) -> Result<Arc<dyn Format>> {
             "a table STORED AS {kind} describes itself: leave out the columns, PARTITIONED BY and OPTIONS"
         );
     }
+    self_describing(kind, &definition.location)
+}
+
+/// A table in a format that needs only a location. It does no I/O.
+#[allow(unused_variables, reason = "the arms depend on the cargo features")]
+pub(crate) fn self_describing(kind: &str, location: &Location) -> Result<Arc<dyn Format>> {
     match kind {
         #[cfg(feature = "delta")]
-        "DELTA" => Ok(Arc::new(super::delta::Delta(definition.location.as_folder()))),
+        "DELTA" => Ok(Arc::new(super::delta::Delta(location.as_folder()))),
         #[cfg(feature = "hudi")]
-        "HUDI" => Ok(Arc::new(super::hudi::Hudi::new(definition.location.as_folder()))),
+        "HUDI" => Ok(Arc::new(super::hudi::Hudi::new(location.as_folder()))),
         #[cfg(feature = "iceberg")]
-        "ICEBERG" => Ok(Arc::new(super::iceberg::Iceberg(definition.location.clone()))),
+        "ICEBERG" => Ok(Arc::new(super::iceberg::Iceberg(location.clone()))),
         #[cfg(feature = "paimon")]
-        "PAIMON" => Ok(Arc::new(super::paimon::Paimon(definition.location.as_folder()))),
+        "PAIMON" => Ok(Arc::new(super::paimon::Paimon(location.as_folder()))),
         _ => refuse!("this build lacks the cargo feature {:?}", kind.to_ascii_lowercase()),
     }
 }
@@ -160,8 +168,11 @@ impl LakeTable {
     ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
         Box::pin(async move {
             let snapshot = self.snapshot(state).await?;
-            let scan = Scan { limit, ..self.scan_of(&*snapshot, projection, filters) };
-            scan.plan(state).await.map_err(|error| error.context(format!("table {}", self.source.name)))
+            let padded = &snapshot.layout().padded;
+            let filters = filters_before_trimming(filters, padded);
+            let scan = Scan { limit, ..self.scan_of(&*snapshot, projection, &filters) };
+            let plan = scan.plan(state).await;
+            trim_padding(plan.map_err(|error| error.context(format!("table {}", self.source.name)))?, padded)
         })
     }
 

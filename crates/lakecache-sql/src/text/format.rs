@@ -16,8 +16,9 @@ const KEEP_EMPTY_ROWS: &str = "format.keep_empty_rows";
 /// It is plain data, so that it can be sent to the workers of a distributed query.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct TextFormat {
-    /// `None` for JSON.
+    /// JSON has neither this nor `hive`.
     pub csv: Option<CsvDialect>,
+    pub hive: Option<HiveDialect>,
     /// Overrides what the files' names say.
     pub compression: Option<String>,
     pub values: ValueFormat,
@@ -54,6 +55,19 @@ pub(crate) struct CsvDialect {
     pub other_names: Option<Vec<String>>,
 }
 
+/// Delimited text as a Hive table's SerDe describes it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HiveDialect {
+    pub delimiter: u8,
+    pub escape: Option<u8>,
+    /// Only `OpenCSVSerde` has quotes.
+    pub quote: Option<u8>,
+    pub null_text: Option<String>,
+    pub header_lines: usize,
+    /// How many of the table's columns the files have. The others are null.
+    pub columns: usize,
+}
+
 /// The compression that a file's name shows.
 pub(crate) fn compression_of(name: &str) -> Option<&'static str> {
     match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
@@ -74,12 +88,18 @@ fn take_option<T: std::str::FromStr>(options: &mut HashMap<String, String>, name
 }
 
 impl TextFormat {
+    /// The text files of a table in a catalog, which are JSON unless they have a dialect.
+    pub fn of_catalog(hive: Option<HiveDialect>) -> Self {
+        Self { csv: None, hive, compression: None, values: ValueFormat::default(), sample_rows: 0 }
+    }
+
     pub fn json(state: &dyn Session, options: &HashMap<String, String>) -> Result<Self> {
         let mut parsed = state.default_table_options();
         parsed.set_config_format(ConfigFileType::JSON);
         parsed.alter_with_string_hash_map(options)?;
         Ok(Self {
             csv: None,
+            hive: None,
             compression: options.get("format.compression").cloned(),
             values: ValueFormat::default(),
             sample_rows: parsed.json.schema_infer_max_rec.unwrap_or(1000),
@@ -114,6 +134,7 @@ impl TextFormat {
         dialect.null_pattern()?;
         Ok(Self {
             csv: Some(dialect),
+            hive: None,
             compression: options.get("format.compression").cloned(),
             values: ValueFormat {
                 is_inferred: false,
@@ -132,6 +153,7 @@ impl TextFormat {
     pub fn can_split(&self, file_name: &str) -> bool {
         self.compression(file_name).is_ok_and(|compression| !compression.is_compressed())
             && self.csv.as_ref().is_none_or(|csv| !csv.allows_line_breaks)
+            && self.hive.as_ref().is_none_or(|hive| hive.header_lines == 0)
     }
 }
 

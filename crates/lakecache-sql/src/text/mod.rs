@@ -5,6 +5,7 @@
 
 mod csv;
 mod format;
+mod hive;
 mod infer;
 mod input;
 mod json;
@@ -20,7 +21,7 @@ use datafusion::error::Result;
 use futures::stream::BoxStream;
 use lakecache::Object;
 
-pub(crate) use format::{TextFormat, ValueFormat, compression_of};
+pub(crate) use format::{HiveDialect, TextFormat, ValueFormat, compression_of};
 pub(crate) use infer::{find_other_names, infer_columns};
 pub(crate) use values::parse_column;
 
@@ -44,7 +45,9 @@ impl TextReader {
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let format = Arc::clone(&self.format);
         let projected = Arc::new(self.schema.project(&self.projection)?);
-        if format.csv.is_none() {
+        if format.hive.is_some() {
+            return hive::read(file, range, &format, &self.schema, projected, self.batch_rows).await;
+        } else if format.csv.is_none() {
             return json::read(file, range, format, &self.schema, projected, self.batch_rows).await;
         }
         csv::read(file, range, format, &self.schema, projected, self.batch_rows).await

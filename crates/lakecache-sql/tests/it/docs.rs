@@ -34,7 +34,7 @@ async fn the_statements_run() {
     let (catalog, _) = rest_catalog(&lake).await;
     let run = |script: &str| {
         let mut command = site.program(&["--format", "csv", "--origin", &lake.origin.url()]);
-        command.args(["-c", &script.replace("https://catalog.example.com", &catalog)]);
+        command.args(["-c", script]);
         command.env("CATALOG_CREDENTIAL", "me:open");
         command
     };
@@ -43,6 +43,10 @@ async fn the_statements_run() {
     let printed = succeed(&mut run(&[ORDERS, &blocks("sql-cache.md", "sql").concat()].concat()));
     assert!(printed.contains("PINNED_SIZE") && printed.contains(&(10u64 << 30).to_string()), "{printed}");
     let mut tables = run(&[ORDERS, &blocks("sql-tables.md", "sql").concat()].concat());
+    tables.args([
+        "-c",
+        &blocks("sql-catalogs.md", "sql").concat().replace("https://catalog.example.com", &catalog),
+    ]);
     assert_eq!(succeed(tables.args(["--set", "warehouse=warehouse"])), "count(*)\n1\n");
     assert_eq!(lake.origin.object("lake/out.csv").unwrap(), "id,note,day\n1,,2025-01-01\n");
     for page in ["sql.md", "sql-server.md", "sql-starrocks.md"] {

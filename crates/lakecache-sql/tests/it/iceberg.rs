@@ -375,7 +375,7 @@ async fn a_rest_catalog_is_attached_listed_and_read_through_the_cache() {
             "iceberg.catalog.uri" = "{uri}", "iceberg.catalog.oauth2.token" = "{token}")"#
         )
     };
-    lake.assert_refused(&create("glue", "sesame"), "through the S3 endpoint").await;
+    lake.assert_refused(&create("jdbc", "sesame"), "rest, hive or glue").await;
     lake.assert_refused(&create("rest", "${LAKECACHE_TEST_UNSET}"), "LAKECACHE_TEST_UNSET").await;
     let refusal = lake.error(&create("rest", "guess")).await;
     assert!(refusal.contains(&uri) && !refusal.contains("guess"), "{refusal}");

@@ -1,6 +1,7 @@
 //! The crate's tests, as one binary: each links DataFusion.
 
 mod cache_select;
+mod catalog;
 #[cfg(feature = "program")]
 mod cluster;
 mod control;

@@ -44,7 +44,7 @@ fn unmarked_statements(listing: &Listing) -> HashMap<u64, usize> {
 
 /// The statements of one folder that are known to be committed, each with its number of files.
 #[derive(Default)]
-pub(super) struct Committed(Mutex<HashMap<u64, usize>>);
+pub(crate) struct Committed(Mutex<HashMap<u64, usize>>);
 
 impl Committed {
     /// Lists the folder, with all of a statement's files or none.

@@ -17,7 +17,7 @@ const STREAM_LOG: &str = "_spark_metadata/";
 const CONCURRENT_LOG_FILES: usize = 16;
 
 /// The table's files at one moment.
-pub(super) struct Files {
+pub(crate) struct Files {
     root: Arc<Root>,
     pub location: Location,
     listing: Arc<Listing>,

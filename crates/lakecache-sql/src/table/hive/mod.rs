@@ -16,9 +16,10 @@ use datafusion::error::Result;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use commit::Committed;
+pub(crate) use commit::Committed;
 pub(crate) use encoder::file_format;
-use files::Files;
+pub(crate) use files::Files;
+pub(crate) use paths::parse_partition_value;
 use schema::columns_in_footers;
 pub(crate) use sink::{FolderSink, wait_for_rollbacks};
 
@@ -185,7 +186,7 @@ impl Snapshot for HiveSnapshot {
             let (files, partitions) = partitions::prune(state, columns, filters, files)?;
             let files =
                 files.into_iter().map(|(constants, file)| DataFile { file, constants, deleted_rows: vec![] });
-            Ok(FileSet { files: files.collect(), merges: Vec::new(), partitions })
+            Ok(FileSet { files: files.collect(), merges: Vec::new(), other_formats: Vec::new(), partitions })
         })
     }
 

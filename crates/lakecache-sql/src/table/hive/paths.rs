@@ -79,8 +79,16 @@ fn partition_value(escaped: &str, column: &FieldRef) -> Result<ScalarValue> {
     if escaped == NULL {
         return ScalarValue::try_new_null(column.data_type());
     }
-    let text = percent_decode_str(escaped).decode_utf8_lossy();
-    match parse_column(&StringArray::from(vec![&*text]), column.data_type(), &ValueFormat::default()) {
+    parse_value(&percent_decode_str(escaped).decode_utf8_lossy(), column)
+}
+
+/// Takes a value as a catalog gives it, which is not escaped.
+pub(crate) fn parse_partition_value(text: &str, column: &FieldRef) -> Result<ScalarValue> {
+    if text == NULL { ScalarValue::try_new_null(column.data_type()) } else { parse_value(text, column) }
+}
+
+fn parse_value(text: &str, column: &FieldRef) -> Result<ScalarValue> {
+    match parse_column(&StringArray::from(vec![text]), column.data_type(), &ValueFormat::default()) {
         Ok(value) => ScalarValue::try_from_array(&value, 0),
         Err(_) => refuse!("{text:?} is no {} for the partition column {}", column.data_type(), column.name()),
     }

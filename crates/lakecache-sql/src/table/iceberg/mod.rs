@@ -4,8 +4,10 @@ mod current;
 mod merge;
 mod predicate;
 mod rest;
+mod sigv4;
 mod snapshot;
 mod storage;
+mod vended;
 
 pub(crate) use rest::RestCatalog;
 pub(super) use snapshot::Iceberg;

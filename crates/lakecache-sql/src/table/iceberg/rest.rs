@@ -9,14 +9,18 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use iceberg::spec::TableMetadataRef;
+use iceberg::table::Table;
 use iceberg::{Catalog, CatalogBuilder, ErrorKind, NamespaceIdent, TableIdent};
 use iceberg_catalog_rest::{RestCatalog as Client, RestCatalogBuilder};
 use parking_lot::Mutex;
 
+use super::sigv4::Signer;
 use super::snapshot::IcebergSnapshot;
 use super::storage::{CachedStorage, failure};
+use super::vended::VendedStores;
+use crate::aws::{AwsIdentity, fixed_keys};
 use crate::error::refuse;
+use crate::scan::Snapshot;
 use crate::storage::Reads;
 use crate::table::format::{AsOf, ExternalCatalog, Format, SnapshotFuture};
 
@@ -26,22 +30,67 @@ pub(crate) struct RestCatalog {
     client: Mutex<Arc<Client>>,
     properties: HashMap<String, String>,
     uri: String,
+    /// `None` unless the catalog's credentials are used for files.
+    vended: Option<Arc<VendedStores>>,
 }
 
 /// It does no I/O.
-async fn client(properties: &HashMap<String, String>) -> iceberg::Result<Arc<Client>> {
-    let builder = RestCatalogBuilder::default().with_storage_factory(Arc::new(CachedStorage::default()));
+async fn client(
+    properties: &HashMap<String, String>,
+    signer: Option<Signer>,
+) -> iceberg::Result<Arc<Client>> {
+    let mut builder = RestCatalogBuilder::default().with_storage_factory(Arc::new(CachedStorage::default()));
+    if let Some(signer) = signer {
+        builder = builder.with_auth_manager(signer);
+    }
     builder.load("lakecache", properties.clone()).await.map(Arc::new)
+}
+
+fn is_enabled(properties: &HashMap<String, String>, name: &str) -> Result<bool> {
+    match properties.get(name).map(|value| value.to_lowercase().parse()) {
+        Some(Err(_)) => refuse!("\"iceberg.catalog.{name}\" must be true or false"),
+        other => Ok(other == Some(Ok(true))),
+    }
+}
+
+/// Removes SigV4's secrets from `properties`, if it is chosen.
+fn take_signer(properties: &mut HashMap<String, String>) -> Result<Option<Signer>> {
+    let is_named = properties.get("rest.auth.type").is_some_and(|name| name.eq_ignore_ascii_case("sigv4"));
+    if !is_named && !is_enabled(properties, "rest.sigv4-enabled")? {
+        return Ok(None);
+    }
+    properties.remove("rest.auth.type");
+    let keys = fixed_keys(
+        properties.remove("rest.access-key-id"),
+        properties.remove("rest.secret-access-key"),
+        properties.remove("rest.session-token"),
+    )?;
+    let region = properties.get("rest.signing-region").or(properties.get("aws.s3.region")).cloned();
+    let service = properties.get("rest.signing-name").map_or("execute-api", String::as_str).to_owned();
+    Ok(Some(Signer::new(AwsIdentity { region, keys, ..AwsIdentity::default() }, service)))
 }
 
 impl RestCatalog {
     /// Takes the iceberg crate's names for properties. It does no I/O.
-    pub async fn new(name: &str, mut properties: HashMap<String, String>) -> Result<Self> {
-        let Some(uri) = properties.get("uri").cloned() else { refuse!("the catalog {name} needs a \"uri\"") };
+    pub async fn new(mut properties: HashMap<String, String>) -> Result<Self> {
+        let Some(uri) = properties.get("uri").cloned() else {
+            refuse!("it needs an \"iceberg.catalog.uri\"")
+        };
+        let signer = take_signer(&mut properties)?;
         if properties.contains_key("token") || properties.contains_key("credential") {
+            if signer.is_some() {
+                refuse!("it cannot use both SigV4 and OAuth2");
+            }
             properties.entry("rest.auth.type".to_owned()).or_insert_with(|| "oauth2".to_owned());
         }
-        Ok(Self { client: Mutex::new(client(&properties).await.map_err(failure)?), properties, uri })
+        let mut vended = None;
+        if is_enabled(&properties, "vended-credentials-enabled")? {
+            properties
+                .insert("header.X-Iceberg-Access-Delegation".to_owned(), "vended-credentials".to_owned());
+            vended = Some(Arc::new(VendedStores::new(uri.clone())));
+        }
+        let client = Mutex::new(client(&properties, signer).await.map_err(failure)?);
+        Ok(Self { client, properties, uri, vended })
     }
 
     async fn ask<'a, T>(
@@ -56,19 +105,19 @@ impl RestCatalog {
                 return Ok(answer);
             }
             // A client keeps its first token, also once that has expired.
-            let fresh = client(&self.properties).await?;
+            let fresh = client(&self.properties, None).await?;
             *self.client.lock() = Arc::clone(&fresh);
             request(fresh).await
         };
         match tokio::time::timeout(TIMEOUT, ask).await {
-            Ok(answer) => {
-                answer.map_err(|error| failure(error).context(format!("the catalog at {}", self.uri)))
-            }
+            Ok(answer) => answer.map_err(|error| {
+                failure(without_reply(error)).context(format!("the catalog at {}", self.uri))
+            }),
             Err(_) => refuse!("the catalog at {} did not answer in {TIMEOUT:?}", self.uri),
         }
     }
 
-    async fn load(&self, namespace: NamespaceIdent, table: &str) -> Result<Option<TableMetadataRef>> {
+    async fn load(&self, namespace: NamespaceIdent, table: &str) -> Result<Option<Table>> {
         let name = &TableIdent::new(namespace, table.to_owned());
         let load = |client: Arc<Client>| async move {
             match client.load_table(name).await {
@@ -77,7 +126,7 @@ impl RestCatalog {
                 {
                     Ok(None)
                 }
-                other => other.map(|table| Some(table.metadata_ref())),
+                other => other.map(Some),
             }
         };
         self.ask(|client| load(client).boxed()).await
@@ -99,6 +148,14 @@ impl RestCatalog {
     }
 }
 
+/// The crate quotes a reply that it cannot parse, and that may hold credentials.
+fn without_reply(error: iceberg::Error) -> iceberg::Error {
+    match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<serde_json::Error>()) {
+        Some(cause) => iceberg::Error::new(error.kind(), format!("cannot parse its reply: {cause}")),
+        None => error,
+    }
+}
+
 /// Dots separate the levels of a namespace.
 fn namespace(database: &str) -> Result<NamespaceIdent> {
     NamespaceIdent::from_strs(database.split('.')).map_err(failure)
@@ -117,27 +174,39 @@ impl ExternalCatalog for RestCatalog {
     }
 
     async fn table(&self, database: &str, table: &str) -> Result<Option<Arc<dyn Format>>> {
-        let mut metadata = self.load(namespace(database)?, table).await?;
-        if metadata.is_none()
+        let mut loaded = self.load(namespace(database)?, table).await?;
+        if loaded.is_none()
             && let Some(namespace) = self.spelled(database).await?
         {
             let tables = self.names_in(&namespace).await?;
             if let Some(found) = tables.iter().find(|found| found.to_lowercase() == table) {
-                metadata = self.load(namespace, found).await?;
+                loaded = self.load(namespace, found).await?;
             }
         }
-        Ok(metadata.map(|metadata| Arc::new(Loaded(metadata)) as _))
+        Ok(loaded.map(|table| Arc::new(Loaded { table, vended: self.vended.clone() }) as _))
     }
 }
 
-struct Loaded(TableMetadataRef);
+struct Loaded {
+    table: Table,
+    vended: Option<Arc<VendedStores>>,
+}
+
+impl Loaded {
+    fn open(&self, reads: &Reads, as_of: Option<&AsOf>) -> Result<Arc<dyn Snapshot>> {
+        if let Some(vended) = &self.vended {
+            vended.grant(reads, self.table.metadata(), self.table.file_io().config().props())?;
+        }
+        IcebergSnapshot::of(self.table.metadata_ref(), as_of)
+    }
+}
 
 impl Format for Loaded {
-    fn snapshot<'a>(&'a self, _: &'a dyn Session, _: &'a Arc<Reads>) -> SnapshotFuture<'a> {
-        Box::pin(async move { IcebergSnapshot::of(Arc::clone(&self.0), None) })
+    fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
+        Box::pin(async move { self.open(reads, None) })
     }
 
-    fn snapshot_as_of<'a>(&'a self, _: &'a Arc<Reads>, as_of: &'a AsOf) -> SnapshotFuture<'a> {
-        Box::pin(async move { IcebergSnapshot::of(Arc::clone(&self.0), Some(as_of)) })
+    fn snapshot_as_of<'a>(&'a self, reads: &'a Arc<Reads>, as_of: &'a AsOf) -> SnapshotFuture<'a> {
+        Box::pin(async move { self.open(reads, Some(as_of)) })
     }
 }

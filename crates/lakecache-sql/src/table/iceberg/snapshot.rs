@@ -218,7 +218,7 @@ impl Snapshot for IcebergSnapshot {
                 }
             }
             let merges = merges(others, &self.schema, state.config().target_partitions());
-            Ok(FileSet { files, merges, partitions })
+            Ok(FileSet { files, merges, other_formats: Vec::new(), partitions })
         })
     }
 }

@@ -244,7 +244,7 @@ impl Snapshot for PaimonSnapshot {
                     false => merges.push(self.merge(split, own)),
                 }
             }
-            Ok(FileSet { files, merges, partitions })
+            Ok(FileSet { files, merges, other_formats: Vec::new(), partitions })
         })
     }
 }
