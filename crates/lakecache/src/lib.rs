@@ -30,6 +30,7 @@
 //! | Read many ranges of one version | [`CachedStore::open`], [`Object`] |
 //! | Load or remove a table | [`CachedStore::warm`], [`CachedStore::evict`] |
 //! | Fetch ranges that you know in advance | [`ReadAheadCache`] |
+//! | Wrap a store of object_store 0.14, and not 0.13 | The cargo feature and the module `object_store_0_14` |
 //! | Cache something that is not an `ObjectStore` | [`Origin`], [`Cache::store`], [`Store`] |
 
 // The layers, from the top. Each imports only from those after it.
@@ -69,6 +70,8 @@ mod version;
 #[cfg(test)]
 mod simulation;
 
+#[cfg(feature = "object_store_0_14")]
+pub use api::object_store_0_14;
 pub use api::{
     Cache, CacheBuilder, CachedStore, Drained, ObjectStoreOrigin, ObjectStoreSource, RangeSource,
     ReadAheadCache, ReadAheadMetrics, ReadAheadOptions, Store, WarmOptions, WarmSelector, WriteBuffer,

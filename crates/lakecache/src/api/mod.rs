@@ -1,9 +1,11 @@
 //! What users call. The `object_store` adapter, the endpoint and SQL all read through a [`Store`] of a [`Cache`].
 
 mod cache;
-mod cached_store;
 mod drain;
 mod node_control;
+mod object_store_0_13;
+#[cfg(feature = "object_store_0_14")]
+pub mod object_store_0_14;
 mod peer_server;
 mod read_ahead;
 mod store;
@@ -13,11 +15,11 @@ mod write_fill;
 mod write_guard;
 
 pub use cache::{Cache, CacheBuilder};
-pub use cached_store::{CachedStore, ObjectStoreOrigin};
 pub use drain::Drained;
 pub use node_control::NodeControl;
+pub use object_store_0_13::{CachedStore, ObjectStoreOrigin, ObjectStoreSource};
 pub use peer_server::PeerServer;
-pub use read_ahead::{ObjectStoreSource, RangeSource, ReadAheadCache, ReadAheadMetrics, ReadAheadOptions};
+pub use read_ahead::{RangeSource, ReadAheadCache, ReadAheadMetrics, ReadAheadOptions};
 pub use store::Store;
 pub use warm::warm_ranges;
 pub use warm_options::{WarmOptions, WarmSelector};

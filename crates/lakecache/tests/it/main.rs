@@ -1,5 +1,7 @@
 //! The cache, through its public interface.
 
 mod cache;
-mod cached_store;
 mod formats;
+mod object_store_0_13;
+#[cfg(feature = "test_object_store_0_14")]
+mod object_store_0_14;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use object_store::path::Path;
-use object_store::{Attribute, Attributes, GetRange, ListResult, ObjectMeta};
+use object_store::{Attribute, Attributes, GetRange, GetResult, ListResult, ObjectMeta};
 
+use super::object_store;
 use crate::{ByteRange, Error, ErrorKind, ListingItem, ObjectInfo};
 
 const METADATA_PREFIX: &str = "x-amz-meta-";
@@ -19,60 +20,60 @@ const HEADERS: [(Attribute, &str); 6] = [
     (Attribute::StorageClass, "x-amz-storage-class"),
 ];
 
-impl ObjectInfo {
-    /// What an `object_store` listing or reply says of an object.
-    pub fn from_meta(meta: &ObjectMeta) -> Self {
-        Self {
-            size: meta.size,
-            etag: meta.e_tag.clone(),
-            version_id: meta.version.clone(),
-            // object_store gives the epoch for an unknown time, which must not identify a version.
-            last_modified: Some(meta.last_modified.into()).filter(|&time| time != UNIX_EPOCH),
-            headers: Vec::new(),
-        }
+/// What a listing or a reply says of an object.
+pub(crate) fn info_of(meta: &ObjectMeta) -> ObjectInfo {
+    ObjectInfo {
+        size: meta.size,
+        etag: meta.e_tag.clone(),
+        version_id: meta.version.clone(),
+        // object_store gives the epoch for an unknown time, which must not identify a version.
+        last_modified: Some(meta.last_modified.into()).filter(|&time| time != UNIX_EPOCH),
+        headers: Vec::new(),
     }
+}
 
-    pub(super) fn to_meta(&self, location: &Path) -> ObjectMeta {
-        ObjectMeta {
-            location: location.clone(),
-            last_modified: self.last_modified.unwrap_or(UNIX_EPOCH).into(),
-            size: self.size,
-            e_tag: self.etag.clone(),
-            version: self.version_id.clone(),
-        }
+pub(super) fn meta_of(info: &ObjectInfo, location: &Path) -> ObjectMeta {
+    ObjectMeta {
+        location: location.clone(),
+        last_modified: info.last_modified.unwrap_or(UNIX_EPOCH).into(),
+        size: info.size,
+        e_tag: info.etag.clone(),
+        version: info.version_id.clone(),
     }
+}
 
-    pub(super) fn with_attributes(mut self, attributes: &Attributes) -> Self {
-        for (attribute, value) in attributes {
-            let name = match attribute {
-                Attribute::Metadata(name) => Some(format!("{METADATA_PREFIX}{name}")),
-                _ => HEADERS.iter().find(|(known, _)| known == attribute).map(|&(_, name)| name.to_owned()),
-            };
-            self.headers.extend(name.map(|name| (name, value.as_bytes().to_vec())));
-        }
-        // The map has no order, and a revalidation must not look like a change.
-        self.headers.sort_unstable();
-        self
-    }
-
-    pub(super) fn to_attributes(&self) -> Attributes {
-        let attribute = |name: &str| match name.strip_prefix(METADATA_PREFIX) {
-            Some(name) => Some(Attribute::Metadata(name.to_owned().into())),
-            None => HEADERS.iter().find(|&&(_, known)| known == name).map(|(attribute, _)| attribute.clone()),
+/// What a reply says of an object, with its attributes as headers.
+pub(super) fn info_with_headers(result: &GetResult) -> ObjectInfo {
+    let mut info = info_of(&result.meta);
+    for (attribute, value) in &result.attributes {
+        let name = match attribute {
+            Attribute::Metadata(name) => Some(format!("{METADATA_PREFIX}{name}")),
+            _ => HEADERS.iter().find(|(known, _)| known == attribute).map(|&(_, name)| name.to_owned()),
         };
-        (self.headers.iter())
-            .filter_map(|(name, value)| Some((attribute(name)?, String::from_utf8_lossy(value).into_owned())))
-            .collect()
+        info.headers.extend(name.map(|name| (name, value.as_bytes().to_vec())));
     }
+    // The map has no order, and a revalidation must not look like a change.
+    info.headers.sort_unstable();
+    info
+}
+
+pub(super) fn attributes_of(info: &ObjectInfo) -> Attributes {
+    let attribute = |name: &str| match name.strip_prefix(METADATA_PREFIX) {
+        Some(name) => Some(Attribute::Metadata(name.to_owned().into())),
+        None => HEADERS.iter().find(|&&(_, known)| known == name).map(|(attribute, _)| attribute.clone()),
+    };
+    (info.headers.iter())
+        .filter_map(|(name, value)| Some((attribute(name)?, String::from_utf8_lossy(value).into_owned())))
+        .collect()
 }
 
 impl ListingItem for ObjectMeta {
     fn objects(&self) -> Vec<(Arc<str>, ObjectInfo)> {
-        vec![(self.location.as_ref().into(), ObjectInfo::from_meta(self))]
+        vec![(self.location.as_ref().into(), info_of(self))]
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.location.as_ref().len() + ObjectInfo::from_meta(self).heap_bytes()
+        size_of::<Self>() + self.location.as_ref().len() + info_of(self).heap_bytes()
     }
 }
 
@@ -160,29 +161,27 @@ fn kind_of(error: &object_store::Error) -> ErrorKind {
     }
 }
 
-impl Error {
-    /// The error of an `object_store`, with its kind.
-    pub fn from_store(error: object_store::Error) -> Self {
-        let is_throttling = matches!(status_of(&error), Some(429 | 503));
-        Self::new(kind_of(&error), error.to_string()).with_throttling(is_throttling).with_source(error)
-    }
+/// The error of an `object_store`, with its kind.
+pub(crate) fn from_store(error: object_store::Error) -> Error {
+    let is_throttling = matches!(status_of(&error), Some(429 | 503));
+    Error::new(kind_of(&error), error.to_string()).with_throttling(is_throttling).with_source(error)
+}
 
-    /// The variant that the inner store would have given, so that callers can go on matching it.
-    pub(super) fn into_store(self, location: &Path) -> object_store::Error {
-        use object_store::Error::*;
-        let cause = self.source().and_then(|source| source.downcast_ref());
-        let unauthenticated = matches!(cause, Some(Unauthenticated { .. }));
-        let kind = self.kind();
-        let path = location.to_string();
-        let source = Box::new(self);
-        match kind {
-            ErrorKind::NotFound => NotFound { path, source },
-            ErrorKind::PermissionDenied if unauthenticated => Unauthenticated { path, source },
-            ErrorKind::PermissionDenied => PermissionDenied { path, source },
-            ErrorKind::VersionChanged => Precondition { path, source },
-            ErrorKind::Unsupported => NotSupported { source },
-            _ => Generic { store: "CachedStore", source },
-        }
+/// The variant that the inner store would have given, so that callers can go on matching it.
+pub(super) fn into_store(error: Error, location: &Path) -> object_store::Error {
+    use object_store::Error::*;
+    let cause = error.source().and_then(|source| source.downcast_ref());
+    let unauthenticated = matches!(cause, Some(Unauthenticated { .. }));
+    let kind = error.kind();
+    let path = location.to_string();
+    let source = Box::new(error);
+    match kind {
+        ErrorKind::NotFound => NotFound { path, source },
+        ErrorKind::PermissionDenied if unauthenticated => Unauthenticated { path, source },
+        ErrorKind::PermissionDenied => PermissionDenied { path, source },
+        ErrorKind::VersionChanged => Precondition { path, source },
+        ErrorKind::Unsupported => NotSupported { source },
+        _ => Generic { store: "CachedStore", source },
     }
 }
 
@@ -197,5 +196,5 @@ fn is_refused_file(error: &object_store::Error) -> bool {
 fn a_status_in_the_name_of_a_file_is_no_status() {
     let source = "Unable to open file /lake/Server returned non-2xx status code: 403: I/O error".into();
     let error = object_store::Error::Generic { store: "LocalFileSystem", source };
-    assert_eq!(Error::from_store(error).kind(), ErrorKind::Unavailable);
+    assert_eq!(from_store(error).kind(), ErrorKind::Unavailable);
 }

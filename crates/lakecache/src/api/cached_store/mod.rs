@@ -2,10 +2,14 @@
 //!
 //! Reads go through the cache. Everything else goes to the inner store, and tells the cache what it
 //! changed or saw.
+//!
+//! This folder is compiled once for each release line of object_store. Its parent module names the line as
+//! `object_store`, and builds the structs whose fields differ between lines.
 
-mod convert;
+pub(super) mod convert;
 mod origin;
 mod read;
+mod source;
 mod whole;
 mod write;
 
@@ -22,12 +26,13 @@ use object_store::{
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
 };
 
+use super::{get_result, list_result, object_store};
 use crate::{
-    Cache, Error, Evicted, Get, ListingItem, Object, ObjectInfo, ReadOptions, Result, Stats, Store,
-    WarmOptions, Warmed,
+    Cache, Evicted, Get, ListingItem, Object, ReadOptions, Result, Stats, Store, WarmOptions, Warmed,
 };
-use convert::Level;
+use convert::{Level, from_store, info_of, into_store};
 pub use origin::ObjectStoreOrigin;
+pub use source::ObjectStoreSource;
 
 /// An [`ObjectStore`] that reads another through a [`Cache`]. Cloning it is cheap.
 ///
@@ -82,7 +87,7 @@ impl CachedStore {
 
     /// Opens an object, pinned to the version that a listing showed. It makes no request.
     pub fn open_listed(&self, meta: &ObjectMeta) -> Object {
-        self.store.open_listed(meta.location.as_ref(), ObjectInfo::from_meta(meta))
+        self.store.open_listed(meta.location.as_ref(), info_of(meta))
     }
 
     /// Fetches every object whose path starts with the text `prefix`, and returns once they are stored.
@@ -111,10 +116,10 @@ impl CachedStore {
     ) -> BoxStream<'static, object_store::Result<T>> {
         let inner = self.inner.clone();
         let path = prefix.cloned();
-        let send = move || send(inner.clone(), path.clone()).map_err(Error::from_store).boxed();
+        let send = move || send(inner.clone(), path.clone()).map_err(from_store).boxed();
         let folder = prefix.cloned().unwrap_or_default();
         let text = if folder.as_ref().is_empty() { String::new() } else { format!("{folder}/") };
-        self.store.list_with(&text, request, send).map_err(move |error| error.into_store(&folder)).boxed()
+        self.store.list_with(&text, request, send).map_err(move |error| into_store(error, &folder)).boxed()
     }
 }
 
@@ -151,7 +156,7 @@ impl ObjectStore for CachedStore {
                 .store
                 .get_ranges(location.as_ref(), ranges)
                 .await
-                .map_err(|error| error.into_store(location)),
+                .map_err(|error| into_store(error, location)),
         }
     }
 
@@ -201,6 +206,6 @@ impl ObjectStore for CachedStore {
             futures::stream::once(level).boxed()
         });
         let Level { folders, objects } = levels.try_collect::<Vec<_>>().await?.pop().unwrap_or_default();
-        Ok(ListResult { common_prefixes: folders, objects })
+        Ok(list_result(folders, objects))
     }
 }

@@ -7,7 +7,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, GetResultPayload, ObjectStore};
 
-use super::convert::{get_range, says, status_of};
+use super::convert::{from_store, get_range, info_of, info_with_headers, says, status_of};
+use super::object_store;
 use super::whole;
 use crate::{ByteRange, Error, ErrorKind, ObjectInfo, Origin, OriginReply, OriginRequest, Result};
 
@@ -35,7 +36,7 @@ impl ObjectStoreOrigin {
             self.store.get_opts(location, options.clone().with_range(range.map(get_range)))
         };
         let mut result = attempt(request.range.clone()).await;
-        let Some(range) = &request.range else { return result.map_err(Error::from_store) };
+        let Some(range) = &request.range else { return result.map_err(from_store) };
         let resolve = async || {
             let size = self.head(request.key, request.version_id).await?.size;
             range.resolve(size).ok_or_else(|| outside(location, size))
@@ -57,7 +58,7 @@ impl ObjectStoreOrigin {
                 if may_be_bad_range(&error) {
                     resolve().await?;
                 }
-                Err(Error::from_store(error))
+                Err(from_store(error))
             }
         }
     }
@@ -91,7 +92,7 @@ fn path_of(key: &str) -> Result<Path> {
 impl Origin for ObjectStoreOrigin {
     async fn get(&self, request: OriginRequest<'_>) -> Result<OriginReply> {
         let result = self.get_result(&path_of(request.key)?, request).await?;
-        let info = ObjectInfo::from_meta(&result.meta).with_attributes(&result.attributes);
+        let info = info_with_headers(&result);
         let range = result.range.clone();
         let is_stream = matches!(result.payload, GetResultPayload::Stream(_));
         let body = if is_stream || range.end - range.start > SINGLE_FILE_READ_BYTES {
@@ -99,13 +100,13 @@ impl Origin for ObjectStoreOrigin {
         } else {
             stream::once(result.bytes()).boxed()
         };
-        Ok(OriginReply { info, range, body: body.map_err(Error::from_store).boxed() })
+        Ok(OriginReply { info, range, body: body.map_err(from_store).boxed() })
     }
 
     async fn head(&self, key: &str, version_id: Option<&str>) -> Result<ObjectInfo> {
         let options = GetOptions::new().with_head(true).with_version(version_id);
-        let result = self.store.get_opts(&path_of(key)?, options).await.map_err(Error::from_store)?;
-        Ok(ObjectInfo::from_meta(&result.meta).with_attributes(&result.attributes))
+        let result = self.store.get_opts(&path_of(key)?, options).await.map_err(from_store)?;
+        Ok(info_with_headers(&result))
     }
 
     fn is_local(&self) -> bool {
@@ -133,8 +134,8 @@ impl Origin for ObjectStoreOrigin {
         let prefix = prefix.to_owned();
         listing
             .try_filter(move |meta| std::future::ready(meta.location.as_ref().starts_with(&prefix)))
-            .map_ok(|meta| (meta.location.to_string(), ObjectInfo::from_meta(&meta)))
-            .map_err(Error::from_store)
+            .map_ok(|meta| (meta.location.to_string(), info_of(&meta)))
+            .map_err(from_store)
             .boxed()
     }
 }

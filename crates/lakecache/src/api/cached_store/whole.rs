@@ -1,6 +1,6 @@
 //! Reading a whole object from a store that has no ranges.
 //!
-//! When a body breaks off, object_store's cloud clients request the rest and append the reply unchecked.
+//! When a body breaks off, the cloud clients of object_store 0.13 request the rest and append the reply unchecked.
 //! A server without ranges sends the object's start again, which would corrupt the body.
 //! That retry cannot be turned off, but we can detect it, because it clones the request's options.
 
@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures::StreamExt;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetResult, GetResultPayload, ObjectStore, Result};
+
+use super::object_store;
 
 /// Sits in a request's extensions, and sets its flag when they are cloned.
 struct Tripwire(Arc<AtomicBool>);

@@ -15,6 +15,7 @@ use object_store::{
 };
 
 use super::Paths;
+use super::object_store;
 use crate::host::Mutex;
 use crate::{Store, WriteBuffer, WriteGuard};
 

@@ -25,7 +25,7 @@ use self::file_blocks::FileBlockCache;
 pub use self::metrics::ReadAheadMetrics;
 pub use self::options::ReadAheadOptions;
 use self::round::{Lookup, Round};
-pub use self::source::{ObjectStoreSource, RangeSource};
+pub use self::source::RangeSource;
 use crate::{Error, ErrorKind, Result};
 
 /// Fetches the ranges that the readers of one file are about to need, in parallel and ahead of them.

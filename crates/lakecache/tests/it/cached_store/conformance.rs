@@ -1,10 +1,12 @@
 //! object_store's own suite.
 
-use lakecache::{Cache, CachedStore, Settings};
+use lakecache::{Cache, Settings};
 use object_store::integration::*;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::{Error, ObjectStore};
+
+use super::{CachedStore, object_store};
 
 async fn passes(settings: Settings, inner: impl ObjectStore, supports_update: bool) {
     let cache = Cache::new(settings).unwrap();

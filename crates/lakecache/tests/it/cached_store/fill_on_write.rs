@@ -4,7 +4,7 @@ use lakecache::{Counter, PopulateMode, ReadOptions};
 use object_store::{Attribute, Attributes, PutMode, PutOptions};
 use tempfile::TempDir;
 
-use super::*;
+use super::{object_store, *};
 
 const MIB: u64 = 1 << 20;
 

@@ -11,6 +11,8 @@ use object_store::*;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::object_store;
+
 #[derive(Debug, Default)]
 pub struct Quirks {
     pub no_suffix_ranges: bool,
@@ -97,7 +99,7 @@ impl ObjectStore for Inner {
             return Err(Error::Generic { store: "Inner", source: "timed out".into() });
         }
         if self.quirks.lock().has_one_etag {
-            return Ok(PutResult { e_tag: Some("one".into()), version: None });
+            return result.map(|result| PutResult { e_tag: Some("one".into()), ..result });
         }
         result
     }

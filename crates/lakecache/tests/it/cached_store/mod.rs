@@ -1,3 +1,5 @@
+//! The parent module chooses the line of object_store, and its `CachedStore`.
+
 mod conformance;
 mod fill_on_write;
 mod inner;
@@ -7,11 +9,12 @@ mod writes;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakecache::{Cache, CachedStore, Settings};
+use lakecache::{Cache, Settings};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use rand::{RngCore, SeedableRng};
 
+use super::{CachedStore, object_store};
 use inner::Inner;
 
 const BLOCK: u64 = 4096;

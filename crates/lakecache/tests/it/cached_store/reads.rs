@@ -1,11 +1,11 @@
 use std::ops::Range;
 
-use lakecache::{Cache, CachedStore, Counter, ErrorKind, PopulateMode, ReadOptions, WarmOptions};
+use lakecache::{Cache, Counter, ErrorKind, PopulateMode, ReadOptions, WarmOptions};
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 use rand::{Rng, SeedableRng};
 
-use super::{BLOCK, Inner, cached, read, settings, write};
+use super::{BLOCK, CachedStore, Inner, cached, object_store, read, settings, write};
 
 fn slices(data: &[u8], ranges: &[Range<u64>]) -> Vec<Vec<u8>> {
     ranges

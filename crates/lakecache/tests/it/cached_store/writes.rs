@@ -2,7 +2,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt};
 
-use super::{BLOCK, cached, read, write};
+use super::{BLOCK, cached, object_store, read, write};
 
 const CHANGES: [&str; 7] =
     ["put", "multipart", "copy", "rename onto", "rename away", "delete", "batch delete"];

@@ -3,9 +3,9 @@ use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::super::ObjectStoreSource;
 use super::super::buffer::PARALLEL_FETCHES;
 use super::*;
+use crate::ObjectStoreSource;
 
 /// Ranges of 100 bytes, too far apart to be joined.
 fn apart(numbers: Range<u64>) -> Vec<Range<u64>> {
