@@ -377,6 +377,33 @@ async fn a_column_that_was_widened_between_files_is_read_as_the_wider() {
 }
 
 #[tokio::test]
+async fn nested_fields_decimals_and_dictionaries_widen_too() {
+    let lake = Lake::new().await;
+    let files = [
+        (
+            "a",
+            "arrow_cast(1, 'Int32')",
+            "arrow_cast(2, 'Int32')",
+            "arrow_cast('a', 'Dictionary(Int32, Utf8)')",
+        ),
+        ("b", "1099511627776", "CAST(0.25 AS DECIMAL(3, 2))", "'b'"),
+    ];
+    for (file, number, price, label) in files {
+        let nested = format!(
+            "named_struct('n', {number}) AS s, make_array({number}) AS l, map(['k'], [{number}]) AS m"
+        );
+        let sql = format!("SELECT {nested}, {price} AS price, {label} AS label");
+        let batches = lake.session.context().sql(&sql).await.unwrap().collect().await.unwrap();
+        lake.put(&format!("t/{file}"), crate::lake::encode(&batches[0], 1));
+    }
+    lake.define("t", "PARQUET", "t/").await;
+    let rows = ["{n: 1},[1],{k: 1},2.00,a", "{n: 1099511627776},[1099511627776],{k: 1099511627776},0.25,b"];
+    assert_eq!(lake.rows("SELECT * FROM t ORDER BY label").await, rows);
+    assert_eq!(lake.rows("SELECT label FROM t WHERE price > 1.5 AND s['n'] = 1").await, ["a"]);
+    assert_eq!(lake.rows("SELECT price FROM t WHERE label = 'a'").await, ["2.00"]);
+}
+
+#[tokio::test]
 async fn a_listed_type_cuts_no_time_or_fraction() {
     let lake = Lake::new().await;
     let noon = Arc::new(TimestampSecondArray::from(vec![43_200])) as ArrayRef;

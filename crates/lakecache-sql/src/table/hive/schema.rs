@@ -1,6 +1,8 @@
 //! The columns of a folder of Parquet or ORC files.
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt};
 
@@ -44,14 +46,11 @@ pub(super) async fn columns_in_footers(
                 fields.push(field.as_ref().clone().with_nullable(true));
                 continue;
             };
-            let same_case =
-                Field::clone(field).with_data_type(respelled(field.data_type(), known.data_type()));
-            if let Some(wider) = wider_type(known.data_type(), field.data_type()) {
-                known.set_data_type(wider);
-            } else if known.try_merge(&same_case).is_err() {
+            let ours = respelled(field.data_type(), known.data_type());
+            let theirs = known.data_type().clone();
+            known.set_data_type(widened(&theirs, &ours));
+            if known.try_merge(&Field::clone(field).with_data_type(widened(&ours, &theirs))).is_err() {
                 let name = field.name();
-                let ours = field.data_type();
-                let theirs = known.data_type();
                 refuse!(
                     "{name} is {ours} in {location} but {theirs} in earlier files: list the table's columns"
                 );
@@ -59,6 +58,40 @@ pub(super) async fn columns_in_footers(
         }
     }
     Ok(fields)
+}
+
+/// `own`, with each type in it that is narrower than its counterpart in `other` widened.
+fn widened(own: &DataType, other: &DataType) -> DataType {
+    use DataType::*;
+    let field = |own: &FieldRef, other: &FieldRef| {
+        Arc::new(Field::clone(own).with_data_type(widened(own.data_type(), other.data_type())))
+    };
+    match (own, other) {
+        _ if own == other => own.clone(),
+        (Struct(fields), Struct(others)) => {
+            let by_name =
+                |own: &FieldRef| field(own, others.find(own.name()).map_or(own, |(_, other)| other));
+            Struct(fields.iter().map(by_name).collect())
+        }
+        (List(item), List(other)) => List(field(item, other)),
+        (LargeList(item), LargeList(other)) => LargeList(field(item, other)),
+        (Map(entries, is_sorted), Map(other, _)) => Map(field(entries, other), *is_sorted),
+        (Dictionary(_, values), _) => widened(values, other),
+        (_, Dictionary(_, values)) => widened(own, values),
+        _ => wider_type(own, other).unwrap_or_else(|| own.clone()),
+    }
+}
+
+/// The precision and scale of the narrowest decimal that holds a signed integer or a decimal.
+fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
+    match *data_type {
+        DataType::Int8 => Some((3, 0)),
+        DataType::Int16 => Some((5, 0)),
+        DataType::Int32 => Some((10, 0)),
+        DataType::Int64 => Some((19, 0)),
+        DataType::Decimal128(precision, scale) => Some((precision, scale)),
+        _ => None,
+    }
 }
 
 /// The type that holds every value of both, where a writer has widened a column between files.
@@ -76,7 +109,10 @@ fn wider_type(left: &DataType, right: &DataType) -> Option<DataType> {
         }
     };
     match (left, right) {
-        (&Decimal128(precision, scale), &Decimal128(other_precision, other_scale)) => {
+        _ if left.is_string() && right.is_string() => Some(LargeUtf8),
+        (Decimal128(..), _) | (_, Decimal128(..)) => {
+            let (precision, scale) = as_decimal(left)?;
+            let (other_precision, other_scale) = as_decimal(right)?;
             let whole_digits = (precision as i8 - scale).max(other_precision as i8 - other_scale);
             let scale = scale.max(other_scale);
             (whole_digits + scale <= 38).then_some(Decimal128((whole_digits + scale) as u8, scale))
