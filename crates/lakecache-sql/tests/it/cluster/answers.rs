@@ -48,8 +48,12 @@ async fn tpch_on_three_nodes_equals_one_nodes_and_the_second_run_is_local() {
         for (number, rows) in reader.with_batch_size(rows_in_file).build().unwrap().enumerate() {
             lake.put(&format!("{table}/{number}.parquet"), encode(&rows.unwrap(), 4000));
         }
-        [&mut client, &mut alone].into_iter().for_each(|client| client.define(table, "PARQUET", ""));
+        alone.define(table, "PARQUET", "");
     }
+    // Defining a table reads its footers, and with them all of its small files.
+    let define = || workload::TABLES.iter().for_each(|(table, ..)| client.define(table, "PARQUET", ""));
+    let [fetched] = cluster.count(["OriginBytes"], define);
+    assert!(fetched.iter().all(|&bytes| bytes > 0), "{fetched:?}");
     let expected: Vec<_> = (1..=22).map(|number| sorted(alone.rows(&workload::query(number)))).collect();
     assert!(expected.iter().filter(|rows| !rows.is_empty()).count() >= 20);
     let mut run = || {
@@ -58,8 +62,7 @@ async fn tpch_on_three_nodes_equals_one_nodes_and_the_second_run_is_local() {
             assert_eq!(client.readers(), cluster.ids(&[0, 1, 2]), "query {number}");
         }
     };
-    let [fetched] = cluster.count(["OriginBytes"], &mut run);
-    assert!(fetched.iter().all(|&bytes| bytes > 0), "{fetched:?}");
+    run();
     lake.origin.take_requests();
     let [read, local] = cluster.count(["BytesRead", "DataCacheReadBytes"], &mut run);
     println!("the second run read {read:?} bytes, of which {local:?} from each node's own cache");
