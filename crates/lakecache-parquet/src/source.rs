@@ -20,6 +20,8 @@ const PARALLEL_READS: usize = 32;
 
 pub(crate) struct Source {
     objects: Arc<Objects>,
+    /// The handle as the caller gave it, which may prefetch.
+    pub given: Object,
     pub read_ahead: ReadAheadCache,
 }
 
@@ -68,7 +70,11 @@ impl Source {
         let metadata = data.with_options(metadata_options);
         let options = ReadAheadOptions::from(&*data.settings());
         let objects = Arc::new(Objects { data_end: data.size().saturating_sub(1).into(), data, metadata });
-        Self { read_ahead: ReadAheadCache::new(ReadAheadSource(objects.clone()), options), objects }
+        Self {
+            read_ahead: ReadAheadCache::new(ReadAheadSource(objects.clone()), options),
+            objects,
+            given: object,
+        }
     }
 
     /// The handle for column chunks, compressed or not.

@@ -3,13 +3,23 @@
 //! Only the block that a reader needs now may wait for room, in a FIFO queue. Any other request fails at once.
 //! Prefetch may use half of the budget, and unwritten fills a quarter.
 //! So neither stalled clients nor a hung disk can starve the next reader.
+//!
+//! A fetch pauses briefly before the fills reach their share, so that a disk that nearly keeps up loses no block.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::host::Mutex;
+
+/// How often a paused fetch looks at the fills again.
+const FILL_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Once a pause was not enough, the disk is slower than the origin. No fetch pauses for this long then.
+const SLOW_DISK_PERIOD: Duration = Duration::from_secs(2);
 
 /// What room is wanted for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +40,7 @@ struct State {
     used: u64,
     ahead: u64,
     fills: u64,
+    slow_disk_until: Option<Instant>,
     /// At most one for each reader.
     waiters: VecDeque<(u64, oneshot::Sender<Reservation>)>,
 }
@@ -43,6 +54,11 @@ impl State {
             Demand::Adjacent => self.used + bytes <= self.limit / 4 * 3,
             Demand::Prefetch => self.fits(bytes, Demand::Adjacent) && self.ahead + bytes <= self.limit / 2,
         }
+    }
+
+    /// Whether fills are near their share. The rest of it is left for the blocks that are about to arrive.
+    fn should_pause_fetches(&self) -> bool {
+        self.fills > self.limit / 16 * 3 && self.slow_disk_until.is_none_or(|until| until <= Instant::now())
     }
 
     fn accounts(&mut self, demand: Demand) -> impl Iterator<Item = &mut u64> {
@@ -96,6 +112,19 @@ impl Budget {
         let (sender, receiver) = oneshot::channel();
         self.change(|state| state.waiters.push_back((bytes, sender)));
         receiver.await.expect("a waiter leaves the queue only with its reservation, or once it is gone")
+    }
+
+    /// Waits while unwritten fills are near their share, for at most `patience`. Returns how long it waited.
+    pub async fn wait_for_fills(&self, patience: Duration) -> Duration {
+        let mut started = None;
+        while self.0.lock().should_pause_fetches() {
+            if started.get_or_insert_with(Instant::now).elapsed() >= patience {
+                self.0.lock().slow_disk_until = Some(Instant::now() + SLOW_DISK_PERIOD);
+                break;
+            }
+            tokio::time::sleep(FILL_POLL_INTERVAL).await;
+        }
+        started.map_or(Duration::ZERO, |started| started.elapsed())
     }
 
     fn take(self: &Arc<Self>, state: &mut State, bytes: u64, demand: Demand) -> Reservation {
@@ -166,6 +195,25 @@ mod tests {
         assert!(budget.try_reserve(1, Demand::Fill).is_none());
         assert!(budget.try_reserve(26, Demand::Adjacent).is_none());
         assert!(budget.try_reserve(50, Demand::Blocking).is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn fetches_pause_for_a_disk_that_catches_up_and_not_again_for_one_that_does_not() {
+        let budget = Budget::new(100);
+        let patience = Duration::from_millis(50);
+        let fill = budget.try_reserve(20, Demand::Fill).unwrap();
+        let write = async {
+            tokio::time::sleep(patience / 5).await;
+            drop(fill);
+        };
+        let (waited, ()) = tokio::join!(budget.wait_for_fills(patience), write);
+        assert!((patience / 5..patience / 2).contains(&waited), "{waited:?}");
+
+        let _stuck = budget.try_reserve(20, Demand::Fill).unwrap();
+        assert!(budget.wait_for_fills(patience).await >= patience);
+        assert_eq!(budget.wait_for_fills(patience).await, Duration::ZERO);
+        tokio::time::sleep(SLOW_DISK_PERIOD).await;
+        assert!(budget.wait_for_fills(patience).await >= patience);
     }
 
     #[test]

@@ -226,6 +226,7 @@ impl Counters {
         &self.0[THREAD.with(|thread| *thread) & (self.0.len() - 1)]
     }
 
+    #[inline]
     pub fn add(&self, counter: Counter, amount: u64) {
         self.stripe().counters[counter as usize].fetch_add(amount, Relaxed);
     }
@@ -271,6 +272,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    #[inline]
     pub fn add(&self, counter: Counter, amount: u64) {
         self.node.add(counter, amount);
         if let Some(scope) = &self.scope {

@@ -130,6 +130,7 @@ impl ReadOptions {
     }
 
     /// Fills in what is not set from `settings`.
+    #[inline]
     pub fn resolve(&self, settings: &Settings) -> ResolvedOptions {
         let scan = settings.datacache_enable() && self.scan.unwrap_or(settings.enable_scan_datacache());
         let mode = self.populate.unwrap_or(settings.populate_datacache_mode());

@@ -96,7 +96,35 @@ impl Hash for VersionKey {
     }
 }
 
-/// Identifies one block of one version.
+/// The size of a *fragment*: a part of a block that is fetched and cached alone, for a small column chunk.
+///
+/// The tiers treat a fragment as a block. Its number has the highest bit set, which no block's has.
+pub(crate) const FRAGMENT_BYTES: u64 = 16 << 10;
+const FIRST_FRAGMENT: u32 = 1 << 31;
+
+pub(crate) fn is_fragment(number: u32) -> bool {
+    number >= FIRST_FRAGMENT
+}
+
+/// Where a block or a fragment lies in an object of `size` bytes. The last one may be short.
+pub(crate) fn block_range(number: u32, block_size: u64, size: u64) -> Range<u64> {
+    let length = if is_fragment(number) { FRAGMENT_BYTES } else { block_size };
+    let start = u64::from(number & !FIRST_FRAGMENT) * length;
+    start..size.min(start + length)
+}
+
+/// The fragments that hold `range`. There are none if blocks are no larger, or if their numbers would overflow.
+pub(crate) fn fragments(range: &Range<u64>, block_size: u64, size: u64) -> Range<u32> {
+    let end = range.end.min(size);
+    if range.start >= end || block_size <= FRAGMENT_BYTES || size / FRAGMENT_BYTES >= u64::from(u32::MAX / 4)
+    {
+        return 0..0;
+    }
+    FIRST_FRAGMENT + (range.start / FRAGMENT_BYTES) as u32
+        ..FIRST_FRAGMENT + end.div_ceil(FRAGMENT_BYTES) as u32
+}
+
+/// Identifies one block or fragment of one version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct BlockKey {
     pub version: VersionKey,
@@ -158,10 +186,18 @@ impl Version {
         BlockKey { version: self.key, number }
     }
 
-    /// Where a block lies in the object. The last one may be short.
     pub fn block_range(&self, number: u32) -> Range<u64> {
-        let start = u64::from(number) * self.block_size;
-        start..self.info.size.min(start + self.block_size)
+        block_range(number, self.block_size, self.info.size)
+    }
+
+    /// The part of `range` that lies in a block.
+    pub fn part_in_block(&self, number: u32, range: &Range<u64>) -> Range<u64> {
+        let block = self.block_range(number);
+        range.start.max(block.start)..range.end.min(block.end)
+    }
+
+    pub fn fragments(&self, range: &Range<u64>) -> Range<u32> {
+        fragments(range, self.block_size, self.info.size)
     }
 
     /// The blocks that hold `range`.
@@ -174,7 +210,8 @@ impl Version {
     }
 
     pub fn block_at(&self, offset: u64) -> u32 {
-        (offset / self.block_size) as u32
+        // The block size is a power of two, and a division would cost a hit several percent.
+        (offset >> self.block_size.trailing_zeros()) as u32
     }
 
     pub fn block_length(&self, number: u32) -> u32 {

@@ -87,7 +87,14 @@ impl ParquetScan {
         if let Some(filter) = &filter {
             columns.union(&filter.columns);
         }
-        let layout = file.layout(Some(&file.chunks(&row_groups, &columns).await?)).await?;
+        let chunks = file.chunks(&row_groups, &columns).await?;
+        let layout = file.layout(Some(&chunks)).await?;
+        if chunks.first().is_some_and(|&chunk| !layout.is_decompressed(chunk)) {
+            let outline = &layout.footer.outline;
+            let stored =
+                lakecache::Layout::new(file.source.size(), outline.columns.clone(), outline.chunks.clone());
+            stored.inspect(|stored| file.source.given.announce_scan(stored, &chunks));
+        }
 
         let named = |error| file.source.error(error);
         let metadata = without_panic(|| {

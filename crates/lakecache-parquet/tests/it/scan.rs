@@ -204,3 +204,24 @@ async fn an_overwrite_during_a_scan_is_a_typed_error() {
     };
     assert_eq!(error.downcast_ref::<lakecache::Error>().unwrap().kind(), ErrorKind::VersionChanged);
 }
+
+#[tokio::test(start_paused = true)]
+async fn scans_of_one_file_after_another_wait_only_for_the_first_ones_and_fetch_no_other_columns() {
+    let rows = orders(3, 2);
+    let bytes = write(&rows, zstd());
+    let mut fetched = Vec::new();
+    for (prefetches, round_trips) in [("false", 80..90), ("true", 0..20)] {
+        let lake = Lake::distant(&[("enable_prefetch", prefetches)]);
+        let keys: Vec<_> = (0..40).map(|number| format!("orders/{number:02}.parquet")).collect();
+        keys.iter().for_each(|key| drop(lake.put(key, &bytes)));
+        let started = Instant::now();
+        for key in &keys {
+            let batches = collect(lake.open(key).scan().with_projection(mask(&bytes, &[1]))).await;
+            assert_same_rows(&batches, &[rows.project(&[1]).unwrap()], key);
+        }
+        let waited = started.elapsed().as_millis() / ROUND_TRIP.as_millis();
+        assert!(round_trips.contains(&waited), "{waited} round trips");
+        fetched.push(lake.fetched_bytes().await);
+    }
+    assert!(fetched[1] <= fetched[0], "{fetched:?}");
+}

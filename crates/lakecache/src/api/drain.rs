@@ -11,7 +11,7 @@ use crate::blocks::{FillOptions, NewBlock};
 use crate::peers::{Command, Outcome, PeerObject, Peers, stripe_bytes};
 use crate::read::ReadPath;
 use crate::usage::{Pass, Usage};
-use crate::version::Version;
+use crate::version::{Version, is_fragment};
 use crate::{Error, ErrorKind, Object, Result};
 
 const BLOCKS_AT_ONCE: usize = 8;
@@ -44,7 +44,9 @@ pub(super) fn other_nodes(path: &ReadPath) -> Result<Arc<dyn Peers>> {
 }
 
 pub(super) async fn hand_over_all(path: &ReadPath, peers: &dyn Peers) -> Drained {
-    let handovers = path.blocks.hottest_first().map(|(version, number)| async move {
+    // Fragments date from before the node joined a cluster. Peers share whole blocks only.
+    let blocks = path.blocks.hottest_first().filter(|&(_, number)| !is_fragment(number));
+    let handovers = blocks.map(|(version, number)| async move {
         (version.block_length(number), hand_over(path, peers, &version, number).await)
     });
     // The box spares the compiler a proof that the closure above is `Send`, which it cannot make.

@@ -154,9 +154,14 @@ impl PeerServer<'_> {
     }
 
     fn store_for_peer(&self, name: &str, origin: Option<Arc<dyn Origin>>, options: ReadOptions) -> Store {
+        let has_origin = origin.is_some();
         let origin = origin.unwrap_or_else(|| Arc::new(NoOrigin));
         let options = options.with_prefetch(false).for_peer();
-        Store::new(self.cache.clone(), Context::new(self.cache.path.clone(), name, origin, options))
+        let mut context = Context::new(self.cache.path.clone(), name, origin, options);
+        if !has_origin {
+            context.origin = Arc::new(context.origin.uncounted());
+        }
+        Store::new(self.cache.clone(), context)
     }
 }
 

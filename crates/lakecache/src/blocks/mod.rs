@@ -348,7 +348,7 @@ impl BlockStore {
         Ok(Evicted { objects, bytes: blocks.into_values().map(u64::from).sum(), unreached_nodes: 0 })
     }
 
-    /// Every block once, as its version and number: those in memory, and then those on disk.
+    /// Every block and fragment once, as its version and number: those in memory, and then those on disk.
     pub fn hottest_first(&self) -> Box<dyn Iterator<Item = (Arc<Version>, u32)> + Send + '_> {
         let in_memory = self.memory.hottest_first();
         let seen: HashSet<_> = in_memory.iter().map(|(version, number)| version.block_key(*number)).collect();

@@ -11,6 +11,7 @@ mod download;
 mod flight;
 mod relay;
 mod reply;
+mod sparse;
 mod transfer;
 
 use std::collections::HashMap;
@@ -32,7 +33,7 @@ use crate::peers::{PeerClient, Peers};
 use crate::tasks::Tasks;
 use crate::usage::Pass;
 use crate::version::{BlockKey, Version};
-use crate::{Counter, ResolvedOptions, Settings};
+use crate::{Counter, ResolvedOptions, Settings, join_ranges};
 
 /// How many requests a large read keeps going.
 pub(crate) const PARTS_IN_FLIGHT: u32 = 8;
@@ -84,6 +85,7 @@ impl Fetcher {
             flights: FlightTable::default(),
             relay: Relay::default(),
             blocks,
+            budget: budget.clone(),
             tasks,
             settings,
         };
@@ -116,10 +118,27 @@ impl Fetcher {
     }
 
     pub fn is_cached_or_fetching(&self, version: &Version, range: &Range<u64>) -> bool {
+        version.blocks(range).all(|number| {
+            self.is_present(version.block_key(number))
+                || self.is_in_fragments(version, &version.part_in_block(number, range))
+        })
+    }
+
+    /// Whether fragments that are cached or being fetched hold all of `range`.
+    pub fn is_in_fragments(&self, version: &Version, range: &Range<u64>) -> bool {
+        let mut fragments = version.fragments(range);
+        !fragments.is_empty() && fragments.all(|number| self.is_present(version.block_key(number)))
+    }
+
+    fn is_present(&self, key: BlockKey) -> bool {
         let TransferContext { flights, blocks, .. } = &*self.context;
-        let mut keys = version.blocks(range).map(|number| version.block_key(number));
         // The second look at the tiers finds a block that arrived between the first two looks.
-        keys.all(|key| blocks.is_cached(key) || flights.lock().contains_key(&key) || blocks.is_cached(key))
+        blocks.is_cached(key) || flights.lock().contains_key(&key) || blocks.is_cached(key)
+    }
+
+    /// Joins the flight of a block, if it has one.
+    pub fn join(&self, key: BlockKey, fill: FillOptions) -> Option<Arc<Flight>> {
+        self.context.flights.lock().get(&key).inspect(|flight| flight.join(fill)).cloned()
     }
 
     /// Keeps the blocks that are being fetched under `prefix` out of the tiers.
@@ -187,13 +206,13 @@ impl Fetcher {
         Claim::Started(flights)
     }
 
-    /// Takes over a reply that is open already, for those of `blocks` that are missing.
+    /// Feeds those of `blocks` that are missing from `download`, whose reply may be open already.
     /// The caller must run the transfer.
     pub fn adopt(
         &self,
         target: Target<'_>,
         download: Download,
-        blocks: Range<u32>,
+        blocks: impl IntoIterator<Item = u32>,
         options: FetchOptions,
         mut room: Reservation,
     ) -> (Vec<Arc<Flight>>, Transfer) {
@@ -214,11 +233,7 @@ impl Fetcher {
     /// Starts to fetch the missing blocks of `range`, which nobody waits for. False if some were declined,
     /// for lack of room or because the origin is throttling.
     pub fn prefetch(&self, target: Target<'_>, range: &Range<u64>) -> bool {
-        if !target.options.block_fill || !self.context.blocks.has_tier() || target.origin.is_throttling() {
-            return false;
-        }
-        let fill = FillOptions { awaited: false, ..FillOptions::for_read(&target.options) };
-        let options = FetchOptions { fill, is_prefetch: true, forced: false };
+        let Some(options) = self.prefetch_options(target) else { return false };
         let part = self.part_blocks();
         let mut blocks = target.version.blocks(range);
         while !blocks.is_empty() {
@@ -235,6 +250,44 @@ impl Fetcher {
             };
         }
         true
+    }
+
+    /// Like [`prefetch`](Self::prefetch), but it fetches only fragments of the blocks that are little used.
+    /// Returns the offset from which on it declined, if it did.
+    pub fn prefetch_sparse(&self, target: Target<'_>, ranges: &[Range<u64>]) -> Option<u64> {
+        let version = target.version;
+        if self.peers().is_some() {
+            // Peers share whole blocks only.
+            let blocks = |range: &Range<u64>| range.start - range.start % version.block_size..range.end;
+            let joined = join_ranges(ranges.iter().map(blocks), version.block_size - 1);
+            return joined.iter().find(|range| !self.prefetch(target, range)).map(|range| range.start);
+        }
+        let Some(options) = self.prefetch_options(target) else { return Some(0) };
+        let is_present = |number| self.is_present(version.block_key(number));
+        let missing = sparse::missing(version, ranges.iter().cloned(), is_present);
+        for numbers in sparse::requests(version, &missing, u64::from(self.part_blocks()) * version.block_size)
+        {
+            let bytes = numbers.iter().map(|&number| u64::from(version.block_length(number))).sum();
+            let Some(room) = self.budget.try_reserve(bytes, Demand::Prefetch) else {
+                return Some(version.block_range(numbers[0]).start);
+            };
+            let download = self.download(target, 0..0);
+            let (flights, transfer) = self.adopt(target, download, numbers.iter().copied(), options, room);
+            target
+                .origin
+                .tally
+                .add(Counter::PrefetchBytes, flights.iter().map(|flight| flight.length()).sum());
+            self.context.tasks.spawn(transfer.run());
+        }
+        None
+    }
+
+    /// `None` if nothing is to be prefetched now.
+    fn prefetch_options(&self, target: Target<'_>) -> Option<FetchOptions> {
+        let is_useful = target.options.block_fill && self.context.blocks.has_tier();
+        let fill = FillOptions { awaited: false, ..FillOptions::for_read(&target.options) };
+        let options = FetchOptions { fill, is_prefetch: true, forced: false };
+        (is_useful && !target.origin.is_throttling()).then_some(options)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Buf;
@@ -12,14 +13,19 @@ use super::download::Download;
 use super::flight::{Flight, FlightTable, Sink};
 use super::relay::{Offer, Promise, Relay};
 use crate::blocks::BlockStore;
+use crate::budget::Budget;
 use crate::tasks::Tasks;
 use crate::{Error, Result, Settings};
+
+/// How long one request may be held up in all, so that the disk catches up with its fills.
+const MAX_PAUSE_FOR_FILLS: Duration = Duration::from_millis(50);
 
 /// What all transfers of a cache work with.
 pub(super) struct TransferContext {
     pub flights: FlightTable,
     pub relay: Relay,
     pub blocks: Arc<BlockStore>,
+    pub budget: Arc<Budget>,
     pub tasks: Arc<Tasks>,
     pub settings: Arc<ArcSwap<Settings>>,
 }
@@ -84,6 +90,7 @@ impl Transfer {
     async fn feed(&mut self) -> Result<()> {
         let Range { start: mut offset, end } = self.range();
         self.download.set_range(offset..end);
+        let mut patience = MAX_PAUSE_FOR_FILLS;
         while let Some(mut chunk) = self.download.next().await? {
             if self.download.is_overlong() {
                 self.promise_rest(end);
@@ -103,6 +110,7 @@ impl Transfer {
                 offset += taken as u64;
                 if is_whole {
                     self.remove_first();
+                    patience = patience.saturating_sub(self.context.budget.wait_for_fills(patience).await);
                 }
             }
         }

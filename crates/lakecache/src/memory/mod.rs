@@ -103,6 +103,7 @@ impl MemoryTier {
     }
 
     /// A part of a block, without a copy. With `touch` the read counts as an access.
+    #[inline]
     pub fn read(&self, block: BlockKey, range: Range<u32>, touch: bool) -> Option<(Bytes, Access)> {
         if !self.is_enabled() {
             return None;

@@ -128,6 +128,7 @@ impl Shard {
     }
 
     /// Records a read of a block.
+    #[inline]
     pub fn record(&mut self, key: &Key, range: Range<u32>, now: u64) -> Option<(&Entry, Access)> {
         let entry = self.index.find_mut(key.bits(), |entry| entry.key == *key)?;
         entry.stamp = self.clock.stamp(now);

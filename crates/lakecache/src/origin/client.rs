@@ -33,11 +33,26 @@ pub(crate) struct OriginClient {
     /// A moving average of the nanoseconds that the origin takes to deliver a piece. Zero until it has.
     latency: Arc<AtomicU64>,
     health: Arc<Mutex<Health>>,
+    /// False for a stand-in that sends nothing.
+    counts_requests: bool,
 }
 
 impl OriginClient {
     pub fn new(name: &str, origin: Arc<dyn Origin>, settings: Arc<ArcSwap<Settings>>, tally: Tally) -> Self {
-        Self { name: name.into(), tally, origin, settings, latency: Arc::default(), health: Arc::default() }
+        Self {
+            name: name.into(),
+            tally,
+            origin,
+            settings,
+            latency: Arc::default(),
+            health: Arc::default(),
+            counts_requests: true,
+        }
+    }
+
+    /// For an origin that refuses every request without sending it.
+    pub fn uncounted(&self) -> Self {
+        Self { counts_requests: false, ..self.clone() }
     }
 
     /// The same origin, with its requests counted elsewhere.
@@ -187,7 +202,7 @@ impl OriginClient {
     }
 
     async fn send<T>(&self, key: &str, request: impl Future<Output = Result<T>>) -> Result<(T, Duration)> {
-        self.tally.add(Counter::OriginRequests, 1);
+        self.tally.add(Counter::OriginRequests, self.counts_requests.into());
         let was_quiet = self.health.lock().begin_request();
         let _running = Running(&self.health);
         let started = Instant::now();

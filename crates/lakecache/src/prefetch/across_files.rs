@@ -14,7 +14,6 @@ use tokio::time::Instant;
 use super::table_scan::{ListedFile, Part, TableScan};
 use super::{File, Formats, Layout};
 use crate::host::Mutex;
-use crate::join_ranges;
 use crate::tasks::Tasks;
 use crate::version::{ObjectName, table_folder};
 
@@ -103,6 +102,11 @@ impl AcrossFiles {
         self.start(file, &followed, chosen);
     }
 
+    /// Whether the client is in a scan of this file's table that has missed.
+    pub fn is_following(&self, file: &impl File) -> bool {
+        self.scans.lock().get(&ScanKey::of(file)).is_some_and(|followed| !followed.lock().is_over())
+    }
+
     fn follow(&self, file: &impl File) -> Arc<Mutex<Followed>> {
         let key = ScanKey::of(file);
         if let Some(followed) = self.scans.lock().get(&key).filter(|followed| !followed.lock().is_over()) {
@@ -167,18 +171,16 @@ impl AcrossFiles {
             return None;
         }
         let file = sibling.open_sibling(&listed, first.clone()).await?;
-        if !file.prefetch(first.clone()) || first.start == 0 || !(is_columnar || pattern()?.has_columns()) {
+        if first.start == 0 {
+            return file.prefetch(first).then_some(());
+        }
+        if file.prefetch_sparse(&[first]).is_some() || !(is_columnar || pattern()?.has_columns()) {
             return None;
         }
         // This also fetches the rest of a footer that is longer than the tail.
         let layout = self.formats.layout_of(&file).await.ok()??;
         if part == Part::Data {
-            let blocks = |chunk: Range<u64>| {
-                chunk.start / block_size * block_size..chunk.end.next_multiple_of(block_size)
-            };
-            for range in join_ranges(pattern()?.chunks(&layout).map(blocks), 0) {
-                file.prefetch(range.start..range.end.min(file.size()));
-            }
+            file.prefetch_sparse(&pattern()?.chunks(&layout).collect::<Vec<_>>());
         }
         Some(())
     }

@@ -42,9 +42,9 @@ const TAIL_BYTES: u64 = 256 << 10;
 /// Limits the footers that are fetched in vain for a client that only sends HEADs, such as a sync tool.
 const MAX_UNUSED_TAILS: u32 = 16;
 
-/// A file within both limits is fetched whole, since its footer and any one chunk would take half of it anyway.
+/// A file within both limits is fetched whole. That takes less time than a second request would.
 const SMALL_FILE_BLOCKS: u64 = 4;
-const SMALL_FILE_BYTES: u64 = 1 << 20;
+const SMALL_FILE_BYTES: u64 = 512 << 10;
 
 /// Probed chunks are needed soon, so they are fetched in short parallel requests.
 const PROBE_PART_BYTES: u64 = 512 << 10;
@@ -55,6 +55,8 @@ pub(crate) trait File: FileBytes + Clone + 'static {
     fn is_cached_or_fetching(&self, range: Range<u64>) -> bool;
     /// Starts to fetch the missing blocks of `range`. False if the budget had no room for some.
     fn prefetch(&self, range: Range<u64>) -> bool;
+    /// Likewise, but with few bytes around the ranges. Returns the offset from which on it declined, if it did.
+    fn prefetch_sparse(&self, ranges: &[Range<u64>]) -> Option<u64>;
     /// The size of the cache, of which a scan may prefetch a quarter.
     fn cache_capacity(&self) -> u64;
     /// How much can be prefetched before the first of it is evicted unread.
@@ -136,7 +138,21 @@ impl Prefetcher {
         }
     }
 
+    /// Called for a reader that fetches these chunks itself. Only the files after this one are prefetched.
+    pub fn on_planned_scan(&self, file: &impl File, layout: &Layout, chunks: &[usize]) {
+        let chunks: Vec<_> = chunks.iter().copied().filter(|&chunk| chunk < layout.chunks.len()).collect();
+        let Some(first) = chunks.first().map(|&chunk| layout.chunks[chunk].clone()) else { return };
+        if file.is_cached_or_fetching(first.clone()) && !self.across_files.is_following(file) {
+            return;
+        }
+        let data_end = layout.chunks.iter().map(|chunk| chunk.end).max().unwrap_or(0);
+        self.across_files.on_cold_read(file, &(data_end..file.size()));
+        self.across_files.on_chunks_read(file, layout, &chunks);
+        self.across_files.on_cold_read(file, &first);
+    }
+
     /// Returns whether the file is read chunk by chunk. Its adjacent columns would look like a sequential read.
+    #[inline(never)]
     fn follow_columns(self: &Arc<Self>, file: &impl File, range: &Range<u64>, is_cold: bool) -> bool {
         let version = file.version();
         let size = version.info.size;
@@ -225,7 +241,7 @@ impl Prefetcher {
         }
         let probes = predictor.probe();
 
-        // Chunks that share a block, or lie in adjacent ones, are one request.
+        // Probed chunks are fetched in whole blocks, since their neighbours may be read too.
         let chunks = &predictor.layout().chunks;
         let blocks = |&chunk: &usize| {
             chunks[chunk].start / block_size * block_size..chunks[chunk].end.next_multiple_of(block_size)
@@ -236,10 +252,10 @@ impl Prefetcher {
                 file.prefetch(start..range.end.min(start + part).min(size));
             }
         }
-        let ranges = join_ranges(predicted.iter().map(blocks), 0);
-        if let Some(declined) = ranges.iter().find(|range| !file.prefetch(range.start..range.end.min(size))) {
+        let ranges: Vec<_> = predicted.iter().map(|&chunk| chunks[chunk].clone()).collect();
+        if let Some(declined) = file.prefetch_sparse(&ranges) {
             let unfetched: Vec<_> =
-                predicted.into_iter().filter(|&chunk| chunks[chunk].start >= declined.start).collect();
+                predicted.into_iter().filter(|&chunk| chunks[chunk].end > declined).collect();
             predictor.withdraw(&unfetched);
         }
     }

@@ -199,7 +199,12 @@ impl CheckTask {
             return;
         }
         let asked = range.resolve(object.size()).unwrap_or_default();
-        let blocks = object.version.blocks(&(asked.start.next_multiple_of(object.block_size())..asked.end));
+        let first_block = asked.start.next_multiple_of(object.block_size());
+        let leading = match &self.check.request {
+            CheckRequest::Prefetch(_) => object.version.fragments(&(asked.start..first_block.min(asked.end))),
+            _ => 0..0,
+        };
+        let blocks = leading.chain(object.version.blocks(&(first_block..asked.end)));
         let target = object.target();
         let options = FetchOptions { is_prefetch, ..FetchOptions::for_read(&target.options) };
         let (flights, transfer) = self.context.path.fetcher.adopt(target, download, blocks, options, room);

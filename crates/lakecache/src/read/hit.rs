@@ -40,6 +40,7 @@ pub(super) fn from_memory(object: &Object, range: &Range<u64>) -> Option<Bytes> 
 }
 
 /// Counts the piece, which ends at offset `end` of the object, as served.
+#[inline]
 pub(super) fn serve(object: &Object, piece: Piece, end: u64) -> Bytes {
     let tally = object.context.tally();
     let counter = match piece.tier {
@@ -66,6 +67,7 @@ pub(super) fn serve(object: &Object, piece: Piece, end: u64) -> Bytes {
 pub(super) struct Stopwatch(Option<(Instant, u64)>);
 
 impl Stopwatch {
+    #[inline]
     pub fn start(object: &Object) -> Self {
         let tally = object.context.tally();
         let is_quiet =
@@ -85,6 +87,7 @@ impl Stopwatch {
         Self(Some((Instant::now(), 1)))
     }
 
+    #[inline]
     pub fn stop(self, object: &Object, tier: Tier) {
         let Some((started, weight)) = self.0 else { return };
         let elapsed = started.elapsed();

@@ -236,9 +236,9 @@ impl VersionLookup<'_> {
         if let Some(hint) = hint.filter(|hint| self.has_expected_etag(hint)) {
             let selected = self.get.select(hint).unwrap_or_default();
             let blocks = hint.blocks(&selected).take(part_blocks as usize);
-            let mut blocks = blocks.map(|number| hint.block_range(number)).peekable();
-            if blocks.peek().is_none() || blocks.any(|block| path.fetcher.is_cached_or_fetching(hint, &block))
-            {
+            let mut starts = blocks.map(|number| hint.part_in_block(number, &selected).start).peekable();
+            let is_cached = |start| path.fetcher.is_cached_or_fetching(hint, &(start..start + 1));
+            if starts.peek().is_none() || starts.any(is_cached) {
                 return CheckRequest::Head;
             }
         }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::reader::Purpose;
 use super::{Body, Context, ReadPath, hit, sibling};
 use crate::fetch::Target;
-use crate::prefetch::{File, FileBytes, ListedFile};
+use crate::prefetch::{File, FileBytes, Layout, ListedFile};
 use crate::version::Version;
 use crate::{Counter, Held, ObjectInfo, ReadOptions, ResolvedOptions, Result, Settings, Stats, VersionKey};
 
@@ -57,6 +57,7 @@ impl Object {
     }
 
     /// Reads exactly `range`. A memory hit within one block makes no copy.
+    #[inline]
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         match hit::from_memory(self, &range) {
             Some(bytes) => Ok(bytes),
@@ -116,6 +117,7 @@ impl Object {
 /// For readers that know a file's format, such as those of `lakecache-parquet`.
 impl Object {
     /// The options in force. For an object that is never cached, they say so.
+    #[inline]
     pub fn options(&self) -> ResolvedOptions {
         let settings = self.path().settings.load();
         match self.bypass_now() {
@@ -154,7 +156,7 @@ impl Object {
         self.version.block_size
     }
 
-    /// Whether every block of `range` is in a tier or being fetched.
+    /// Whether all of `range` is in a tier or being fetched.
     pub fn is_cached_or_fetching(&self, range: Range<u64>) -> bool {
         self.is_cacheable() && self.path().fetcher.is_cached_or_fetching(&self.version, &range)
     }
@@ -167,6 +169,19 @@ impl Object {
     /// Starts to fetch the missing blocks of `range`. False if the budget had no room for some.
     pub fn prefetch(&self, range: Range<u64>) -> bool {
         self.path().fetcher.prefetch(self.target(), &range)
+    }
+
+    /// Like [`prefetch`](Self::prefetch), for scattered ranges. It fetches little of the blocks around them.
+    pub fn prefetch_ranges(&self, ranges: &[Range<u64>]) -> bool {
+        self.prefetch_sparse(ranges).is_none()
+    }
+
+    /// Says that the caller is about to read these chunks of the file, and will fetch them itself.
+    /// If it goes on to other files of the table, the same columns of those are prefetched.
+    pub fn announce_scan(&self, layout: &Layout, chunks: &[usize]) {
+        if self.options().prefetches() {
+            self.path().prefetcher.on_planned_scan(self, layout, chunks);
+        }
     }
 
     /// A value stored by [`keep_derived`](Self::keep_derived) for this version, `T` and `index`.
@@ -200,6 +215,8 @@ impl FileBytes for Object {
     }
 
     async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        // Metadata is often much smaller than a block.
+        self.prefetch_sparse(std::slice::from_ref(&range));
         self.peek(range).await
     }
 }
@@ -215,6 +232,10 @@ impl File for Object {
 
     fn prefetch(&self, range: Range<u64>) -> bool {
         Object::prefetch(self, range)
+    }
+
+    fn prefetch_sparse(&self, ranges: &[Range<u64>]) -> Option<u64> {
+        self.path().fetcher.prefetch_sparse(self.target(), ranges)
     }
 
     fn cache_capacity(&self) -> u64 {

@@ -48,6 +48,7 @@ impl PrefetchUse {
         }
     }
 
+    #[cold]
     fn record_first(&self, slot: usize, tag: u64, block: Range<u64>, range: &Range<u64>) -> u64 {
         if *range == block {
             return block.end - block.start;

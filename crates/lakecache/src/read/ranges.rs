@@ -91,7 +91,10 @@ async fn read_span(context: &Arc<Context>, key: &str, span: &Span, freshness: Fr
     let target = object.target();
     let options = FetchOptions::for_read(&target.options);
     let mut blocks = object.version.blocks(&span.whole);
-    while span.members.len() > 1 && !blocks.is_empty() {
+    let is_missing =
+        |(_, range): &(usize, Range<u64>)| !path.fetcher.is_cached_or_fetching(&object.version, range);
+    let merges = span.members.len() > 1 && span.members.iter().any(is_missing);
+    while merges && !blocks.is_empty() {
         let part = blocks.start..blocks.end.min(blocks.start + path.fetcher.part_blocks());
         let fetched = flights.iter().any(|flight| flight.number == part.start);
         let claim = (!fetched).then(|| {

@@ -46,6 +46,8 @@ pub(super) struct Reader {
     pub position: u64,
     /// The blocks before this one have been looked up, and the missing ones are being fetched.
     planned: u32,
+    /// The block whose wanted part is read from fragments, since it is not cached whole.
+    in_fragments: Option<u32>,
     has_told_prefetcher: bool,
     window: Option<Window>,
     /// Bytes that the I/O adaptor takes from the origin in place of a busy disk. They are not stored again.
@@ -62,6 +64,7 @@ impl Reader {
             position: range.start,
             range,
             planned: 0,
+            in_fragments: None,
             has_told_prefetcher: purpose != Purpose::Read || !options.prefetches(),
             window: None,
             diverted: None,
@@ -92,10 +95,10 @@ impl Reader {
         if let Some(download) = self.diverted.take() {
             return Err(Wait::Diverted(download));
         }
-        let (number, within) = self.locate();
-        if let Some(flight) = self.window.as_ref().and_then(|window| window.advance_to(number)) {
+        if let Some(flight) = self.window.as_ref().and_then(|window| window.advance_to(self.blocks().start)) {
             return Err(Wait::Flight(flight));
         }
+        let (number, within) = self.locate();
         let stopwatch = Stopwatch::start(&self.object);
         let origin_latency = self.options.io_adaptor.then(|| self.object.context.origin.expected_latency());
         let mode = ReadMode { touch: self.is_access(), origin_latency };
@@ -163,11 +166,30 @@ impl Reader {
         self.object.version.blocks(&(self.position..self.range.end))
     }
 
-    /// The block at the position, and the part of it that is wanted.
+    /// The block or fragment at the position, and the part of it that is wanted.
     fn locate(&self) -> (u32, Range<u32>) {
-        let number = self.object.version.block_at(self.position);
+        let version = &self.object.version;
+        let mut number = version.block_at(self.position);
+        if self.in_fragments == Some(number) {
+            number = version.fragments(&(self.position..self.range.end)).start;
+        }
+        (number, self.wanted_of(number))
+    }
+
+    /// What remains to be read of the block or fragment at the position, in offsets within it.
+    fn wanted_of(&self, number: u32) -> Range<u32> {
         let block = self.object.version.block_range(number);
-        (number, (self.position - block.start) as u32..(self.range.end.min(block.end) - block.start) as u32)
+        (self.position - block.start) as u32..(self.range.end.min(block.end) - block.start) as u32
+    }
+
+    /// Whether a block is not cached, but fragments hold all that this read still wants of it.
+    fn is_in_fragments(&self, number: u32) -> bool {
+        let path = self.object.path();
+        let version = &self.object.version;
+        !path.blocks.is_cached(version.block_key(number))
+            && path
+                .fetcher
+                .is_in_fragments(version, &version.part_in_block(number, &(self.position..self.range.end)))
     }
 
     /// Whether this read counts for the eviction order.
@@ -198,7 +220,7 @@ impl Reader {
         let version = &self.object.version;
         for number in version.blocks(served) {
             let block = version.block_range(number);
-            let wanted = block.start.max(self.range.start)..block.end.min(self.range.end);
+            let wanted = version.part_in_block(number, &self.range);
             if wanted.start >= served.start {
                 let within = (wanted.start - block.start) as u32..(wanted.end - block.start) as u32;
                 self.object.path().advisor.record(version, number, within, tier != Tier::Origin);
@@ -212,18 +234,30 @@ impl Reader {
 
     fn claim(
         &self,
-        blocks: Range<u32>,
+        mut blocks: Range<u32>,
         forced: bool,
         reserve: impl FnOnce(u64) -> Option<Reservation>,
     ) -> Claim {
+        let remaining = self.blocks();
+        if remaining.len() > 1 && blocks.end == remaining.end && self.is_in_fragments(blocks.end - 1) {
+            blocks.end -= 1;
+        }
+        if blocks.is_empty() {
+            return Claim::Cached;
+        }
         let options = FetchOptions { forced, ..FetchOptions::for_read(&self.options) };
         self.object.path().fetcher.claim(self.object.target_with(self.options), blocks, options, reserve)
     }
 
     /// Joins or starts the flight of the block at the position. `None` if a tier has it after all.
     async fn fetch(&mut self, forced: bool) -> Option<Arc<Flight>> {
-        let budget = self.object.path().budget.clone();
         let blocks = self.blocks();
+        self.in_fragments = Some(blocks.start).filter(|&number| !forced && self.is_in_fragments(number));
+        if self.in_fragments.is_some() {
+            let key = self.object.version.block_key(self.locate().0);
+            return self.object.path().fetcher.join(key, FillOptions::for_read(&self.options));
+        }
+        let budget = self.object.path().budget.clone();
         let one_block = u64::from(self.object.version.block_length(blocks.start));
         self.window.iter().for_each(Window::widen);
         let part = self.object.path().fetcher.part_blocks().min(self.window_limit());
@@ -259,7 +293,7 @@ impl Reader {
             self.window.iter().for_each(Window::widen);
         }
         self.look_ahead(true);
-        let (_, within) = self.locate();
+        let within = self.wanted_of(flight.number);
         let blocks = &self.object.path().blocks;
         let waits_for_fill = FillOptions::for_read(&self.options).awaited;
         let is_access = self.is_access();

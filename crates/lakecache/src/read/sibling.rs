@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Context, Object, check, folder_check};
 use crate::prefetch::ListedFile;
-use crate::version::ObjectName;
+use crate::version::{FRAGMENT_BYTES, ObjectName};
 use crate::versions::{CheckRequest, Freshness};
 
 /// How many pages are listed for the prefetcher, however few files have been read.
@@ -53,9 +53,13 @@ pub(super) async fn open(context: &Arc<Context>, listed: &ListedFile, range: Ran
     let start = range.start - range.start % block_size;
     let mut end = range.end.next_multiple_of(block_size).min(listed.size);
     end = end.min(start + u64::from(path.fetcher.part_blocks()) * block_size);
+    // The first block is fetched whole, unless fragments save a quarter of it.
+    let skipped = (range.start - start) / FRAGMENT_BYTES * FRAGMENT_BYTES;
+    let is_sparse = skipped * 4 >= block_size.min(end - start) && path.fetcher.peers().is_none();
     let request = match context.peer_client() {
         Some(peers) if peers.needs_version(&name.key, start) => CheckRequest::Head,
         Some(peers) => CheckRequest::Prefetch(start..end.min(peers.stripe_end(start))),
+        None if is_sparse => CheckRequest::Prefetch(start + skipped..end),
         None => CheckRequest::Prefetch(start..end),
     };
     let mut joined = path.versions.join_check(&name, None, request, Freshness::AlwaysCheck, |_, _| true);

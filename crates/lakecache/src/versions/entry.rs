@@ -41,7 +41,7 @@ pub(crate) enum CheckRequest {
     Range(Range<u64>),
     /// A GET of this many bytes at the end.
     Suffix(u64),
-    /// A GET of whole blocks that nobody has asked for. If it fails, its readers send a check of their own.
+    /// A GET of blocks and fragments that nobody has asked for. If it fails, its readers send a check of their own.
     Prefetch(Range<u64>),
 }
 

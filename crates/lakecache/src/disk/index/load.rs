@@ -7,6 +7,7 @@ use crate::disk::allocator::{Allocator, Geometry};
 use crate::disk::record::{BlockRecord, NO_SLOT, Record};
 use crate::disk::slot::Slot;
 use crate::usage::Pass;
+use crate::version::block_range;
 
 /// Applies a record. Slots are not accounted for until [`reconcile`].
 pub(in crate::disk) fn replay(index: &mut Index, record: Record<'_>) {
@@ -39,10 +40,9 @@ fn replay_block(index: &mut Index, block: BlockRecord<'_>) -> Option<()> {
     let object = index.objects.find(block.key.version)?;
     let number = block.key.number;
     let slot = block.slot;
-    let rest =
-        index.objects[object].description().size().checked_sub(u64::from(number) * index.block_size)?;
+    let range = block_range(number, index.block_size, index.objects[object].description().size());
     let length =
-        NonZeroU32::new(block.length).filter(|_| u64::from(block.length) == rest.min(index.block_size))?;
+        NonZeroU32::new(block.length).filter(|_| range.start + u64::from(block.length) == range.end)?;
     let pinned_until_ms = block.pinned_until_ms.to_le_bytes();
     let id = match index.find(block.key) {
         Some(id) if (index.policy[id].slot == NO_SLOT) != (slot == NO_SLOT) => return None,

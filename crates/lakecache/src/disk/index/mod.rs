@@ -449,16 +449,18 @@ impl Index {
     }
 
     /// An object has no list of its blocks, which would cost 8 bytes a block.
-    /// So this looks up each possible block number, or scans the index if that is shorter.
+    /// So this looks up each possible number, or scans the index if that is shorter.
     fn blocks_of(&self, id: ObjectId) -> Vec<EntryId> {
         let object = &self.objects[id];
-        let numbers = object.description().size().div_ceil(self.block_size);
+        let size = object.description().size();
+        let numbers = size.div_ceil(self.block_size);
         let count = object.blocks as usize;
         if numbers > self.len() {
             return self.entries().filter(|&entry| self.policy[entry].object == id).take(count).collect();
         }
         let find = |number| self.find(BlockKey { version: object.key, number });
-        (0..numbers as u32).filter_map(find).take(count).collect()
+        let fragments = crate::version::fragments(&(0..size), self.block_size, size);
+        (0..numbers as u32).chain(fragments).filter_map(find).take(count).collect()
     }
 
     pub fn is_pinned(&self, id: EntryId) -> bool {

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakecache::{ByteRange, Cache, Counter, ErrorKind, FileBytes, FileLayout, Layout, Result, Settings};
+use lakecache::{
+    ByteRange, Cache, Counter, ErrorKind, FileBytes, FileLayout, Layout, ReadOptions, Result, Settings,
+};
 use rand::prelude::*;
 use tokio::time::Instant;
 
 use super::origin::{Fault, MockOrigin};
-use super::{Rig, part};
+use super::{KIB, Rig, part};
 
 const ROUND_TRIP: Duration = Duration::from_millis(30);
 const BLOCK: u64 = 4096;
@@ -128,4 +130,69 @@ async fn a_failed_prefetch_is_not_the_readers_error_and_a_prefetched_file_is_nev
     let new = rig.origin.put(&keys[6], BLOCK);
     tokio::time::sleep(ROUND_TRIP).await;
     assert_eq!(rig.get(&keys[6], Some(ByteRange::From(0))).await.unwrap(), new);
+}
+
+/// A format whose files have columns of 50 KiB, which is much less than a block, and then a footer.
+struct SmallChunks;
+
+const SMALL_CHUNKS_FOOTER: Range<u64> = 2000 * KIB..2001 * KIB;
+
+fn small_chunk(number: u64) -> Range<u64> {
+    number * 50 * KIB..(number + 1) * 50 * KIB
+}
+
+#[async_trait]
+impl FileLayout for SmallChunks {
+    fn matches_name(&self, key: &str) -> bool {
+        key.ends_with(".columns")
+    }
+
+    async fn layout(&self, file: &dyn FileBytes) -> Result<Option<Layout>> {
+        let names = (0..40).map(|number| number.to_string()).collect();
+        Ok(Layout::new(file.size(), names, (0..40).map(small_chunk).collect()))
+    }
+}
+
+#[tokio::test]
+async fn small_chunks_are_fetched_in_fragments_which_outlast_a_restart_and_can_be_evicted() {
+    let directory = tempfile::tempdir().unwrap();
+    let origin = Arc::<MockOrigin>::default();
+    origin.state().latency = Duration::from_millis(10);
+    let keys: Vec<_> = (0..40).map(|number| format!("t/{number:04}.columns")).collect();
+    keys.iter().for_each(|key| drop(origin.put(key, SMALL_CHUNKS_FOOTER.end)));
+    let start = async || {
+        let settings = Settings::default().with_directories([directory.path()]);
+        let cache = Cache::builder(settings).prefetcher(SmallChunks).build().unwrap();
+        cache.ready().await;
+        Rig { store: cache.store("s3://lake", origin.clone()), origin: origin.clone(), cache }
+    };
+    // The second chunk lies across two blocks.
+    let query = [SMALL_CHUNKS_FOOTER, small_chunk(10), small_chunk(21)];
+
+    let rig = start().await;
+    list(&rig).await;
+    scan(&rig, &keys, &query).await;
+    let in_whole_blocks = 40 * (3 * 256 + 209) * KIB;
+    let in_fragments = 40 * (4 * 16 + 4 * 16 + 1) * KIB;
+    let cold = fetched(&rig).await;
+    assert!((in_fragments..in_whole_blocks / 3).contains(&cold), "{cold}");
+    rig.cache.close().await;
+
+    let rig = start().await;
+    scan(&rig, &keys, &query).await;
+    let last = &keys[39];
+    let data = &origin.history(last)[0].1;
+    let together = rig.store.get_ranges(last, &query).await.unwrap();
+    assert_eq!(together, query.clone().map(|range| part(data, range)));
+    assert_eq!(fetched(&rig).await, 0);
+
+    // A read that goes past the fragments gets the whole block.
+    let wider = small_chunk(21).start..small_chunk(23).end;
+    let object = rig.store.head(last, Default::default()).await.unwrap();
+    let object = object.with_options(ReadOptions::default().with_prefetch(false));
+    assert_eq!(object.read(wider.clone()).await.unwrap(), part(data, wider));
+    assert_eq!(fetched(&rig).await, 256 * KIB);
+
+    assert_eq!(rig.store.evict("t/").await.unwrap().objects, 40);
+    assert_eq!(rig.cache.disks()[0].blocks, 0);
 }
