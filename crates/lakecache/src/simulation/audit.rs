@@ -102,14 +102,17 @@ pub fn check_counters(life: &Life) {
     expect(InflightBytes, 0);
     expect(OriginRequests, life.origin.state().requests);
     expect(OriginBytes, life.origin.state().sent_bytes);
-    expect(
-        DataCacheWriteBytes,
-        stats[DataCacheWriteBytes].min(stats[OriginBytes] + life.written_bytes.get()),
-    );
-    let scoped: Vec<_> = life.stores.borrow().iter().map(|store| store.stats()).collect();
-    for &counter in Counter::ALL {
-        if !counter.is_gauge() && ![ChecksumFailures, DiskReadFailures].contains(&counter) {
-            expect(counter, scoped.iter().map(|stats| stats[counter]).sum());
+    // In a cluster, blocks also come from peers, and work for peers counts in no client's scope.
+    if life.cluster.is_none() {
+        expect(
+            DataCacheWriteBytes,
+            stats[DataCacheWriteBytes].min(stats[OriginBytes] + life.written_bytes.get()),
+        );
+        let scoped: Vec<_> = life.stores.borrow().iter().map(|store| store.stats()).collect();
+        for &counter in Counter::ALL {
+            if !counter.is_gauge() && ![ChecksumFailures, DiskReadFailures].contains(&counter) {
+                expect(counter, scoped.iter().map(|stats| stats[counter]).sum());
+            }
         }
     }
     if life.disks.iter().all(|disk| !disk.state().may_be_damaged) {
@@ -203,6 +206,7 @@ pub fn count_paths(life: &Life) {
     for (event, times) in [
         (Event::MemoryHit, stats[DataCacheReadMemBytes] >> 10),
         (Event::DiskHit, stats[DataCacheReadDiskBytes] >> 10),
+        (Event::PeerHit, stats[DataCacheReadPeerBytes] >> 10),
         (Event::Prefetched, stats[PrefetchBytes] >> 10),
         (Event::Diverted, stats[DataCacheSkipReadCounter]),
         (Event::StaleRead, stats[StaleReads]),

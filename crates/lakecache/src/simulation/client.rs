@@ -14,6 +14,7 @@ use super::life::Life;
 use super::oracle::{Allowed, ScanStart, part};
 use super::scheduler::{block_on, fail, pause, spawn, within};
 use super::trace::{Event, count, note, occurrences};
+use crate::prefetch::File;
 use crate::{
     Body, ByteRange, Counter, ErrorKind, Get, Object, PopulateMode, ReadOptions, Store, WarmOptions,
     WriteBuffer,
@@ -254,6 +255,11 @@ impl Client {
                 return;
             };
             self.position.set(range.end);
+            if one_in(3) {
+                // As for a small column chunk, which may be only a part of this read.
+                object.prefetch_sparse(&[range.start..range.end - below(2) * below(range.end - range.start)]);
+                count(Event::FragmentPrefetch);
+            }
             note(format_args!("read {} #{write} {range:?}", KEYS[key]));
             let mut allowed = self.life.oracle.begin(key, &self.scan, false);
             allowed.pinned_to(write);

@@ -8,6 +8,7 @@ use tokio::sync::{SetOnce, oneshot};
 
 use super::audit::{self, Expected};
 use super::client::Client;
+use super::cluster::Cluster;
 use super::dice::{any_scale, below, one_in, pick};
 use super::disk::Disk;
 use super::lake::KEYS;
@@ -22,6 +23,7 @@ pub struct Life {
     pub cache: Cache,
     pub origin: Origin,
     pub disks: Vec<Arc<Disk>>,
+    pub cluster: Option<Rc<Cluster>>,
     pub oracle: Oracle,
     /// How many of the keys are in use, and the longest pause between calls, in hundredths of a second.
     pub keys: u64,
@@ -77,6 +79,7 @@ impl Life {
         let cache = Cache::new(settings.clone()).unwrap_or_else(|error| fail(format!("no start: {error}")));
         Rc::new(Self {
             store: cache.store("s3://lake", Arc::new(origin.clone())),
+            cluster: one_in(3).then(|| Cluster::around(&cache, &origin)),
             cache,
             origin,
             disks: world.disks.clone(),
@@ -222,6 +225,10 @@ pub fn run_cache(world: &mut World, expected: Option<Expected>) -> Option<Expect
     others.spawn("faults", life.clone().inject_origin_faults());
     others.spawn("operator", life.clone().resize());
     others.spawn("auditor", audit::check_limits(life.clone()));
+    if let Some(cluster) = &life.cluster {
+        others.spawn("faults", cluster.clone().inject_faults(200 + 40 * life.pace));
+        (0..2).for_each(|_| others.spawn("client of a peer", cluster.clone().read(life.keys, life.pace)));
+    }
 
     if matches!(ending, Crash | CrashWhileClosing | CloseEarly) {
         block_on(pause(if one_in(4) { 0 } else { life.random_delay() }));
@@ -229,6 +236,7 @@ pub fn run_cache(world: &mut World, expected: Option<Expected>) -> Option<Expect
         clients.join();
         others.stop();
         life.origin.recover();
+        life.cluster.iter().for_each(|cluster| cluster.dissolve());
         audit::check_counters(&life);
     }
     let mut expected = None;
@@ -259,6 +267,7 @@ pub fn run_cache(world: &mut World, expected: Option<Expected>) -> Option<Expect
     }
     clients.stop();
     others.stop();
+    life.cluster.iter().for_each(|cluster| cluster.dissolve());
     world.settings = (*life.cache.settings()).clone();
     world.durable_oldest = life.oracle.keys.borrow().iter().map(|known| known.durable_oldest).collect();
     drop_cache(world, life);

@@ -2,11 +2,13 @@
 //! between threads, so a failure repeats. `scripts/simulate` runs it, and `docs/reliability.md` says more.
 //!
 //! A `world` starts the cache several times. In each `life`, from a start to a stop, `client`s use it while its
-//! `disk`s and its `origin` have faults. The `oracle` checks every read, and `audit` checks the rest. The cache reaches the
+//! `disk`s and its `origin` have faults. Some lives are in a `cluster`, on a `network` that has faults too.
+//! The `oracle` checks every read, and `audit` checks the rest. The cache reaches the
 //! `scheduler` and the disks' `files` through the replacements of `host`.
 
 mod audit;
 mod client;
+mod cluster;
 mod dice;
 mod disk;
 mod files;
@@ -14,6 +16,7 @@ pub mod host;
 mod inode;
 mod lake;
 mod life;
+mod network;
 mod oracle;
 mod origin;
 mod scheduler;

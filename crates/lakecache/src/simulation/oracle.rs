@@ -64,7 +64,7 @@ pub struct Allowed<'a> {
     must_be_refused: bool,
 }
 
-fn is_immutable(key: usize) -> bool {
+pub fn is_immutable(key: usize) -> bool {
     KEYS[key].starts_with("frozen/")
 }
 

@@ -38,12 +38,16 @@ pub struct State {
 }
 
 #[derive(Debug, Clone)]
-pub struct Origin(Arc<Mutex<State>>);
+pub struct Origin {
+    state: Arc<Mutex<State>>,
+    /// Whether requests through this handle count in `State`.
+    is_counted: bool,
+}
 
 impl Origin {
     pub fn new(block_size: u64) -> Self {
         use Fault::*;
-        Self(Arc::new(Mutex::new(State {
+        let state = State {
             lake: Lake::new(block_size),
             requests: 0,
             sent_bytes: 0,
@@ -52,11 +56,17 @@ impl Origin {
             ignores_preconditions: one_in(2),
             latency_millis: pick(&[0, 2, 30]),
             denials: 0,
-        })))
+        };
+        Self { state: Arc::new(Mutex::new(state)), is_counted: true }
+    }
+
+    /// For the other nodes of a cluster.
+    pub fn uncounted(&self) -> Self {
+        Self { is_counted: false, ..self.clone() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
+        self.state.lock()
     }
 
     pub fn reset_counts(&self) {
@@ -122,7 +132,7 @@ impl Origin {
 
     /// The answer is decided half way through the round trip.
     async fn find(&self, key: usize, version_id: Option<&str>) -> Result<Content> {
-        self.state().requests += 1;
+        self.state().requests += u64::from(self.is_counted);
         self.travel().await;
         let found = {
             let stored = &self.state().lake.keys[key];
@@ -165,7 +175,7 @@ impl Origin {
                 return one_in(2).then(|| (Err(error), (origin, Bytes::new())));
             }
             let piece = rest.split_to(rest.len().min(below(2 * rest.len() as u64 + 2) as usize));
-            origin.state().sent_bytes += piece.len() as u64;
+            origin.state().sent_bytes += if origin.is_counted { piece.len() as u64 } else { 0 };
             Some((Ok(piece), (origin, rest)))
         });
         pieces.boxed()
@@ -214,7 +224,7 @@ impl crate::Origin for Origin {
         let prefix = prefix.to_owned();
         let listing = async move {
             note(format_args!("LIST {prefix}"));
-            origin.state().requests += 1;
+            origin.state().requests += u64::from(origin.is_counted);
             origin.travel().await;
             let mut entries: Vec<_> = {
                 let state = origin.state();
