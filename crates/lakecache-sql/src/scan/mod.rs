@@ -10,6 +10,7 @@ mod context;
 mod footer;
 mod merge;
 mod nested;
+mod next_files;
 mod node;
 #[cfg(feature = "orc")]
 mod orc;

@@ -32,6 +32,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::columns::ColumnMap;
 use super::footer::ScanFile;
+use super::next_files::NextFiles;
 #[cfg(feature = "orc")]
 use super::orc::{OrcReads, OrcSource};
 use super::profile::{Partition, ScanProfile};
@@ -50,6 +51,7 @@ pub(crate) struct FileScan {
     pub text: Option<Arc<TextFormat>>,
     pub profile: Arc<ScanProfile>,
     final_config: OnceLock<FileScanConfig>,
+    next_files: OnceLock<Arc<NextFiles>>,
 }
 
 impl FileScan {
@@ -59,7 +61,7 @@ impl FileScan {
         text: Option<Arc<TextFormat>>,
         profile: Arc<ScanProfile>,
     ) -> Self {
-        Self { config, columns, text, profile, final_config: OnceLock::new() }
+        Self { config, columns, text, profile, final_config: OnceLock::new(), next_files: OnceLock::new() }
     }
 
     pub fn with_config(&self, config: FileScanConfig) -> Self {
@@ -106,6 +108,9 @@ impl FileScan {
             data_options: self.profile.decision.data_options(),
             wanted: Arc::new(wanted),
             reads_ahead: self.config.limit.is_none(),
+            next_files: Arc::clone(
+                self.next_files.get_or_init(|| Arc::new(NextFiles::new(self.final_config()))),
+            ),
         };
         let mut config = self.final_config().clone();
         let mut source = source.clone().with_parquet_file_reader_factory(Arc::new(factory));

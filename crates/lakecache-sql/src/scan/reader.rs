@@ -19,11 +19,13 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lakecache::ReadOptions;
+use lakecache::{Object, ReadOptions};
 use lakecache_parquet::{ParquetFile, ParquetReader};
+use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::footer::ScanFile;
+use super::next_files::{self, NextFiles};
 use super::pruning::trusted;
 use super::selection::ReadRequest;
 use super::types::for_decoder;
@@ -33,21 +35,22 @@ use crate::storage::Reads;
 #[derive(Default)]
 pub(super) struct SharedSplit(Mutex<Weak<Split>>);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct ReaderFactory {
     pub reads: Arc<Reads>,
     pub data_options: ReadOptions,
     pub wanted: Arc<ReadRequest>,
     /// A scan with a limit will probably stop early.
     pub reads_ahead: bool,
+    pub next_files: Arc<NextFiles>,
 }
 
 struct Split {
+    scan: ReaderFactory,
+    path: Path,
+    object: Object,
     file: ParquetFile,
-    reads: Arc<Reads>,
-    wanted: Arc<ReadRequest>,
     access_plan: Option<ParquetAccessPlan>,
-    reads_ahead: bool,
     /// The layout that the decoder sees and the row groups that it will read, until read-ahead starts.
     upcoming: Mutex<Option<(Arc<ParquetMetaData>, Vec<usize>)>>,
 }
@@ -68,14 +71,14 @@ impl ParquetFileReaderFactory for ReaderFactory {
         let mut shared = shared.0.lock();
         let split = shared.upgrade().unwrap_or_else(|| {
             let object = self.reads.open(&scanned.file).with_options(self.data_options.clone());
-            let parquet = ParquetFile::with_metadata_options(object, self.reads.options.clone());
+            let parquet = ParquetFile::with_metadata_options(object.clone(), self.reads.options.clone());
             parquet.allow_moving_first_column();
             Arc::new(Split {
+                scan: self.clone(),
+                path: file.path().clone(),
+                object,
                 file: parquet,
-                reads: Arc::clone(&self.reads),
-                wanted: Arc::clone(&self.wanted),
                 access_plan: file.extension::<ParquetAccessPlan>().cloned(),
-                reads_ahead: self.reads_ahead,
                 upcoming: Mutex::default(),
             })
         });
@@ -91,7 +94,18 @@ impl Split {
             self.upcoming.lock().as_ref().and_then(|(layout, groups)| continuation(layout, groups, request));
         let Some((row_groups, columns)) = plan else { return Ok(()) };
         *self.upcoming.lock() = None;
-        self.file.plan(&row_groups, &columns).await
+        // Ranges past the file's end are of decompressed pages.
+        let is_missing = |range: &Range<u64>| {
+            range.end <= self.object.size() && !self.object.is_cached_or_fetching(range.clone())
+        };
+        let ReaderFactory { reads, data_options, wanted, next_files, .. } = &self.scan;
+        let next = next_files.after(&self.path, || request.iter().any(is_missing));
+        self.file.plan(&row_groups, &columns).await?;
+        for split in next {
+            // A file that cannot be read fails the scan when its turn comes.
+            let _ = next_files::prefetch(split, reads, data_options, wanted).await;
+        }
+        Ok(())
     }
 }
 
@@ -128,7 +142,7 @@ fn continuation(
 
 impl Drop for Split {
     fn drop(&mut self) {
-        self.reads.add_read_ahead(&self.file.read_ahead_metrics());
+        self.scan.reads.add_read_ahead(&self.file.read_ahead_metrics());
     }
 }
 
@@ -164,10 +178,10 @@ impl AsyncFileReader for Reader {
             let plan =
                 split.access_plan.clone().unwrap_or(ParquetAccessPlan::new_all(footer.num_row_groups()));
             let selection =
-                split.wanted.select(&footer, plan).map_err(|e| ParquetError::External(e.into()))?;
+                split.scan.wanted.select(&footer, plan).map_err(|e| ParquetError::External(e.into()))?;
             split.file.select(&selection.row_groups, &selection.columns).await?;
             let layout = self.inner.get_metadata(options).await?;
-            if split.reads_ahead && !selection.has_bloom_filters {
+            if split.scan.reads_ahead && !selection.has_bloom_filters {
                 *split.upcoming.lock() = Some((Arc::clone(&layout), selection.row_groups));
             }
             for_decoder(trusted(layout)?)

@@ -2,7 +2,7 @@
 
 use lakecache_sql::lakecache::Counter;
 
-use crate::lake::{Lake, WIDE_ROWS, numbers, parquet};
+use crate::lake::{Lake, WIDE_ROWS, numbers, parquet, wide};
 
 #[tokio::test]
 async fn explain_names_the_rule_that_decided() {
@@ -105,4 +105,20 @@ async fn a_single_text_file_is_never_cached_unasked() {
     lake.rows("SELECT id FROM lone").await;
     assert_eq!(lake.fetched("SELECT id FROM lone").await, 12);
     lake.assert_cached("SELECT id FROM lone", &["1"]).await;
+}
+
+#[tokio::test]
+async fn a_cold_scan_of_many_files_prefetches_the_columns_that_it_reads_and_no_others() {
+    let mut fetched = Vec::new();
+    for prefetches in [false, true] {
+        let lake = Lake::with(&[("enable_prefetch", &prefetches.to_string())]).await;
+        (0..20).for_each(|number| lake.put(&format!("many/{number:02}"), wide()));
+        lake.define("many", "PARQUET", "many/").await;
+        let sql = "SELECT count(DISTINCT a) FROM many WHERE id >= 4000";
+        fetched.push(lake.fetched(sql).await);
+        assert_eq!(lake.rows(sql).await, ["12000"]);
+        let prefetched = lake.cache.stats()[Counter::PrefetchBytes];
+        assert_eq!(prefetched > fetched[0] / 2, prefetches, "{prefetched} of {fetched:?}");
+    }
+    assert_eq!(fetched[0], fetched[1]);
 }
