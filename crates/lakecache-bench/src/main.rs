@@ -11,6 +11,7 @@ mod footprint;
 mod many_objects;
 mod memory_hits;
 mod model;
+mod scaling;
 mod warm_scan;
 
 use clap::Parser;
@@ -30,6 +31,8 @@ enum Command {
     ManyObjects(many_objects::Args),
     /// Latency and throughput on a slow disk, with and without the I/O adaptor.
     Adaptor(adaptor::Args),
+    /// The capacity and the hit throughput of two and four nodes, beside one.
+    Scaling(scaling::Args),
     /// Warm Parquet scans through the page cache, beside the parquet crate on a local file.
     WarmScan(warm_scan::Args),
     /// The hit ratio of each eviction policy on a trace, beside the sizing advice.
@@ -45,6 +48,7 @@ fn main() -> anyhow::Result<()> {
         Command::DiskIndex(args) => runtime()?.block_on(disk_index::run(args)),
         Command::ManyObjects(args) => runtime()?.block_on(many_objects::run(args)),
         Command::Adaptor(args) => runtime()?.block_on(adaptor::run(args)),
+        Command::Scaling(args) => runtime()?.block_on(scaling::run(args)),
         Command::WarmScan(args) => warm_scan::run(args),
         Command::Advice(args) => advice::run(args),
     }

@@ -5,12 +5,13 @@
 //! and sequential prefetch on.
 
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use futures::FutureExt;
 use lakecache::{Cache, Counter, Get, Settings, WarmOptions};
 use rand::prelude::*;
 
@@ -52,7 +53,13 @@ pub async fn run(args: Args) -> Result<()> {
     }
     moka.run_pending_tasks();
 
-    let ours = |object: u64, range| objects[object as usize].read(range).now_or_never()?.ok();
+    // The future is polled where it was made, as `.await` does. Moving it first would cost a tenth of a hit.
+    let ours = |object: u64, range| match pin!(objects[object as usize].read(range))
+        .poll(&mut Context::from_waker(Waker::noop()))
+    {
+        Poll::Ready(read) => read.ok(),
+        Poll::Pending => None,
+    };
     let theirs = |object: u64, range: Range<u64>| {
         let block = range.start / BLOCK_BYTES;
         let start = (range.start % BLOCK_BYTES) as usize;

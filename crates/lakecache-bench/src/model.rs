@@ -30,6 +30,17 @@ impl Link {
         *self.0.lock().unwrap() = Some(limits);
     }
 
+    pub fn lift_limit(&self) {
+        *self.0.lock().unwrap() = None;
+    }
+
+    /// Waits for as long as `bytes` take.
+    pub async fn pass(&self, bytes: u64) {
+        if let Some(end) = self.book(bytes) {
+            tokio::time::sleep_until(end.into()).await;
+        }
+    }
+
     /// When a request for `bytes` that is made now ends.
     fn book(&self, bytes: u64) -> Option<Instant> {
         let mut limits = self.0.lock().unwrap();
@@ -85,12 +96,6 @@ impl ModelOrigin {
         let number = key.parse().ok().filter(|&number| number < self.objects);
         number.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("no object {key}")))
     }
-
-    async fn wait(&self, bytes: u64) {
-        if let Some(end) = self.link.book(bytes) {
-            tokio::time::sleep_until(end.into()).await;
-        }
-    }
 }
 
 #[async_trait]
@@ -100,12 +105,12 @@ impl Origin for ModelOrigin {
             request.range.map_or(Some(0..self.object_bytes), |range| range.resolve(self.object_bytes));
         let range = range.ok_or_else(|| Error::new(ErrorKind::InvalidRange, "the range selects nothing"))?;
         let bytes = self.bytes(self.number(request.key)?, range.clone());
-        self.wait(bytes.len() as u64).await;
+        self.link.pass(bytes.len() as u64).await;
         Ok(OriginReply { info: self.info(), range, body: stream::iter([Ok(bytes)]).boxed() })
     }
 
     async fn head(&self, key: &str, _: Option<&str>) -> lakecache::Result<ObjectInfo> {
-        self.wait(0).await;
+        self.link.pass(0).await;
         self.number(key).map(|_| self.info())
     }
 
