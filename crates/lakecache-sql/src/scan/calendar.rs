@@ -4,12 +4,13 @@
 //! So their `0001-01-01` would read as `0000-12-30`. Such values are found by the footer's bounds. INT96 timestamps
 //! have none, so they are checked as they are decoded.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayData, TimestampMicrosecondArray};
 use datafusion::arrow::compute::min;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::parquet::basic::{ConvertedType, Type};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData};
@@ -22,27 +23,21 @@ const MILLIS_IN_DAY: i64 = 86_400_000;
 /// The metadata that marks a file's column with INT96 timestamps in the hybrid calendar.
 const HYBRID_INT96: &str = "lakecache:hybrid_int96";
 
-fn too_early(column: &str) -> DataFusionError {
+pub(super) fn too_early(column: &str) -> DataFusionError {
     DataFusionError::Execution(format!(
         "its column {column} has dates before 1582-10-15 in the hybrid Julian calendar of Spark 2 and Hive 2. \
          Rewrite it with Spark 3 or later, without LEGACY rebasing"
     ))
 }
 
-/// Checks the bounds of these columns.
-pub(crate) fn check_calendar(footer: &ParquetMetaData, columns: &[String]) -> Result<()> {
+/// The positions of the file's columns whose bounds show such dates.
+pub(super) fn early_columns(footer: &ParquetMetaData) -> BTreeSet<usize> {
     if !may_be_hybrid(footer.file_metadata()) {
-        return Ok(());
+        return BTreeSet::new();
     }
-    for chunk in footer.row_groups().iter().flat_map(|group| group.columns()) {
-        let name = &chunk.column_path().parts()[0];
-        if first_day(chunk).is_some_and(|day| day < FIRST_GREGORIAN_DAY)
-            && columns.iter().any(|column| column.to_lowercase() == name.to_lowercase())
-        {
-            return Err(too_early(name));
-        }
-    }
-    Ok(())
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
+    let early = chunks.filter(|(_, chunk)| first_day(chunk).is_some_and(|day| day < FIRST_GREGORIAN_DAY));
+    early.map(|(leaf, _)| footer.file_metadata().schema_descr().get_column_root_idx(leaf)).collect()
 }
 
 fn may_be_hybrid(file: &FileMetaData) -> bool {

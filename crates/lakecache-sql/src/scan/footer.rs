@@ -13,6 +13,7 @@ use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use lakecache::Counter;
 use lakecache_parquet::ParquetFile;
 
+use super::calendar;
 use super::columns::ColumnMap;
 use super::pruning::trusted;
 use super::types::arrow_schema;
@@ -28,7 +29,7 @@ pub(crate) struct ScanFile {
 /// Footers that planning reads at once.
 pub(crate) const CONCURRENT_FOOTERS: usize = 32;
 
-pub(crate) async fn read_footer(reads: &Reads, file: &File) -> Result<Arc<ParquetMetaData>> {
+async fn read_footer(reads: &Reads, file: &File) -> Result<Arc<ParquetMetaData>> {
     let parquet = ParquetFile::new(reads.open(file));
     let footer = parquet.footer().await;
     reads.add_read_ahead(&parquet.read_ahead_metrics());
@@ -54,6 +55,8 @@ pub(crate) struct Summary {
     /// Of the table's stored columns.
     pub statistics: Arc<Statistics>,
     pub row_groups: Arc<[RowGroup]>,
+    /// The table's columns in which this file has dates that would be misread.
+    pub misread_columns: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -128,7 +131,13 @@ impl<'a> Summariser<'a> {
             RowGroup { offset, rows: group.num_rows().max(0) as usize }
         };
         let row_groups = footer.row_groups().iter().map(row_group).collect();
-        Ok(Summary { statistics: Arc::new(statistics), row_groups })
+        let early = calendar::early_columns(footer);
+        let names = self.schema.fields().iter().map(|field| field.name());
+        let is_early = |name: &&String| {
+            !early.is_empty() && self.columns.find(name, &file).is_some_and(|root| early.contains(&root))
+        };
+        let misread_columns = names.filter(is_early).cloned().collect();
+        Ok(Summary { statistics: Arc::new(statistics), row_groups, misread_columns })
     }
 }
 

@@ -27,10 +27,9 @@ mod types;
 mod warm;
 
 pub(crate) use analysis::{Analysis, ColumnAnalysis};
-pub(crate) use calendar::check_calendar;
 pub(crate) use columns::{ColumnMap, Stored, field_id};
 pub(crate) use context::{ScanContext, WriteAwarePlanner};
-pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_footer, read_schema, read_schemas};
+pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_schema, read_schemas};
 pub(crate) use nested::{NestedField, respelled};
 pub(crate) use node::FileScan;
 #[cfg(feature = "orc")]

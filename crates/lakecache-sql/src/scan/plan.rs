@@ -28,8 +28,8 @@ use super::node::FileScan;
 use super::population::{Decision, Facts, Share};
 use super::profile::ScanProfile;
 use super::snapshot::{DataFile, Encoding, FileRequest, Part, Snapshot, is_decided_by};
-use super::{merge, selection};
-use crate::storage::{AccessSample, Reads};
+use super::{calendar, merge, selection};
+use crate::storage::{AccessSample, Reads, cannot_read};
 
 /// One scan of one table.
 pub(crate) struct Scan<'a> {
@@ -152,12 +152,15 @@ impl Scan<'_> {
             let file = file.clone();
             let mut split =
                 PartitionedFile::new_from_meta(file.meta()?).with_partition_values(constants.clone());
-            let Summary { mut statistics, row_groups } = match layout.encoding {
+            let Summary { mut statistics, row_groups, misread_columns } = match layout.encoding {
                 Encoding::Parquet => summariser.summarise(reads, &file).await?,
                 #[cfg(feature = "orc")]
                 Encoding::Orc => super::orc::summarise(reads, &file, stored, &layout.columns).await?,
                 Encoding::Text(_) => return Ok(split.with_extension(ScanFile { file, row_groups: None })),
             };
+            if let Some(column) = misread_columns.iter().find(|column| self.used_columns().contains(column)) {
+                return Err(cannot_read(&file.location, calendar::too_early(column)));
+            }
             if !deleted_rows.is_empty() {
                 let rows = statistics.num_rows.map(|rows| rows.saturating_sub(deleted_rows.len()));
                 statistics = Arc::new(statistics.as_ref().clone().with_num_rows(rows).to_inexact());

@@ -5,19 +5,15 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt};
 
 use super::client::{Metastore, Partitions, TableRecord};
 use super::columns::Columns;
 use super::file_format::FileFormat;
 use super::filter::PartitionFilter;
-use super::{listing, types};
+use super::listing;
 use crate::error::refuse;
-use crate::scan::{
-    CONCURRENT_FOOTERS, DataFile, Encoding, FileRequest, FileSet, Layout, Part, Share, Snapshot,
-    check_calendar, read_footer,
-};
-use crate::storage::{Location, Reads, cannot_read};
+use crate::scan::{DataFile, Encoding, FileRequest, FileSet, Layout, Part, Share, Snapshot};
+use crate::storage::{Location, Reads};
 use crate::table::{Format, SnapshotFuture};
 use crate::text::TextFormat;
 
@@ -86,26 +82,11 @@ impl HiveSnapshot {
     }
 
     /// Refuses files whose wanted columns would not be read as the table's writers meant them.
-    async fn check(&self, request: &FileRequest<'_>, format: &FileFormat, files: &[DataFile]) -> Result<()> {
-        let mut with_dates = Vec::new();
+    fn check(&self, request: &FileRequest<'_>, format: &FileFormat, files: &[DataFile]) -> Result<()> {
         for name in request.columns.iter().filter(|name| !self.columns.partition_by.contains(name)) {
-            let column = self.layout.schema.field_with_name(name)?;
-            format.check_column(column)?;
-            if types::contains(column.data_type(), |own| own.is_temporal()) {
-                with_dates.push(name.clone());
-            }
+            format.check_column(self.layout.schema.field_with_name(name)?)?;
         }
         match format {
-            FileFormat::Parquet if !with_dates.is_empty() => {
-                let with_dates = &with_dates;
-                let check = |number: usize| async move {
-                    let file = &files[number].file;
-                    let footer = read_footer(request.reads, file).await?;
-                    check_calendar(&footer, with_dates).map_err(|error| cannot_read(&file.location, error))
-                };
-                let checks = futures::stream::iter(0..files.len()).map(check);
-                checks.buffer_unordered(CONCURRENT_FOOTERS).try_collect().await
-            }
             FileFormat::Parquet | FileFormat::Orc => Ok(()),
             FileFormat::Json | FileFormat::Delimited(_) => {
                 let mut locations = files.iter().map(|data| &data.file.location);
@@ -152,7 +133,7 @@ impl HiveSnapshot {
         let mut set =
             FileSet { files: Vec::new(), merges: Vec::new(), other_formats: Vec::new(), partitions };
         for (format, files) in by_format.into_iter().filter(|(_, files)| !files.is_empty()) {
-            self.check(&request, &format, &files).await?;
+            self.check(&request, &format, &files)?;
             if format == self.format {
                 set.files = files;
             } else {

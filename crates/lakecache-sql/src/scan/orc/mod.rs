@@ -54,7 +54,11 @@ pub(super) async fn summarise(
     }
     let stripes =
         tail.stripes.iter().map(|stripe| RowGroup { offset: stripe.streams.start as i64, rows: stripe.rows });
-    Ok(Summary { statistics: Arc::new(statistics), row_groups: stripes.collect() })
+    Ok(Summary {
+        statistics: Arc::new(statistics),
+        row_groups: stripes.collect(),
+        misread_columns: Vec::new(),
+    })
 }
 
 /// The bytes that a scan would read, with the metadata.
