@@ -7,6 +7,7 @@ write       uploads through a node with fill on write, beside one without
 
 import argparse
 import contextlib
+import functools
 import http.client
 import os
 import random
@@ -42,7 +43,7 @@ def read_all(node: servers.Node) -> float:
         for number in range(READ_OBJECTS):
             connection.request("GET", f"/lake/{number}")
             reply = connection.getresponse()
-            if sum(iter(lambda reply=reply: reply.readinto(buffer), 0)) != READ_OBJECT_BYTES:
+            if sum(iter(functools.partial(reply.readinto, buffer), 0)) != READ_OBJECT_BYTES:
                 sys.exit(f"a read failed with {reply.status}")
     return READ_OBJECTS * READ_OBJECT_BYTES / (time.perf_counter() - started) / 1e6
 
@@ -94,7 +95,7 @@ def write(folder: Path, rounds: int) -> None:
 
     with servers.Minio(folder / "minio") as minio, node("false") as plain, node("true") as filling:
         servers.s3_client(minio.url, servers.ORIGIN_KEYS).create_bucket(Bucket="lake")
-        print("| Object | Without fills, MB/s | Time with fills, against without | Cached, % |\n|---|---|---|---|")
+        print("| Object | Without fills, MB/s | Time, with / without | Cached, % |\n|---|---|---|---|")
         for mebibytes in [1, 32]:
             before = filling.stats()["DataCacheWriteBytes"]
             rates = []
@@ -106,7 +107,10 @@ def write(folder: Path, rounds: int) -> None:
                 rates.append(WRITTEN_BYTES / seconds[plain] / 1e6)
                 ratios.append(seconds[filling] / seconds[plain])
             cached = (filling.stats()["DataCacheWriteBytes"] - before) / (rounds * WRITTEN_BYTES) * 100
-            print(f"| {mebibytes} MiB | {with_range(rates)} | {with_range(ratios, 2)} | {cached:.0f} |", flush=True)
+            print(
+                f"| {mebibytes} MiB | {with_range(rates)} | {with_range(ratios, 2)} | {cached:.0f} |",
+                flush=True,
+            )
 
 
 def main() -> None:

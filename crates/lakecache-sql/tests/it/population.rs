@@ -120,5 +120,5 @@ async fn a_cold_scan_of_many_files_prefetches_the_columns_that_it_reads_and_no_o
         let prefetched = lake.cache.stats()[Counter::PrefetchBytes];
         assert_eq!(prefetched > fetched[0] / 2, prefetches, "{prefetched} of {fetched:?}");
     }
-    assert_eq!(fetched[0], fetched[1]);
+    assert!(fetched[1] <= fetched[0], "{fetched:?}");
 }

@@ -180,7 +180,7 @@ async fn early_dates_of_the_hybrid_calendar_are_refused() {
     assert_eq!(lake.rows("SELECT day FROM late").await, ["1582-10-15"]);
     assert_eq!(lake.rows("SELECT day FROM gregorian").await, ["1582-10-14"]);
 
-    lake.rows("SET CATALOG default_catalog").await;
+    lake.rows("USE datafusion.public").await;
     lake.define("by_location", "PARQUET", "early/").await;
     lake.assert_refused("SELECT min(day) FROM by_location", "hybrid Julian calendar").await;
 }
