@@ -14,7 +14,6 @@ use super::life::Life;
 use super::oracle::{Allowed, ScanStart, part};
 use super::scheduler::{block_on, fail, pause, spawn, within};
 use super::trace::{Event, count, note, occurrences};
-use crate::prefetch::File;
 use crate::{
     Body, ByteRange, Counter, ErrorKind, Get, Object, PopulateMode, ReadOptions, Store, WarmOptions,
     WriteBuffer,
@@ -257,7 +256,8 @@ impl Client {
             self.position.set(range.end);
             if one_in(3) {
                 // As for a small column chunk, which may be only a part of this read.
-                object.prefetch_sparse(&[range.start..range.end - below(2) * below(range.end - range.start)]);
+                let chunk = range.start..range.end - below(2) * below(range.end - range.start);
+                object.prefetch_ranges(&[chunk]);
                 count(Event::FragmentPrefetch);
             }
             note(format_args!("read {} #{write} {range:?}", KEYS[key]));
