@@ -1,6 +1,6 @@
 //! TPC-H on lakecache-sql beside stock DataFusion, in one run. Every answer is compared.
 //!
-//! `cargo bench -p lakecache-sql --bench tpch -- [cold] [warm] [zstd] [scale=N] [rounds=N]`
+//! `cargo bench -p lakecache-sql --bench tpch -- [cold] [warm] [ttl] [zstd] [scale=N] [rounds=N]`
 
 mod workload;
 
@@ -30,6 +30,8 @@ struct Bench {
     data: PathBuf,
     origin: TestOrigin,
     io: Handle,
+    /// The value of `metadata_ttl_seconds`.
+    ttl: &'static str,
 }
 
 enum Engine {
@@ -96,6 +98,7 @@ impl Bench {
             .with("datacache_mem_size", "2G")
             .unwrap();
         let settings = settings.with("datacache_disk_size", "2G").unwrap();
+        let settings = settings.with("metadata_ttl_seconds", self.ttl).unwrap();
         let cache = Cache::builder(settings).runtime(self.io.clone()).build().unwrap();
         cache.ready().await;
         let builder = Session::builder(cache.clone())
@@ -200,7 +203,8 @@ fn main() {
     origin.set_delay(DELAY);
     origin.set_rate(BYTES_PER_SECOND);
     let (io, queries) = (Runtime::new().unwrap(), Runtime::new().unwrap());
-    let bench = Bench { data, origin, io: io.handle().clone() };
+    let ttl = if has("ttl") { "3600" } else { "auto" };
+    let bench = Bench { data, origin, io: io.handle().clone(), ttl };
     if has("cold") || !has("warm") {
         queries.block_on(bench.cold());
     }
