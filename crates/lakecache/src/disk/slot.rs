@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::checksum::with_crcs;
+use super::checksum::{Chunk, LANES, append_with_crcs, crcs};
 use crate::version::{BlockKey, mix};
 
 pub(super) const PAGE_BYTES: u64 = 4096;
@@ -128,12 +128,14 @@ impl Codec {
 
     pub fn encode(self, data: &[u8], out: &mut Vec<u8>) {
         out.clear();
-        with_crcs(data.chunks(CHUNK_BYTES as usize), |bytes, crc| {
-            let chunk = out.len() as u32 / STRIDE_BYTES;
-            out.extend_from_slice(bytes);
-            out.extend_from_slice(&self.checksum(chunk, crc));
-            true
-        });
+        for group in data.chunks(LANES * CHUNK_BYTES as usize) {
+            let chunks = lanes(group, CHUNK_BYTES);
+            for (bytes, crc) in chunks.into_iter().zip(crcs(chunks)).filter(|(bytes, _)| !bytes.is_empty()) {
+                let chunk = out.len() as u32 / STRIDE_BYTES;
+                out.extend_from_slice(bytes);
+                out.extend_from_slice(&self.checksum(chunk, crc));
+            }
+        }
     }
 
     /// The part of the slot that holds `range` of the block, in whole chunks.
@@ -143,21 +145,61 @@ impl Codec {
     }
 
     /// Checks `stored`, which is the [`span`](Self::span) of `range`, and appends the range to `out`.
+    /// If the check fails, `out` must not be used.
     #[must_use]
     pub fn decode(self, range: &Range<u32>, stored: &[u8], out: &mut Vec<u8>) -> bool {
-        let mut strides = (range.start / CHUNK_BYTES..).zip(stored.chunks(STRIDE_BYTES as usize));
-        let chunks = stored.chunks(STRIDE_BYTES as usize);
-        let chunks = chunks.map(|stride| &stride[..stride.len().saturating_sub(CHECKSUM_BYTES as usize)]);
-        with_crcs(chunks, |bytes, crc| {
-            let Some((chunk, stride)) = strides.next() else { return false };
-            if self.checksum(chunk, crc) != stride[bytes.len()..] {
-                return false;
-            }
-            let base = chunk * CHUNK_BYTES;
-            let start = range.start.saturating_sub(base);
-            let end = (range.end - base).min(CHUNK_BYTES);
-            out.extend_from_slice(&bytes[start as usize..end as usize]);
-            true
+        let firsts = (range.start / CHUNK_BYTES..).step_by(LANES);
+        firsts.zip(stored.chunks(LANES * STRIDE_BYTES as usize)).all(|(first, group)| {
+            let strides = lanes(group, STRIDE_BYTES);
+            let chunks =
+                strides.map(|stride| &stride[..stride.len().saturating_sub(CHECKSUM_BYTES as usize)]);
+            let found = append_wanted(chunks, first * CHUNK_BYTES, range, out);
+            (0..LANES).take_while(|&lane| !strides[lane].is_empty()).all(|lane| {
+                self.checksum(first + lane as u32, found[lane]) == strides[lane][chunks[lane].len()..]
+            })
         })
+    }
+}
+
+/// Cuts `group` into parts of `length`. The last ones may be short or empty.
+fn lanes(group: &[u8], length: u32) -> [&[u8]; LANES] {
+    let mut parts = group.chunks(length as usize);
+    [(); LANES].map(|()| parts.next().unwrap_or_default())
+}
+
+/// Appends what the chunks, which begin at `start` of their block, hold of `range`. Gives their CRCs.
+fn append_wanted(chunks: [&[u8]; LANES], start: u32, range: &Range<u32>, out: &mut Vec<u8>) -> [u32; LANES] {
+    if range.start <= start
+        && start + LANES as u32 * CHUNK_BYTES <= range.end
+        && let [Ok(first), Ok(second), Ok(third)] = chunks.map(<&Chunk>::try_from)
+    {
+        return append_with_crcs([first, second, third], out);
+    }
+    for (base, bytes) in (start..).step_by(CHUNK_BYTES as usize).zip(chunks) {
+        let within = |offset: u32| (offset.saturating_sub(base) as usize).min(bytes.len());
+        out.extend_from_slice(&bytes[within(range.start)..within(range.end)]);
+    }
+    crcs(chunks)
+}
+
+#[test]
+fn any_range_is_decoded_and_damage_to_any_of_its_chunks_is_found() {
+    let data: Vec<u8> = (0..8 * CHUNK_BYTES + 5).map(|at| (at * at / 7) as u8).collect();
+    let codec = Codec { seed: 1, length: data.len() as u32 };
+    let mut stored = Vec::new();
+    codec.encode(&data, &mut stored);
+    let edges = || (0..=8).flat_map(|chunk| [chunk * CHUNK_BYTES, chunk * CHUNK_BYTES + 5]);
+    for range in edges().flat_map(|start| edges().filter(move |&end| end > start).map(move |end| start..end))
+    {
+        let span = codec.span(&range);
+        let mut span = stored[span.start as usize..span.end as usize].to_vec();
+        let mut out = Vec::new();
+        assert!(codec.decode(&range, &span, &mut out));
+        assert_eq!(out, data[range.start as usize..range.end as usize]);
+        for at in (2..span.len()).step_by(STRIDE_BYTES as usize).chain([span.len() - 1]) {
+            span[at] ^= 1;
+            assert!(!codec.decode(&range, &span, &mut out), "byte {at} of {range:?}");
+            span[at] ^= 1;
+        }
     }
 }
