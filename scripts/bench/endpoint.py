@@ -15,23 +15,24 @@ import json
 import os
 import random
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from rig import servers, tools
+from rig import cores, servers, tools
+from rig.figures import with_range
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 OBJECTS, OBJECT_BYTES = 16, 128 * MIB
 REQUESTS, CONNECTIONS = 100_000, 32
-CORES = sorted(os.sched_getaffinity(0))
-SERVER_CORES, CLIENT_CORES = CORES[: len(CORES) // 2], CORES[len(CORES) // 2 :]
+SERVER_CORES, CLIENT_CORES = cores.HALVES
+# nginx trusts what it has cached for a day, and so does the node.
+TTL = {"metadata_ttl_seconds": "86400"}
 
 NGINX = """
 {user} daemon off; pid {folder}/pid; error_log stderr;
@@ -89,16 +90,6 @@ class Rate:
 def program(name: str) -> str:
     found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     return found or sys.exit(f"this benchmark needs {name} on PATH")
-
-
-@contextlib.contextmanager
-def on_cores(cores: list[int]) -> Iterator[None]:
-    """A process that starts meanwhile stays on these cores."""
-    os.sched_setaffinity(0, cores)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, CORES)
 
 
 def data() -> Path:
@@ -172,7 +163,7 @@ def load(server: Nginx | servers.Node, requests: Path, size: int, seconds: int) 
     script.write_text(WRK)
     flags = [f"-t{len(CLIENT_CORES)}", f"-c{CONNECTIONS}", f"-d{seconds}s", f"-s{script}"]
     before = cpu_seconds(server.process.pid)
-    with on_cores(CLIENT_CORES):
+    with cores.only(CLIENT_CORES):
         output = subprocess.check_output([program("wrk"), *flags, server.url, "--", requests], text=True)
     count, microseconds, errors = json.loads(output.splitlines()[-1])
     if errors:
@@ -212,10 +203,10 @@ def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespac
         "memory": {"block_cache_enable": "false", "datacache_mem_size": "3G"},
         "disk": {"disable_storage_page_cache": "true", "enable_datacache_async_populate_mode": "false"},
     }
-    with on_cores(SERVER_CORES):
+    with cores.only(SERVER_CORES):
         origin = stack.enter_context(Nginx(folder / "origin", f"root {data()}; access_log {log};"))
         nodes = {
-            tier: stack.enter_context(servers.Node(origin.url, folder / tier, settings))
+            tier: stack.enter_context(servers.Node(origin.url, folder / tier, settings | TTL))
             for tier, settings in tiers.items()
         }
         rivals: dict[str, Nginx | servers.Node] = {**nodes}
@@ -253,10 +244,10 @@ def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespac
 def signed(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespace) -> None:
     origin = stack.enter_context(Nginx(folder / "origin", f"root {data()};"))
     objects, size = 4, 64 * KIB
-    settings = {"block_cache_enable": "false", "datacache_mem_size": "1G"}
+    settings = {"block_cache_enable": "false", "datacache_mem_size": "1G"} | TTL
 
     def case(name: str, keys: servers.Keys | None) -> Callable[[], Rate]:
-        with on_cores(SERVER_CORES):
+        with cores.only(SERVER_CORES):
             node = stack.enter_context(servers.Node(origin.url, folder / name, settings, keys))
         fill(node.url, objects, keys)
         requests = write_requests(folder / f"{name}.requests", node.url, size, objects, keys)
@@ -300,9 +291,10 @@ def upload(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namesp
     for label, send in [("One PUT, unsigned payload", one_put), ("boto3 `upload_file`", multipart)]:
         before = cpu_seconds(node.process.pid)
         runs = [[mb_per_second(send, *route) for route in routes] for _ in range(arguments.rounds)]
-        plain, through = map(statistics.median, zip(*runs, strict=True))
+        plain, through = map(with_range, zip(*runs, strict=True))
+        ratio = with_range([second / first for first, second in runs], 2)
         cpu = (cpu_seconds(node.process.pid) - before) / (arguments.rounds * GIB / 1e9)
-        print(f"| {label} | {plain:.0f} | {through:.0f} | {through / plain:.2f} | {cpu:.2f} |", flush=True)
+        print(f"| {label} | {plain} | {through} | {ratio} | {cpu:.2f} |", flush=True)
     peak = Path(f"/proc/{node.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
     print(f"\nThe node's peak memory was {int(peak) // 1024} MiB.")
 
@@ -316,8 +308,6 @@ def main() -> None:
     parser.add_argument("--kib", type=int, nargs="+", default=[4, 64, 1024], help="the read sizes of hits")
     parser.add_argument("--slices", nargs="+", default=["1m"], help="nginx's slice sizes to try (1m)")
     arguments = parser.parse_args()
-    if not SERVER_CORES:
-        sys.exit("this benchmark needs two cores")
     if arguments.benchmark == "upload":
         tools.enter_environment("tpch")
     data()

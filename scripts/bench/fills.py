@@ -11,7 +11,6 @@ import functools
 import http.client
 import os
 import random
-import statistics
 import sys
 import tempfile
 import time
@@ -20,15 +19,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rig import servers, tools
+from rig.figures import with_range
 
 MIB = 1 << 20
 READ_OBJECTS = 16
 READ_OBJECT_BYTES = 128 * MIB
 WRITTEN_BYTES = 256 * MIB
-
-
-def with_range(runs: list[float], decimals: int = 0) -> str:
-    return f"{statistics.median(runs):.{decimals}f} ({min(runs):.{decimals}f} to {max(runs):.{decimals}f})"
 
 
 def connect(node: servers.Node) -> contextlib.closing[http.client.HTTPConnection]:

@@ -17,7 +17,7 @@ use lakecache::{Cache, Counter, Get, Object, Settings, Store, WarmOptions};
 use rand::prelude::*;
 use rustix::fs::{Advice, fadvise};
 
-use crate::figures::median;
+use crate::figures::{median, ratios, with_range};
 use crate::model::ModelOrigin;
 
 const KIB: u64 = 1 << 10;
@@ -108,9 +108,9 @@ pub async fn run(args: Args) -> Result<()> {
                 );
                 theirs.push(fio(&file, &job, "read")? / bytes as f64);
             }
-            let ours = median(ours);
-            let theirs = median(theirs);
-            println!("| {} KiB | {depth} | {ours:.0} | {theirs:.0} | {:.2}x |", bytes / KIB, ours / theirs);
+            let ratio = ratios(&ours, &theirs);
+            let [ours, theirs] = [ours, theirs].map(|rates| with_range(&rates, 0));
+            println!("| {} KiB | {depth} | {ours} | {theirs} | {ratio} |", bytes / KIB);
         }
     }
     ensure!(subject.store.stats()[Counter::RemoteReadBytes] == 0, "some reads were not hits");
@@ -139,13 +139,14 @@ async fn compare_fills(args: &Args, origin: &ModelOrigin) -> Result<Subject> {
         ensure!(warmed.unstored_bytes == 0, "some blocks were not stored");
         last = Some(subject);
     }
-    let [ours, buffered, direct] = [ours, buffered, direct].map(median);
-    let best = buffered.max(direct);
-    let dropped = dropped_fills(args, origin, best / 2.0).await?;
+    let best: Vec<_> = buffered.iter().zip(&direct).map(|(one, other)| one.max(*other)).collect();
+    let ratio = ratios(&ours, &best);
+    let dropped = dropped_fills(args, origin, median(best) / 2.0).await?;
     println!("| Filling, MB/s | fio, buffered | fio, direct | Ratio | Dropped at half of fio's rate |");
     println!("|---|---|---|---|---|");
-    let [ours_mb, buffered, direct] = [ours, buffered, direct].map(|rate| rate / 1e6);
-    println!("| {ours_mb:.0} | {buffered:.0} | {direct:.0} | {:.2}x | {dropped} |", ours / best);
+    let in_mb = |rates: Vec<f64>| with_range(&rates.iter().map(|rate| rate / 1e6).collect::<Vec<_>>(), 0);
+    let [ours, buffered, direct] = [ours, buffered, direct].map(in_mb);
+    println!("| {ours} | {buffered} | {direct} | {ratio} | {dropped} |");
     last.context("no round was run")
 }
 

@@ -21,7 +21,7 @@ use futures::future::try_join_all;
 use lakecache::{Cache, Counter, Get, Object, Settings, WarmOptions};
 use rand::prelude::*;
 
-use crate::figures::median;
+use crate::figures::{median, with_range};
 use crate::model::ModelOrigin;
 
 const KIB: u64 = 1 << 10;
@@ -131,7 +131,8 @@ pub async fn run(args: Args) -> Result<()> {
     println!("| Reads a second | 4 KiB | 64 KiB | 1 MiB |\n|---|---|---|---|");
     let ours = rates(&objects, directory.path(), &origin, time).await?;
     ensure!(cache.stats()[Counter::RemoteReadBytes] == 0, "some reads were not hits");
-    print_row("lakecache", ours.map(|rate| format!("{rate:.0}")));
+    print_row("lakecache", ours.map(|runs| with_range(&runs, 0)));
+    let ours = ours.map(median);
     let mut best = [0f64; 3];
     let mut usual = None;
     for &kib in &args.entry_kib {
@@ -139,7 +140,8 @@ pub async fn run(args: Args) -> Result<()> {
         let foyer = Foyer::filled(directory.path(), &origin, kib * KIB).await?;
         let theirs = rates(&foyer, directory.path(), &origin, time).await?;
         foyer.cache.close().await?;
-        print_row(&format!("foyer, {kib} KiB entries"), theirs.map(|rate| format!("{rate:.0}")));
+        print_row(&format!("foyer, {kib} KiB entries"), theirs.map(|runs| with_range(&runs, 0)));
+        let theirs = theirs.map(median);
         best = std::array::from_fn(|read| best[read].max(theirs[read]));
         usual = usual.or((kib == 256).then_some(theirs));
     }
@@ -156,15 +158,15 @@ fn print_row(label: &str, cells: [String; 3]) {
     println!("| {label} | {} |", cells.join(" | "));
 }
 
-/// Reads a second, for each size of read.
+/// For each size of read, the reads a second in three runs, with the number of readers that was faster.
 async fn rates(
     subject: &impl Subject,
     directory: &Path,
     origin: &ModelOrigin,
     time: Duration,
-) -> Result<[f64; 3]> {
+) -> Result<[[f64; 3]; 3]> {
     let cores = std::thread::available_parallelism()?.get();
-    let mut best = [0f64; 3];
+    let mut best = [[0.0; 3]; 3];
     heat(directory)?;
     for (best, bytes) in best.iter_mut().zip(READ_BYTES) {
         for readers in READERS_PER_CORE.map(|readers| readers * cores) {
@@ -173,7 +175,9 @@ async fn rates(
                 *rate =
                     rate_of(subject, origin, bytes, seed * 1000..seed * 1000 + readers as u64, time).await?;
             }
-            *best = best.max(median(rounds));
+            if median(rounds) > median(*best) {
+                *best = rounds;
+            }
         }
     }
     Ok(best)

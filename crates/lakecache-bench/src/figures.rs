@@ -13,3 +13,8 @@ pub fn with_range(runs: &[f64], decimals: usize) -> String {
     let most = runs.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     format!("{:.decimals$} ({least:.decimals$} to {most:.decimals$})", median(runs.to_vec()))
 }
+
+/// The ratio in each round, as their median with their range.
+pub fn ratios(ours: &[f64], theirs: &[f64]) -> String {
+    with_range(&ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect::<Vec<_>>(), 2)
+}

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use lakecache::{Cache, Counter, Get, Settings, WarmOptions};
 use rand::prelude::*;
 
-use crate::figures::median;
+use crate::figures::{ratios, with_range};
 use crate::model::ModelOrigin;
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -72,13 +72,14 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let mut rates = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
-        rates[0].push(measure(&args, &ours));
-        rates[1].push(measure(&args, &theirs));
+        rates[0].push(measure(&args, &ours) / 1e6);
+        rates[1].push(measure(&args, &theirs) / 1e6);
     }
     ensure!(cache.stats()[Counter::RemoteReadBytes] == 0, "some reads were not hits");
-    let [ours, theirs] = rates.map(|rates| median(rates) / 1e6);
+    let ratio = ratios(&rates[0], &rates[1]);
+    let [ours, theirs] = rates.map(|rates| with_range(&rates, 1));
     println!("| Million 4 KiB reads a second | lakecache | moka | Ratio |\n|---|---|---|---|");
-    println!("| {} threads | {ours:.1} | {theirs:.1} | {:.2}x |", args.threads, ours / theirs);
+    println!("| {} threads | {ours} | {theirs} | {ratio} |", args.threads);
     Ok(())
 }
 
