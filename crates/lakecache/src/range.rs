@@ -15,6 +15,25 @@ pub enum ByteRange {
 }
 
 impl ByteRange {
+    /// Reads the value of an HTTP `Range` header.
+    /// `None` for several ranges or a malformed one, which S3 answers with the whole object.
+    pub fn from_header(text: &str) -> Option<Self> {
+        let number = |digits: &str| {
+            let valid = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+            valid.then(|| digits.parse().unwrap_or(u64::MAX))
+        };
+        let (unit, range) = text.split_once('=')?;
+        let range = range.trim_ascii().split_once('-').filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
+        match range {
+            ("", length) => number(length).map(Self::Suffix),
+            (first, "") => number(first).map(Self::From),
+            (first, last) => {
+                let (first, last): (u64, u64) = (number(first)?, number(last)?);
+                (first <= last).then(|| Self::Bounded(first..last.saturating_add(1)))
+            }
+        }
+    }
+
     /// The bytes that this range selects in an object of `size` bytes, or `None` if there are none.
     pub fn resolve(&self, size: u64) -> Option<Range<u64>> {
         let range = match *self {
@@ -49,6 +68,28 @@ pub fn join_ranges(ranges: impl IntoIterator<Item = Range<u64>>, hole: u64) -> V
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ranges_that_s3_ignores_are_ignored() {
+        assert_eq!(
+            ByteRange::from_header("bytes=1-99999999999999999999999"),
+            Some(ByteRange::Bounded(1..u64::MAX))
+        );
+        assert_eq!(ByteRange::from_header("Bytes=-0"), Some(ByteRange::Suffix(0)));
+        for text in [
+            "",
+            "bytes=",
+            "bytes=-",
+            "bytes=5-2",
+            "bytes=0-1,3-4",
+            "bytes=+1-2",
+            "bytes=a-",
+            "lines=1-2",
+            "bytes=--1",
+        ] {
+            assert_eq!(ByteRange::from_header(text), None, "{text}");
+        }
+    }
 
     #[test]
     fn ranges_are_cut_to_the_object_and_empty_ones_select_nothing() {

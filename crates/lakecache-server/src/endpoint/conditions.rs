@@ -32,7 +32,7 @@ impl<'a> Conditions<'a> {
         for (name, value) in headers {
             let text = || value.to_str().unwrap_or_default();
             match *name {
-                RANGE => conditions.range = parse_range(text()),
+                RANGE => conditions.range = ByteRange::from_header(text()),
                 IF_MATCH => conditions.if_match = Some(text()),
                 IF_NONE_MATCH => conditions.if_none_match = Some(text()),
                 IF_RANGE => conditions.if_range = Some(text()),
@@ -90,46 +90,9 @@ fn parse_date(text: &str) -> Option<SystemTime> {
     httpdate::parse_http_date(text).ok()
 }
 
-/// `None` for several ranges or a malformed one, which S3 answers with the whole object.
-fn parse_range(text: &str) -> Option<ByteRange> {
-    let number = |digits: &str| {
-        let valid = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
-        valid.then(|| digits.parse().unwrap_or(u64::MAX))
-    };
-    let (unit, range) = text.split_once('=')?;
-    let range = range.trim_ascii().split_once('-').filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
-    match range {
-        ("", length) => number(length).map(ByteRange::Suffix),
-        (first, "") => number(first).map(ByteRange::From),
-        (first, last) => {
-            let (first, last): (u64, u64) = (number(first)?, number(last)?);
-            (first <= last).then(|| ByteRange::Bounded(first..last.saturating_add(1)))
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn ranges_that_s3_ignores_are_ignored() {
-        assert_eq!(parse_range("bytes=1-99999999999999999999999"), Some(ByteRange::Bounded(1..u64::MAX)));
-        assert_eq!(parse_range("Bytes=-0"), Some(ByteRange::Suffix(0)));
-        for text in [
-            "",
-            "bytes=",
-            "bytes=-",
-            "bytes=5-2",
-            "bytes=0-1,3-4",
-            "bytes=+1-2",
-            "bytes=a-",
-            "lines=1-2",
-            "bytes=--1",
-        ] {
-            assert_eq!(parse_range(text), None, "{text}");
-        }
-    }
 
     #[test]
     fn etags_outrank_dates() {

@@ -160,31 +160,6 @@ impl S3Service {
         })
     }
 
-    /// How a library that opens its own `object_store` client reaches the same bucket. The keys in it are
-    /// the current ones, and may expire.
-    pub async fn object_store_options(&self, bucket: &str) -> Result<Vec<(String, String)>> {
-        let region = self.find_region(bucket).await?;
-        let mut options = vec![("aws_region", region.to_string())];
-        if let Address::Fixed { tls, .. } = self.state.address {
-            let [service, own] = ["", bucket]
-                .map(|name| self.state.address.url(&region, &self.base_path, name, "", self.virtual_host));
-            let in_host = !own.starts_with(&service);
-            options
-                .push(("aws_endpoint", if in_host { own } else { service }.trim_end_matches('/').to_owned()));
-            options.push(("aws_virtual_hosted_style_request", in_host.to_string()));
-            options.push(("aws_allow_http", (!tls).to_string()));
-        }
-        match self.credentials(bucket).await? {
-            None => options.push(("aws_skip_signature", true.to_string())),
-            Some(keys) => {
-                options.push(("aws_access_key_id", keys.access_key_id().to_owned()));
-                options.push(("aws_secret_access_key", keys.secret_access_key().to_owned()));
-                options.extend(keys.session_token().map(|token| ("aws_session_token", token.to_owned())));
-            }
-        }
-        Ok(options.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
-    }
-
     /// Whether the service's address is this port of this machine.
     pub(crate) fn is_at_local_port(&self, port: u16) -> bool {
         matches!(&self.state.address, Address::Fixed { authority, .. }

@@ -154,24 +154,4 @@ impl Direct for BackingStore {
         };
         self.writer.get_or_try_init(open).await.cloned()
     }
-
-    async fn address(&self) -> Result<(Location, Vec<(String, String)>)> {
-        let location = self.location()?;
-        let options = match location.root.strip_prefix("s3://") {
-            Some(bucket) => {
-                let service = self.stores.service_for(&location.root).await?;
-                let mut options = service.object_store_options(bucket).await.map_err(external)?;
-                // hudi-core adds the environment's AWS_ENDPOINT_URL, and only this name outranks it.
-                let endpoint =
-                    options.iter().find(|(name, _)| name == "aws_endpoint").map(|(_, url)| url.clone());
-                options.extend(endpoint.map(|url| ("aws_endpoint_url_s3".to_owned(), url)));
-                options
-            }
-            None if location.root.starts_with("http://") => {
-                vec![("allow_http".to_owned(), "true".to_owned())]
-            }
-            None => Vec::new(),
-        };
-        Ok((location, options))
-    }
 }

@@ -24,9 +24,6 @@ pub(crate) struct Root {
 pub(crate) trait Direct: Send + Sync {
     async fn writer(&self) -> Result<Arc<dyn ObjectStore>>;
 
-    /// Where it really is, and object_store's options for it, for a library that opens stores itself.
-    async fn address(&self) -> Result<(Location, Vec<(String, String)>)>;
-
     /// The directory that its keys are relative to, if it is local.
     fn directory(&self) -> Option<PathBuf>;
 
@@ -42,10 +39,6 @@ struct Registered(Location, Arc<dyn ObjectStore>);
 impl Direct for Registered {
     async fn writer(&self) -> Result<Arc<dyn ObjectStore>> {
         Ok(Arc::clone(&self.1))
-    }
-
-    async fn address(&self) -> Result<(Location, Vec<(String, String)>)> {
-        Ok((self.0.clone(), Vec::new()))
     }
 
     fn directory(&self) -> Option<PathBuf> {

@@ -5,6 +5,8 @@ use std::path::Path;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use lakecache_testkit::Fault;
+
 use crate::lake::{Lake, numbers, parquet, strings};
 
 const META_COLUMNS: [&str; 5] = [
@@ -146,4 +148,31 @@ async fn both_kinds_of_table_give_their_latest_committed_rows_from_the_cache() {
         )
         .await;
     }
+}
+
+#[tokio::test]
+async fn the_timeline_comes_from_the_sessions_store_and_is_fetched_once() {
+    for merges_on_read in [false, true] {
+        let table = tempfile::tempdir().unwrap();
+        write_table(table.path(), merges_on_read);
+        let lake = Lake::new().await;
+        lake.upload(table.path(), "odd & 100% <name>");
+        lake.define("t", "HUDI", "odd & 100% <name>").await;
+        lake.assert_cached("SELECT * FROM t ORDER BY id", &["1,new,a", "2,two,a", "3,three,b"]).await;
+        for statement in ["REFRESH EXTERNAL TABLE t", "SELECT * FROM t"] {
+            let requests = lake.requests(statement).await;
+            assert!(requests.iter().all(|request| request.method != "GET"), "{statement}: {requests:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_timeline_that_cannot_be_read_is_an_error_that_names_the_file() {
+    let table = tempfile::tempdir().unwrap();
+    write_table(table.path(), false);
+    let lake = Lake::new().await;
+    lake.upload(table.path(), "t");
+    lake.origin.inject(Fault::Status(403).under("lake/t/.hoodie/hoodie.properties"));
+    let create = "CREATE EXTERNAL TABLE t STORED AS HUDI LOCATION 's3://lake/t'";
+    lake.assert_refused(create, "cannot read s3://lake/t/.hoodie/hoodie.properties").await;
 }

@@ -1,7 +1,9 @@
 //! Apache Hudi. hudi-core plans, and we read the base files that have no log files.
 //!
-//! hudi-core opens its own stores. So it reads the timeline past the cache, and to merge a file slice it
-//! gets temporary copies of the slice's files, read through the cache.
+//! hudi-core opens its own stores. So it reads the table's metadata over a [`bridge`] to the cache. To merge a file
+//! slice it gets temporary copies of the slice's files, which the scan reads under its own population rules.
+
+mod bridge;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -19,11 +21,12 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::io::AsyncWriteExt;
 
+use self::bridge::Bridge;
 use super::format::{Format, SnapshotFuture};
 use super::partitions;
 use crate::error::{external, refuse};
 use crate::scan::{Batches, FileRequest, FileSet, Layout, Merge, Opener, Share, Snapshot};
-use crate::storage::{Listing, Location, Reads, cannot_read};
+use crate::storage::{Listing, Location, Reads};
 
 /// What we assume of a row, for an estimate where hudi-core has none.
 const BYTES_IN_ROW: u64 = 100;
@@ -31,12 +34,14 @@ const BYTES_IN_ROW: u64 = 100;
 pub(super) struct Hudi {
     location: Location,
     /// The last snapshot, which is current while the listing of `.hoodie/` is as it was before loading it.
-    latest: Mutex<Option<(Arc<Listing>, Arc<HudiSnapshot>)>>,
+    latest: Mutex<Option<Arc<HudiSnapshot>>>,
 }
 
 struct HudiSnapshot {
     location: Location,
     table: Table,
+    /// `table` reads the timeline again for each merge.
+    bridge: Arc<Bridge>,
     properties: HashMap<String, String>,
     slices: Vec<FileSlice>,
     layout: Layout,
@@ -47,7 +52,7 @@ impl Hudi {
         Self { location, latest: Mutex::default() }
     }
 
-    async fn load(&self, reads: &Arc<Reads>, metadata: &Listing) -> Result<HudiSnapshot> {
+    async fn load(&self, reads: &Arc<Reads>, metadata: Arc<Listing>) -> Result<HudiSnapshot> {
         let location = self.location.clone();
         if !metadata.contains_key(&location.join(".hoodie/hoodie.properties")?.key) {
             refuse!("there is no Hudi table at {location}: it has no .hoodie/hoodie.properties");
@@ -56,11 +61,9 @@ impl Hudi {
         if metadata.iter().any(|(key, file)| key.starts_with(&schemas.key) && file.size > 0) {
             refuse!("cannot read {location}: Hudi's schema on read, which renames columns, is not supported");
         }
-        let root = reads.root(&location).await?;
-        let (base, options) = root.direct.address().await?;
-        let url = base.join(&location.key)?.url()?;
-        let failed = |error| cannot_read(&location, external(error));
-        let table = Table::new_with_options(url.as_str(), options).await.map_err(failed)?;
+        let bridge = Arc::new(Bridge::start(Arc::clone(reads), location.clone(), metadata).await?);
+        let failed = |error| bridge.explain(error);
+        let table = Table::new_with_options(&bridge.url(), bridge.options()).await.map_err(failed)?;
         let properties = table.hudi_options();
         for unsupported in ["hoodie.datasource.write.drop.partition.columns", "hoodie.bootstrap.base.path"] {
             if properties.get(unsupported).is_some_and(|value| !matches!(value.as_str(), "" | "false")) {
@@ -69,7 +72,7 @@ impl Hudi {
         }
         let layout = Layout::new(&table.get_schema().await.map_err(failed)?);
         let slices = table.get_file_slices(&ReadOptions::new()).await.map_err(failed)?;
-        Ok(HudiSnapshot { location, table, properties, slices, layout })
+        Ok(HudiSnapshot { location, table, bridge, properties, slices, layout })
     }
 }
 
@@ -77,12 +80,12 @@ impl Format for Hudi {
     fn snapshot<'a>(&'a self, _: &'a dyn Session, reads: &'a Arc<Reads>) -> SnapshotFuture<'a> {
         Box::pin(async move {
             let metadata = reads.list(&self.location.join(".hoodie/")?).await?;
-            if let Some((_, snapshot)) = self.latest.lock().clone().filter(|(listed, _)| *listed == metadata)
+            if let Some(snapshot) = self.latest.lock().clone().filter(|latest| latest.bridge.shows(&metadata))
             {
                 return Ok(snapshot as Arc<dyn Snapshot>);
             }
-            let snapshot = Arc::new(self.load(reads, &metadata).await?);
-            *self.latest.lock() = Some((metadata, Arc::clone(&snapshot)));
+            let snapshot = Arc::new(self.load(reads, metadata).await?);
+            *self.latest.lock() = Some(Arc::clone(&snapshot));
             Ok(snapshot)
         })
     }
@@ -164,7 +167,13 @@ fn paths(slice: &FileSlice) -> Result<Vec<String>> {
         .collect()
 }
 
-async fn merge(table: Table, slice: FileSlice, opener: Opener, columns: Arc<[String]>) -> Result<Batches> {
+async fn merge(
+    table: Table,
+    bridge: Arc<Bridge>,
+    slice: FileSlice,
+    opener: Opener,
+    columns: Arc<[String]>,
+) -> Result<Batches> {
     let copies = tempfile::Builder::new().prefix("lakecache-hudi-").tempdir()?;
     for (file, path) in opener.files.iter().zip(paths(&slice)?) {
         let path = copies.path().join(path.trim_start_matches('/'));
@@ -183,7 +192,7 @@ async fn merge(table: Table, slice: FileSlice, opener: Opener, columns: Arc<[Str
     let reader = table
         .create_file_group_reader_with_options(Some(&at_copies), no_overrides)
         .await
-        .map_err(external)?;
+        .map_err(|error| bridge.explain(error))?;
     let options = ReadOptions::new().with_projection(columns.iter());
     let batch = reader.read_file_slice(&slice, &options).await.map_err(external)?;
     Ok(futures::stream::iter([Ok(batch)]).boxed())
@@ -222,9 +231,10 @@ impl Snapshot for HudiSnapshot {
                     _ => (own.iter().map(|file| file.info.size).sum::<u64>() / BYTES_IN_ROW) as usize,
                 };
                 let table = self.table.clone();
+                let bridge = Arc::clone(&self.bridge);
                 let slice = slice.clone();
                 let read = Box::new(move |opener, columns| {
-                    merge(table.clone(), slice.clone(), opener, columns).boxed()
+                    merge(table.clone(), Arc::clone(&bridge), slice.clone(), opener, columns).boxed()
                 });
                 merges.push(Merge { files: own, estimated_rows, read });
             }
