@@ -15,6 +15,7 @@ use orc_rust::proto::{CompressionKind, Footer, PostScript, Type};
 use orc_rust::reader::metadata::{FileMetadata, read_metadata};
 use prost::Message;
 
+use super::expansion::is_bounded;
 use crate::error::refuse;
 
 /// The largest footer of a file or a stripe, compressed or not.
@@ -109,10 +110,9 @@ impl Codec {
     fn after_frame<'a>(&self, stream: &'a [u8]) -> Option<&'a [u8]> {
         let (&[low, middle, high], rest) = stream.split_first_chunk()?;
         let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
-        let (mut frame, rest) = rest.split_at_checked(header >> 1)?;
-        // Snappy begins with the length that its decoder will allocate.
-        let is_snappy = self.kind == CompressionKind::Snappy && header & 1 == 0;
-        let length = if is_snappy { prost::decode_length_delimiter(&mut frame).ok()? } else { frame.len() };
-        (length as u64 <= self.frame_bytes).then_some(rest)
+        let (frame, rest) = rest.split_at_checked(header >> 1)?;
+        let is_stored = header & 1 == 1;
+        let fits = frame.len() as u64 <= self.frame_bytes;
+        (fits && (is_stored || is_bounded(self.kind, frame, self.frame_bytes))).then_some(rest)
     }
 }

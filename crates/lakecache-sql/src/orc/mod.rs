@@ -5,6 +5,7 @@
 
 mod compression;
 mod decoder;
+mod expansion;
 mod integers;
 mod schema;
 mod statistics;

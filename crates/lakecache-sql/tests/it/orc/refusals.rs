@@ -1,8 +1,11 @@
 //! What cannot be read right is an error that names the file and the cause.
 
+use std::io::Read;
+
 use lakecache_testkit::random_bytes;
 use orc_rust::proto::r#type::Kind;
-use orc_rust::proto::{Encryption, EncryptionVariant, Type};
+use orc_rust::proto::{CompressionKind, Encryption, EncryptionVariant, PostScript, Type};
+use prost::Message;
 
 use super::file::{OrcFile, counting, orc};
 use super::timestamps;
@@ -68,6 +71,39 @@ async fn unreadable_files_are_refused_with_their_cause() {
     lake.put("acid/delta_0000001_0000001_0000/bucket_00000", whole);
     lake.assert_refused("CREATE EXTERNAL TABLE acid STORED AS ORC LOCATION 's3://lake/acid/'", "(ACID)")
         .await;
+}
+
+#[tokio::test]
+async fn a_frame_that_would_fill_the_memory_is_refused() {
+    // Each block of four bytes stands for 128 KiB of zeroes.
+    let zstd_block = |is_last: u32| (128 << 13 | 1 << 1 | is_last).to_le_bytes();
+    let zstd =
+        [&[0x28, 0xb5, 0x2f, 0xfd, 0, 0x58][..], &zstd_block(0).repeat(100_000), &zstd_block(1)].concat();
+    let plain = [&random_bytes(1, 600 << 10)[..], &vec![0; 1 << 20]].concat();
+    let mut zlib = Vec::new();
+    flate2::read::DeflateEncoder::new(&plain[..], flate2::Compression::fast())
+        .read_to_end(&mut zlib)
+        .unwrap();
+    let lake = Lake::new().await;
+    for (number, (kind, frame)) in
+        [(CompressionKind::Zstd, zstd), (CompressionKind::Zlib, zlib)].into_iter().enumerate()
+    {
+        let footer = [&(frame.len() << 1).to_le_bytes()[..3], &frame].concat();
+        let postscript = PostScript {
+            compression: Some(kind.into()),
+            compression_block_size: Some(1 << 20),
+            footer_length: Some(footer.len() as u64),
+            metadata_length: Some(0),
+            ..two_columns().postscript
+        };
+        let postscript = postscript.encode_to_vec();
+        lake.put(
+            &format!("{number}/a"),
+            [&b"ORC"[..], &footer, &postscript, &[postscript.len() as u8]].concat(),
+        );
+        let error = read(&lake, number).await.unwrap_err();
+        assert!(error.contains("a frame has a wrong length"), "{error}");
+    }
 }
 
 /// Defines a table on the folder of this number, and returns how many rows it has.
