@@ -20,6 +20,11 @@ use object_store::aws::AmazonS3Builder;
 use tokio::runtime::{Handle, Runtime};
 use workload::{TABLES, agree, answer, query};
 
+/// The program's allocator, which both engines get.
+#[cfg(feature = "program")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const DELAY: Duration = Duration::from_millis(30);
 const BYTES_PER_SECOND: u64 = 90_000_000;
 /// As tpchgen-cli cuts lineitem.
