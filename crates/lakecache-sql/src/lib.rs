@@ -52,6 +52,7 @@ mod dialect;
 #[cfg(feature = "program")]
 mod distributed;
 mod error;
+mod joins;
 #[cfg(feature = "orc")]
 mod orc;
 #[cfg(feature = "program")]

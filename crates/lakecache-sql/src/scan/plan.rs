@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
-use datafusion::common::{ColumnStatistics, Statistics};
+use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     CsvSource, FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, JsonSource, ParquetSource,
@@ -218,6 +218,13 @@ impl Scan<'_> {
             let analysed = self.analysis.as_ref().and_then(|analysis| analysis.column(field.name()));
             if let Some(distinct) = analysed.and_then(|column| column.distinct) {
                 column.distinct_count = Precision::Inexact(rows.min(distinct as usize));
+            }
+            // DataFusion counts the values between two bounds in 64 bits, and fails a query if that overflows.
+            let largest = ScalarValue::max(field.data_type());
+            if field.data_type().primitive_width() == Some(8)
+                && column.max_value.get_value() == largest.as_ref()
+            {
+                column.max_value = Precision::Absent;
             }
         }
         Ok(if complete { statistics } else { statistics.to_inexact() })

@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use super::Session;
 use crate::cluster::{Distributor, Metrics, Plan};
 use crate::dialect::{guards, same_names};
+use crate::joins;
 use crate::scan::ScanProfile;
 
 /// The most rows that each scalar subquery can have.
@@ -44,7 +45,9 @@ pub(super) fn physical_plan<'a>(
         let mut state = state.clone();
         guards::configure(state.config_mut().options_mut(), plan)?;
         if active_distributor(session).is_none() {
-            return finish(state.optimize(plan)?, state).await;
+            let has_filters = state.config_options().optimizer.enable_dynamic_filter_pushdown;
+            let plan = finish(state.optimize(plan)?, state, false).await?;
+            return if has_filters { joins::add_key_filters(plan) } else { Ok(plan) };
         }
         // For one partition, the optimizer adds none of the steps that bring partial results together.
         let execution = &mut state.config_mut().options_mut().execution;
@@ -58,15 +61,23 @@ pub(super) fn physical_plan<'a>(
             if let Ok(joined) = state.optimize(plan)
                 && scalar_subqueries(&joined)?.is_empty()
             {
-                return finish(joined, state).await;
+                return finish(joined, state, true).await;
             }
         }
-        finish(state.optimize(plan)?, state).await
+        finish(state.optimize(plan)?, state, true).await
     })
 }
 
-async fn finish(optimized: LogicalPlan, mut state: SessionState) -> Result<Plan> {
+async fn finish(optimized: LogicalPlan, mut state: SessionState, is_distributed: bool) -> Result<Plan> {
     let plan = same_names::guard(optimized, state.config_mut().options_mut())?;
+    let mut has_join = false;
+    plan.apply_with_subqueries(|node| {
+        has_join |= matches!(node, LogicalPlan::Join(_));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if has_join {
+        state = joins::with_join_order(state, is_distributed);
+    }
     state.query_planner().create_physical_plan(&plan, &state).await.map_err(guards::explain_failure)
 }
 

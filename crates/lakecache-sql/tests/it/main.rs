@@ -18,6 +18,7 @@ mod hive;
 mod hudi;
 #[cfg(feature = "iceberg")]
 mod iceberg;
+mod joins;
 mod lake;
 mod library;
 #[cfg(feature = "program")]
