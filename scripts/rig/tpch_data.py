@@ -24,8 +24,14 @@ def generate(scale: float = 1) -> Path:
     return tools.made_once(f"tpch-sf{scale:g}", make) / BUCKET
 
 
+def plain_queries() -> dict[int, str]:
+    """DuckDB's text of each query, which names the tables."""
+    texts = duck.connect("tpch").execute("SELECT query_nr, query FROM tpch_queries()").fetchall()
+    return {number: text.strip().removesuffix(";") for number, text in texts}
+
+
 def queries(location: str | Path = f"s3://{BUCKET}") -> dict[int, str]:
-    """DuckDB's text of each query, over the files in `location`. No view has to read a footer first."""
+    """Each query over the files in `location`. No view has to read a footer first."""
 
     def over_files(query: str) -> str:
         used = [table for table in TABLES if re.search(rf"\b{table}\b", query)]
@@ -33,10 +39,9 @@ def queries(location: str | Path = f"s3://{BUCKET}") -> dict[int, str]:
         tables = ", ".join(
             f"{table} AS NOT MATERIALIZED (FROM read_parquet({file[table]}))" for table in used
         )
-        return f"WITH {tables} FROM ({query.strip().removesuffix(';')})"
+        return f"WITH {tables} FROM ({query})"
 
-    texts = duck.connect("tpch").execute("SELECT query_nr, query FROM tpch_queries()").fetchall()
-    return {number: over_files(query) for number, query in texts}
+    return {number: over_files(query) for number, query in plain_queries().items()}
 
 
 def same_rows(ours: Rows, theirs: Rows) -> bool:

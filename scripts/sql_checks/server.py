@@ -4,7 +4,7 @@ import getpass
 import math
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -25,7 +25,9 @@ class SqlServer(Server):
     `flags` replace that bucket and the cache's size.
     """
 
-    def __init__(self, folder: Path, flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, flags: Sequence[str] = (), variables: Mapping[str, str] | None = None
+    ) -> None:
         (folder / "lake").mkdir(exist_ok=True)
         self.port = servers.free_port()
         admin = f"127.0.0.1:{servers.free_port()}"
@@ -34,7 +36,7 @@ class SqlServer(Server):
         usual = ["--mount", f"lake={folder}/lake", "--set", "warehouse=s3://lake/warehouse"]
         usual += ["--set", "datacache_disk_size=256M"]
         self.admin_url = f"http://{admin}"
-        env = servers.environment(UNUSED_ORIGIN, ORIGIN_KEYS)
+        env = servers.environment(UNUSED_ORIGIN, ORIGIN_KEYS) | dict(variables or {})
         super().__init__([*command, *(flags or usual)], env, f"{self.admin_url}/readyz")
 
     def connect(self) -> Any:
@@ -101,6 +103,14 @@ def same_value(left: Any, right: Any) -> bool:
         both_nan = math.isnan(left) and math.isnan(right)
         return both_nan or math.isclose(left, right, rel_tol=1e-9, abs_tol=1e-12)
     return left == right
+
+
+def same_digits(left: Any, right: Any) -> bool:
+    """Engines give a quotient different numbers of digits, so a decimal may be the other value, rounded."""
+    if {type(left), type(right)} not in ({Decimal}, {Decimal, float}):
+        return same_value(left, right)
+    last_digit = max(int(value.as_tuple().exponent) for value in (left, right) if isinstance(value, Decimal))
+    return abs(Decimal(left) - Decimal(right)) <= Decimal(1).scaleb(last_digit) / 2 or same_value(left, right)
 
 
 def _sort_key(row: Sequence[Any]) -> list[tuple[int, Any]]:

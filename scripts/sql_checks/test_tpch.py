@@ -1,12 +1,11 @@
 """TPC-H, which Spark writes as partitioned Parquet and ORC tables into Hive's metastore."""
 
 import unittest
-from decimal import Decimal
 from typing import Any
 
-from rig import duck, servers, tpch_data
+from rig import servers, tpch_data
 from sql_checks import spark_lake
-from sql_checks.server import query, same_value
+from sql_checks.server import query, same_digits
 
 FORMATS = ["parquet", "orc"]
 PARTITION_BY = {
@@ -16,14 +15,6 @@ PARTITION_BY = {
     "orders": ["o_orderpriority"],
     "part": ["p_mfgr"],
 }
-
-
-def agree(ours: Any, theirs: Any) -> bool:
-    """The engines give a quotient different numbers of digits, so decimals are rounded to the shorter."""
-    if isinstance(ours, Decimal) and isinstance(theirs, Decimal) and not ours.same_quantum(theirs):
-        last_digit = max(int(value.as_tuple().exponent) for value in (ours, theirs))
-        return abs(ours - theirs) <= Decimal(1).scaleb(last_digit) / 2
-    return same_value(ours, theirs)
 
 
 class Tpch(unittest.TestCase):
@@ -36,8 +27,7 @@ class Tpch(unittest.TestCase):
             for table in tpch_data.TABLES:
                 writer = cls.lake.spark.read.parquet(str(data / f"{table}.parquet")).write.format(name)
                 writer.partitionBy(PARTITION_BY.get(table, [])).saveAsTable(f"tpch_{name}.{table}")
-        texts = duck.connect("tpch").execute("SELECT query_nr, query FROM tpch_queries()").fetchall()
-        cls.queries = {number: text.strip().removesuffix(";") for number, text in texts}
+        cls.queries = tpch_data.plain_queries()
         cls.lake.spark.sql("USE tpch_parquet")
         cls.answers = {number: cls.lake.spark_rows(text) for number, text in cls.queries.items()}
         cls.origin = cls.enterClassContext(servers.DistantOrigin(cls.lake.bucket.parent))
@@ -51,7 +41,9 @@ class Tpch(unittest.TestCase):
             self.assertEqual(len(ours), len(theirs), f"query {number}")
             for row, expected in zip(ours, theirs, strict=True):
                 pairs = zip(row, expected, strict=True)
-                self.assertTrue(all(agree(*pair) for pair in pairs), f"query {number}: {row} for {expected}")
+                self.assertTrue(
+                    all(same_digits(*pair) for pair in pairs), f"query {number}: {row} for {expected}"
+                )
         servers.fetch(f"{self.server.admin_url}/api/flush", "POST")
         _, after = self.origin.traffic()
         return after - before
