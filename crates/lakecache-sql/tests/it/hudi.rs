@@ -1,4 +1,4 @@
-//! Hudi tables, which these tests write by hand. They are local, since hudi-core opens its own stores.
+//! Hudi tables, which these tests write themselves.
 
 use std::path::Path;
 
@@ -175,4 +175,25 @@ async fn a_timeline_that_cannot_be_read_is_an_error_that_names_the_file() {
     lake.origin.inject(Fault::Status(403).under("lake/t/.hoodie/hoodie.properties"));
     let create = "CREATE EXTERNAL TABLE t STORED AS HUDI LOCATION 's3://lake/t'";
     lake.assert_refused(create, "cannot read s3://lake/t/.hoodie/hoodie.properties").await;
+}
+
+#[tokio::test]
+async fn a_damaged_commit_is_the_errors_cause() {
+    let table = tempfile::tempdir().unwrap();
+    write_table(table.path(), false);
+    put(table.path(), &format!(".hoodie/{SECOND}.commit"), "{ not JSON");
+    let create = format!("CREATE EXTERNAL TABLE t STORED AS HUDI LOCATION '{}'", table.path().display());
+    Lake::new().await.assert_refused(&create, "commit metadata").await;
+}
+
+#[test]
+fn a_table_is_read_while_the_runtime_that_first_read_it_is_idle() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let table = tempfile::tempdir().unwrap();
+    write_table(table.path(), true);
+    let (first, second) = (runtime(), runtime());
+    let lake = first.block_on(lake_with(table.path()));
+    for runtime in [&first, &second, &first] {
+        assert_eq!(runtime.block_on(lake.rows("SELECT name FROM t WHERE id = 1")), ["new"]);
+    }
 }

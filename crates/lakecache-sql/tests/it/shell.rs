@@ -89,7 +89,7 @@ fn the_next_process_finds_the_definitions_and_the_cached_data() {
 
 #[cfg(feature = "hudi")]
 #[test]
-fn hudis_own_store_reaches_the_same_origin() {
+fn a_hudi_table_is_read_from_the_given_origin() {
     let site = Site::new();
     crate::hudi::write_table(&site.folder.path().join("data/lake/h"), true);
     let origin = lakecache_testkit::TestOrigin::serve_directory(&site.folder.path().join("data"), 0).unwrap();

@@ -18,22 +18,23 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use lakecache::ByteRange;
+use lakecache::{ByteRange, ReadOptions};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
+use tokio::runtime::{self, Handle};
 use tokio::sync::OnceCell;
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::error::{external, refuse};
+use crate::error::external;
 use crate::storage::{File, Listing, Location, Reads, cannot_read};
 
 /// The folder in which the client finds the table.
 const ROOT: &str = "/table";
 const MAX_CONNECTIONS: usize = 256;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// What is left of a path is plain text in XML too.
+/// Escapes everything but letters, digits and `/`, so a path needs no XML escaping.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 
 /// It stops when it is dropped.
@@ -41,18 +42,30 @@ pub(super) struct Bridge {
     address: String,
     folder: Arc<Folder>,
     server: JoinHandle<()>,
+    /// The server and the client's connections run on it.
+    runtime: runtime::Id,
 }
 
 struct Folder {
-    reads: Arc<Reads>,
+    source: Mutex<Arc<Source>>,
     location: Location,
     secret: String,
     /// Of `.hoodie/`. It fixes the version of the table that the client sees.
     metadata: Arc<Listing>,
-    /// Of the whole table. One that has a metadata table is never listed.
-    files: OnceCell<Arc<Listing>>,
     /// Why the last request was refused.
     failure: Mutex<Option<DataFusionError>>,
+}
+
+struct Source {
+    reads: Arc<Reads>,
+    /// Of the whole table. One that has a metadata table is never listed.
+    files: OnceCell<Arc<Listing>>,
+}
+
+impl Source {
+    fn new(reads: Arc<Reads>) -> Arc<Self> {
+        Arc::new(Self { reads, files: OnceCell::new() })
+    }
 }
 
 impl Bridge {
@@ -60,15 +73,16 @@ impl Bridge {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = format!("http://{}", listener.local_addr()?);
         let secret = hex::encode(rand::random::<[u8; 16]>());
-        let folder = Arc::new(Folder {
-            reads,
-            location,
-            secret,
-            metadata,
-            files: OnceCell::new(),
-            failure: Mutex::default(),
-        });
-        Ok(Self { address, server: tokio::spawn(serve(listener, Arc::clone(&folder))), folder })
+        let source = Mutex::new(Source::new(reads));
+        let folder = Arc::new(Folder { source, location, secret, metadata, failure: Mutex::default() });
+        let server = tokio::spawn(serve(listener, Arc::clone(&folder)));
+        Ok(Self { address, folder, server, runtime: Handle::current().id() })
+    }
+
+    /// Lets go of the loading statement's options and listing, since later statements use the bridge too.
+    pub fn finish_loading(&self) {
+        let mut source = self.folder.source.lock();
+        *source = Source::new(source.reads.sibling(ReadOptions::default()));
     }
 
     pub fn url(&self) -> String {
@@ -87,9 +101,9 @@ impl Bridge {
         ]
     }
 
-    /// Whether it shows this version of the table. It does not once its runtime has ended.
+    /// Whether it shows this version of the table to the current runtime. Another runtime may be idle, or have ended.
     pub fn shows(&self, metadata: &Listing) -> bool {
-        !self.server.is_finished() && *self.folder.metadata == *metadata
+        self.runtime == Handle::current().id() && *self.folder.metadata == *metadata
     }
 
     /// The cause of the client's error: our own failure if there was one.
@@ -150,7 +164,8 @@ impl Folder {
 
     async fn route(&self, request: &Request<Incoming>) -> Result<Response<Full<Bytes>>> {
         let path = percent_decode_str(request.uri().path()).decode_utf8().map_err(external)?;
-        let Some(relative) = path.strip_prefix(ROOT) else { refuse!("it names a file outside its folder") };
+        // hudi-core also looks for its defaults in /etc/hudi.
+        let Some(relative) = path.strip_prefix(ROOT) else { return Ok(reply(StatusCode::NOT_FOUND, "")) };
         let location = self.location.join(relative.trim_matches('/'))?;
         if request.method() == "PROPFIND" {
             return Ok(reply(StatusCode::MULTI_STATUS, self.list(&location.as_folder()).await?));
@@ -177,10 +192,15 @@ impl Folder {
         location.key[self.location.key.len()..].starts_with(".hoodie/")
     }
 
+    fn source(&self) -> Arc<Source> {
+        Arc::clone(&self.source.lock())
+    }
+
     async fn find(&self, location: Location) -> Result<Option<File>> {
-        let listing = if self.is_metadata(&location) { Some(&self.metadata) } else { self.files.get() };
-        let Some(listing) = listing else { return self.reads.try_find(&location).await };
-        let root = self.reads.root(&location).await?;
+        let Source { reads, files } = &*self.source();
+        let listing = if self.is_metadata(&location) { Some(&self.metadata) } else { files.get() };
+        let Some(listing) = listing else { return reads.try_find(&location).await };
+        let root = reads.root(&location).await?;
         Ok(listing.get(&location.key).cloned().map(|info| File { root, location, info }))
     }
 
@@ -188,14 +208,16 @@ impl Folder {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        self.reads.open(file).read(range).await.map_err(|error| cannot_read(&file.location, external(error)))
+        let object = self.source().reads.open(file);
+        object.read(range).await.map_err(|error| cannot_read(&file.location, external(error)))
     }
 
     /// The files and folders right under `folder`, as a WebDAV document.
     async fn list(&self, folder: &Location) -> Result<String> {
+        let Source { reads, files } = &*self.source();
         let listing = match self.is_metadata(folder) {
             true => &self.metadata,
-            false => self.files.get_or_try_init(|| self.reads.list_again(&self.location)).await?,
+            false => files.get_or_try_init(|| reads.list_again(&self.location)).await?,
         };
         let mut document = String::from("<multistatus>");
         let mut add = |key: &str, size: u64| {

@@ -72,6 +72,7 @@ impl Hudi {
         }
         let layout = Layout::new(&table.get_schema().await.map_err(failed)?);
         let slices = table.get_file_slices(&ReadOptions::new()).await.map_err(failed)?;
+        bridge.finish_loading();
         Ok(HudiSnapshot { location, table, bridge, properties, slices, layout })
     }
 }
