@@ -102,17 +102,24 @@ impl Codec {
 
     pub fn check_frames(&self, mut stream: &[u8]) -> Result<()> {
         while self.kind != CompressionKind::None && !stream.is_empty() {
-            stream = self.after_frame(stream).ok_or_else(|| damaged("a frame has a wrong length"))?;
+            let (frame, is_stored, rest) =
+                self.split_frame(stream).ok_or_else(|| damaged("a frame has a wrong length"))?;
+            if !is_stored && !is_bounded(self.kind, frame, self.frame_bytes) {
+                if self.kind == CompressionKind::Lzo {
+                    refuse!("LZO frames of more than 2 MiB are not supported. Lower orc.compress.size");
+                }
+                return Err(damaged("a frame has a wrong length"));
+            }
+            stream = rest;
         }
         Ok(())
     }
 
-    fn after_frame<'a>(&self, stream: &'a [u8]) -> Option<&'a [u8]> {
+    /// The first frame, whether it is stored without compression, and the rest.
+    fn split_frame<'a>(&self, stream: &'a [u8]) -> Option<(&'a [u8], bool, &'a [u8])> {
         let (&[low, middle, high], rest) = stream.split_first_chunk()?;
         let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
         let (frame, rest) = rest.split_at_checked(header >> 1)?;
-        let is_stored = header & 1 == 1;
-        let fits = frame.len() as u64 <= self.frame_bytes;
-        (fits && (is_stored || is_bounded(self.kind, frame, self.frame_bytes))).then_some(rest)
+        (frame.len() as u64 <= self.frame_bytes).then_some((frame, header & 1 == 1, rest))
     }
 }

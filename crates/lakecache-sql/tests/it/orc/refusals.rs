@@ -85,13 +85,16 @@ async fn a_frame_that_would_fill_the_memory_is_refused() {
         .read_to_end(&mut zlib)
         .unwrap();
     let lake = Lake::new().await;
-    for (number, (kind, frame)) in
-        [(CompressionKind::Zstd, zstd), (CompressionKind::Zlib, zlib)].into_iter().enumerate()
-    {
+    let cases = [
+        (CompressionKind::Zstd, zstd, 1 << 20, "a frame has a wrong length"),
+        (CompressionKind::Zlib, zlib, 1 << 20, "a frame has a wrong length"),
+        (CompressionKind::Lzo, vec![0; 3 << 20], 4 << 20, "LZO frames of more than 2 MiB"),
+    ];
+    for (number, (kind, frame, frame_bytes, cause)) in cases.into_iter().enumerate() {
         let footer = [&(frame.len() << 1).to_le_bytes()[..3], &frame].concat();
         let postscript = PostScript {
             compression: Some(kind.into()),
-            compression_block_size: Some(1 << 20),
+            compression_block_size: Some(frame_bytes),
             footer_length: Some(footer.len() as u64),
             metadata_length: Some(0),
             ..two_columns().postscript
@@ -102,7 +105,7 @@ async fn a_frame_that_would_fill_the_memory_is_refused() {
             [&b"ORC"[..], &footer, &postscript, &[postscript.len() as u8]].concat(),
         );
         let error = read(&lake, number).await.unwrap_err();
-        assert!(error.contains("a frame has a wrong length"), "{error}");
+        assert!(error.contains(cause), "{error}");
     }
 }
 
