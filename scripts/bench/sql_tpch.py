@@ -7,6 +7,7 @@ cluster  one node beside two, each on its own half of the cores
 
 import argparse
 import contextlib
+import re
 import secrets
 import sys
 import tempfile
@@ -65,7 +66,8 @@ def start_cluster(folder: Path, origin: servers.DistantOrigin, stack: contextlib
             nodes.append(stack.enter_context(node))
     engine = connect(nodes[0])
     for _ in range(servers.PATIENCE_SECONDS):
-        if f"nodes={len(nodes)}" in str(engine("EXPLAIN SELECT sum(l_tax) FROM lineitem")):
+        plan = str(engine("EXPLAIN VERBOSE SELECT sum(l_tax) FROM lineitem"))
+        if re.search(r"nodes=\[\d+, \d+\]", plan):
             return engine
         time.sleep(1)
     sys.exit(f"the nodes did not join:\n{nodes[0].said()}")
