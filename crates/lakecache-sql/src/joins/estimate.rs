@@ -60,7 +60,7 @@ impl ColumnEstimate {
     }
 }
 
-/// The column that an expression gives as it is, or in a wider type.
+/// The column that an expression gives as it is, or through a cast.
 pub(super) fn source_column(expr: &PhysicalExprRef) -> Option<usize> {
     let uncast = expr.downcast_ref::<CastExpr>().map_or(expr, CastExpr::expr);
     uncast.downcast_ref::<Column>().map(Column::index)

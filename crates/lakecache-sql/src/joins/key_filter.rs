@@ -67,7 +67,7 @@ impl Exchange {
 
     fn start(&self, partition: usize, context: &TaskContext) {
         let mut collection = self.collection.lock();
-        // A recursive query runs a join again, with other keys.
+        // A plan that runs twice may have other keys the second time.
         if std::mem::replace(&mut collection.has_started[partition], true) {
             return self.give_up(&mut collection);
         }

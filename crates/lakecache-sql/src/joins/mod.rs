@@ -4,7 +4,7 @@
 //! - [`add_key_filters`] drops the rows that a join will not match, close to where they are read.
 //!
 //! Both work on the physical plan, where the scans have the statistics of their files. Estimates choose among
-//! plans, and never change a result.
+//! plans that give the same rows.
 
 mod estimate;
 mod fixed_outputs;

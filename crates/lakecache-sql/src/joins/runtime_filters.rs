@@ -25,7 +25,7 @@ use super::key_filter::{Exchange, KeyFilterExec, Side};
 
 /// Takes a plan that is fully optimized, and runs on this node alone.
 pub(crate) fn add_key_filters(plan: Plan) -> Result<Plan> {
-    // Its joins run many times.
+    // A recursive query runs its joins many times, with different keys.
     if plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))? {
         return Ok(plan);
     }
