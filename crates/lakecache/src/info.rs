@@ -65,11 +65,6 @@ impl ObjectInfo {
             }
     }
 
-    /// Whether this comes from a reply to a read. A listing shows no headers, and any such reply has some.
-    pub(crate) fn has_headers(&self) -> bool {
-        !self.headers.is_empty()
-    }
-
     /// Whether both have the same modification time. Rewriting headers changes that time but not the ETag.
     pub(crate) fn has_same_time(&self, other: &Self) -> bool {
         self.modified_seconds() == other.modified_seconds()

@@ -184,9 +184,8 @@ fn send_heads_ahead(context: &Arc<Context>, name: &ObjectName, page: Option<&Pag
         let next = ObjectName { store: name.store.clone(), key };
         path.versions.load_from_disk(&next, freshness);
         let found = path.versions.get(&next.store, &next.key, None, freshness);
-        let needs_head = |headers_are_known: bool| page.is_none() || !headers_are_known;
         if found
-            .is_some_and(|found| !found.validity.is_fresh() && needs_head(found.version.info.has_headers()))
+            .is_some_and(|found| !found.validity.is_fresh() && (page.is_none() || !found.are_headers_known))
         {
             check::in_background(context, &next, None);
         }

@@ -23,6 +23,8 @@ pub(super) struct KnownVersion {
     pub version: Arc<Version>,
     /// When the check that confirmed it was sent. `None` makes it a hint: unconfirmed, but blocks may be cached.
     pub confirmed: Option<Moment>,
+    /// False if the version may come from a listing, which shows no headers.
+    pub are_headers_known: bool,
     /// When the last check found the origin unreachable, if it did.
     pub unreachable_at: Option<Instant>,
 }
@@ -121,6 +123,8 @@ impl<A> Entry<A> {
             version_id,
             version: version.clone(),
             confirmed,
+            // An object need not have any headers, but a check has shown all that it has.
+            are_headers_known: confirmed.is_some() || !version.info.headers.is_empty(),
             unreachable_at: None,
         });
         version

@@ -70,6 +70,7 @@ pub(crate) struct Found {
     /// When the check that confirmed it was sent.
     pub confirmed: Option<Moment>,
     pub validity: Validity,
+    pub are_headers_known: bool,
     /// A check has just found the origin unreachable.
     pub unreachable: bool,
     pub is_being_checked: bool,
@@ -190,6 +191,7 @@ impl<A: Clone> VersionTable<A> {
             version: known.version.clone(),
             confirmed: known.confirmed,
             validity: known.confirmed.map_or(Validity::Expired, |sent| freshness.judge(sent, now)),
+            are_headers_known: known.are_headers_known,
             unreachable: known.unreachable_at.is_some_and(|at| since < at + OUTAGE_MEMORY),
             is_being_checked,
         })
@@ -290,7 +292,7 @@ impl<A: Clone> VersionTable<A> {
             else {
                 return Listed::NotConfirmed;
             };
-            if !known.version.info.has_headers() {
+            if !known.are_headers_known {
                 return Listed::HeadersUnknown;
             }
             if may_have_changed || is_refused || !known.version.info.has_same_time(listed) {

@@ -25,10 +25,9 @@ async fn warm_table(count: usize, settings: &[(&str, &str)]) -> (Rig, Vec<String
     (rig, keys)
 }
 
+/// The object has no headers, as in many stores.
 fn put(rig: &Rig, key: &str) -> bytes::Bytes {
-    let data = rig.origin.put(key, KIB);
-    rig.origin.set_header(key, "content-type", "text/csv");
-    data
+    rig.origin.put(key, KIB)
 }
 
 async fn read(store: &Store, key: &str) -> lakecache::Result<bytes::Bytes> {
@@ -165,7 +164,10 @@ async fn a_listing_from_before_a_write_through_the_cache_does_not_hide_it() {
 async fn a_file_that_was_warmed_gets_its_headers_from_the_origin_and_not_from_a_listing() {
     let (rig, _) = warm_table(0, &[]).await;
     let keys: Vec<_> = (0..200).map(|number| format!("t/{number:03}")).collect();
-    keys.iter().for_each(|key| drop(put(&rig, key)));
+    for key in &keys {
+        put(&rig, key);
+        rig.origin.set_header(key, "content-type", "text/csv");
+    }
     rig.store.warm("t/", Default::default()).await.unwrap();
     sleep(Duration::from_secs(60)).await;
     let started = Instant::now();

@@ -50,7 +50,6 @@ fn table(files: usize, extension: &str, size: u64) -> (Rig, Vec<String>) {
         (0..files).map(|number| format!("t/day={:03}/{number:04}.{extension}", number / 4)).collect();
     for key in &keys {
         origin.put(key, size);
-        origin.set_header(key, "content-type", "application/octet-stream");
     }
     (Rig { store: cache.store("s3://lake", origin.clone()), origin, cache }, keys)
 }
