@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, StringBuilder};
+use datafusion::arrow::array::{RecordBatch, StringBuilder};
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::StreamExt;
@@ -14,7 +14,7 @@ use regex::Regex;
 use super::format::{CsvDialect, TextFormat, ValueFormat, find_name};
 use super::input::{Input, MAX_RECORD_BYTES};
 use super::records::{Record, skip_lines};
-use super::values::{is_valid, parse_column};
+use super::values::{is_valid, parse_batch};
 use crate::error::refuse;
 
 const TITLE_HINT: &str =
@@ -260,22 +260,14 @@ impl Batches {
         if lines.is_empty() {
             return Ok(None);
         }
-        let mut columns = Vec::new();
-        for (texts, field) in texts.iter_mut().zip(self.schema.fields()) {
-            match parse_column(&texts.finish(), field.data_type(), &self.format.values) {
-                Ok(column) => columns.push(column),
-                Err(bad) => {
-                    let line = self.file.input.describe_line(lines[bad.row]);
-                    refuse!(
-                        "{line}, column {}: {}. A text that stands for null goes in 'format.null_value'",
-                        field.name(),
-                        bad.cause
-                    )
-                }
-            }
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(lines.len()));
-        Ok(Some((RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?, self)))
+        let batch = parse_batch(texts, lines.len(), &self.schema, &self.format.values, |column, bad| {
+            let line = self.file.input.describe_line(lines[bad.row]);
+            format!(
+                "{line}, column {column}: {}. A text that stands for null goes in 'format.null_value'",
+                bad.cause
+            )
+        })?;
+        Ok(Some((batch, self)))
     }
 }
 

@@ -3,9 +3,8 @@
 //! Unlike in CSV, every line is a row, an empty field is an empty string, and a row may have too few or too many fields.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, StringBuilder};
+use datafusion::arrow::array::{RecordBatch, StringBuilder};
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::StreamExt;
@@ -14,7 +13,7 @@ use lakecache::Object;
 
 use super::format::{HiveDialect, TextFormat, ValueFormat};
 use super::input::{Input, MAX_RECORD_BYTES};
-use super::values::parse_column;
+use super::values::parse_batch;
 use crate::error::refuse;
 
 const STRAY_QUOTE: &str = "it has a quote that does not enclose a whole field";
@@ -156,22 +155,10 @@ impl Batches {
         if lines.is_empty() {
             return Ok(None);
         }
-        let mut columns = Vec::new();
-        for (texts, field) in texts.iter_mut().zip(self.schema.fields()) {
-            match parse_column(&texts.finish(), field.data_type(), &ValueFormat::default()) {
-                Ok(column) => columns.push(column),
-                Err(bad) => {
-                    refuse!(
-                        "{}, column {}: {}",
-                        self.input.describe_line(lines[bad.row]),
-                        field.name(),
-                        bad.cause
-                    )
-                }
-            }
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(lines.len()));
-        Ok(Some((RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?, self)))
+        let batch = parse_batch(texts, lines.len(), &self.schema, &ValueFormat::default(), |column, bad| {
+            format!("{}, column {column}: {}", self.input.describe_line(lines[bad.row]), bad.cause)
+        })?;
+        Ok(Some((batch, self)))
     }
 }
 

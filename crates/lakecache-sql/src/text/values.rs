@@ -5,15 +5,19 @@ use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Utc};
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray,
+    StringBuilder,
+};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use datafusion::arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int64Type, TimeUnit,
-    UInt64Type, i256,
+    DataType, Date32Type, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int64Type, SchemaRef,
+    TimeUnit, UInt64Type, i256,
 };
 
 use super::format::ValueFormat;
+use crate::error::refuse;
 
 /// The first value of a column that does not fit its type.
 pub(crate) struct BadValue {
@@ -32,6 +36,25 @@ impl BadValue {
 
 pub(super) fn is_valid(text: &str, data_type: &DataType, format: &ValueFormat) -> bool {
     parse_column(&StringArray::from(vec![text]), data_type, format).is_ok()
+}
+
+/// Converts each column of `rows` rows. `describe` words the error for a bad value in the named column.
+pub(super) fn parse_batch(
+    texts: Vec<StringBuilder>,
+    rows: usize,
+    schema: &SchemaRef,
+    format: &ValueFormat,
+    describe: impl Fn(&str, BadValue) -> String,
+) -> datafusion::error::Result<RecordBatch> {
+    let mut columns = Vec::new();
+    for (mut texts, field) in texts.into_iter().zip(schema.fields()) {
+        match parse_column(&texts.finish(), field.data_type(), format) {
+            Ok(column) => columns.push(column),
+            Err(bad) => refuse!("{}", describe(field.name(), bad)),
+        }
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
 /// In any type but text, white space around a value is ignored, and white space alone is null.
