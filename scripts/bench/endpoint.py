@@ -261,7 +261,12 @@ def signed(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namesp
 
 def upload(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespace) -> None:
     minio = stack.enter_context(servers.Minio(folder / "minio"))
-    node = stack.enter_context(servers.Node(minio.url, folder / "cache", keys=servers.CLIENT_KEYS))
+    nodes = [
+        stack.enter_context(
+            servers.Node(minio.url, folder / fills, {"enable_fill_on_write": fills}, keys=servers.CLIENT_KEYS)
+        )
+        for fills in ("true", "false")
+    ]
     direct, source = servers.s3_client(minio.url, servers.ORIGIN_KEYS), folder / "source"
     direct.create_bucket(Bucket="lake")
     with source.open("wb") as file:
@@ -286,17 +291,17 @@ def upload(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namesp
         seconds = time.perf_counter() - started
         return direct.head_object(Bucket="lake", Key="large")["ContentLength"] / seconds / 1e6
 
-    print("| Upload | Direct, MB/s | Through the node | Ratio | Node CPU s/GB |\n|---|---|---|---|---|")
-    routes = [(minio.url, servers.ORIGIN_KEYS), (node.url, servers.CLIENT_KEYS)]
+    print("| Upload | Fill on write | Direct, MB/s | Through the node | Ratio | Node CPU s/GB |")
+    print("|---" * 6 + "|")
+    routes = [(minio.url, servers.ORIGIN_KEYS), *((node.url, servers.CLIENT_KEYS) for node in nodes)]
     for label, send in [("One PUT, unsigned payload", one_put), ("boto3 `upload_file`", multipart)]:
-        before = cpu_seconds(node.process.pid)
+        before = [cpu_seconds(node.process.pid) for node in nodes]
         runs = [[mb_per_second(send, *route) for route in routes] for _ in range(arguments.rounds)]
-        plain, through = map(with_range, zip(*runs, strict=True))
-        ratio = with_range([second / first for first, second in runs], 2)
-        cpu = (cpu_seconds(node.process.pid) - before) / (arguments.rounds * GIB / 1e9)
-        print(f"| {label} | {plain} | {through} | {ratio} | {cpu:.2f} |", flush=True)
-    peak = Path(f"/proc/{node.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    print(f"\nThe node's peak memory was {int(peak) // 1024} MiB.")
+        plain, *through = zip(*runs, strict=True)
+        for fills, node, rates, used in zip(("On", "Off"), nodes, through, before, strict=True):
+            ratio = with_range([rate / peer for rate, peer in zip(rates, plain, strict=True)], 2)
+            cpu = (cpu_seconds(node.process.pid) - used) / (arguments.rounds * GIB / 1e9)
+            print(f"| {label} | {fills} | {with_range(plain)} | {with_range(rates)} | {ratio} | {cpu:.2f} |")
 
 
 def main() -> None:

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Five engines on tables of many files. Each query runs in a new process, in five states:
+"""Five engines on tables of many files. Each query runs in a new process, in six states:
 
 local   on the files themselves, the faster of two runs
 direct  on an origin that is 30 ms away and sends 90 MB/s on each connection
 cold    through a node that has just started with an empty cache
 warm    through that node again, at once
 later   through that node after a pause
+ttl     through that node with a TTL set, so that no version is checked
 """
 
 import argparse
@@ -26,7 +27,7 @@ from rig.lake_engines import Query
 DELAY_MS = 30
 MB_PER_SECOND = 90
 NODE_SETTINGS = {"datacache_mem_size": "1G", "datacache_disk_size": "2G"}
-STATES = ["local", "direct", "cold", "warm", "later"]
+STATES = ["local", "direct", "cold", "warm", "later", "ttl"]
 ENGINES_OF_TABLE = {
     "monthly": ["duckdb", "polars", "pyarrow", "datafusion"],
     "small": ["duckdb", "polars", "pyarrow", "datafusion"],
@@ -76,7 +77,9 @@ def measure(case: str, options: argparse.Namespace) -> dict[str, Cost]:
             tempfile.TemporaryDirectory() as cache,
             servers.Node(origin.url, Path(cache), NODE_SETTINGS) as node,
         ):
-            for state in ["cold", "warm", "later"]:
+            for state in ["cold", "warm", "later", "ttl"]:
+                if state == "ttl":
+                    node.set("metadata_ttl_seconds", "3600")
                 time.sleep(options.pause if state == "later" else 0)
                 costs[state] = run_query(replace(query, endpoint=node.url), origin, node)
     answers = {state: cost.answer for state, cost in costs.items()}
