@@ -123,8 +123,7 @@ impl<A> Entry<A> {
             version_id,
             version: version.clone(),
             confirmed,
-            // An object need not have any headers, but a check has shown all that it has.
-            are_headers_known: confirmed.is_some() || !version.info.headers.is_empty(),
+            are_headers_known: !version.info.headers.is_empty(),
             unreachable_at: None,
         });
         version

@@ -268,6 +268,8 @@ impl<A: Clone> VersionTable<A> {
             }
             let trusted = !fenced && !writes.contains(name, now.time);
             let version = entry.record(version_id, version, trusted.then_some(check.sent));
+            // An object need not have any headers, but a check has shown all that it has.
+            entry.find(version_id).expect("it was just recorded").are_headers_known = true;
             if version.is_current() {
                 self.stored.confirm(&version);
             }

@@ -177,6 +177,29 @@ async fn a_file_that_was_warmed_gets_its_headers_from_the_origin_and_not_from_a_
     assert!(started.elapsed() < 25 * ROUND_TRIP, "{:?}", started.elapsed());
 }
 
+#[tokio::test]
+async fn a_warmed_file_gets_its_headers_once_its_path_is_no_longer_immutable() {
+    let directory = tempfile::tempdir().unwrap();
+    let settings = [("immutable_paths", "lake/*"), ("metadata_ttl_seconds", "auto")];
+    let rig = Rig::on_disk(Default::default(), directory.path(), &settings).await;
+    let keys = ["t/a", "t/b", "t/c"];
+    for key in keys {
+        put(&rig, key);
+        rig.origin.set_header(key, "content-type", "text/csv");
+    }
+    rig.store.warm("t/", Default::default()).await.unwrap();
+    let rig = rig.restart(directory.path(), &settings).await;
+    for key in keys {
+        rig.whole(key).await;
+    }
+    rig.cache.set("immutable_paths", "").unwrap();
+    let scan = rig.store.begin_scan();
+    list(&scan).await.unwrap();
+    for key in keys {
+        assert_eq!(scan.head(key, Get::default()).await.unwrap().info().headers.len(), 1, "{key}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_explicit_scan_checks_once_and_another_client_checks_for_itself() {
     let (rig, keys) = warm_table(1, &[]).await;
