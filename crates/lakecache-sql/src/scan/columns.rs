@@ -5,10 +5,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_adapter::{
@@ -17,7 +16,7 @@ use datafusion::physical_expr_adapter::{
 use serde::{Deserialize, Serialize};
 
 use super::calendar::checked;
-use super::nested::{NestedField, rename, renamed_type, respelled};
+use super::nested::{NestedField, Reshape, field_id};
 use super::pruning::guard;
 use super::types::{exactly, narrowed};
 
@@ -34,12 +33,8 @@ pub(crate) enum Stored {
 pub(crate) struct ColumnMap {
     /// A column that is absent is stored under its own name.
     pub stored: HashMap<String, Stored>,
-    /// The columns whose nested fields are stored under other names.
+    /// The columns whose nested fields are known by ids or by other names.
     pub nested: HashMap<String, Vec<NestedField>>,
-}
-
-pub(crate) fn field_id(field: &Field) -> Option<i64> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
 impl ColumnMap {
@@ -68,6 +63,11 @@ impl ColumnMap {
         Arc::new(Schema::new(table.fields().iter().enumerate().map(rename).collect::<Vec<_>>()))
     }
 
+    /// What gives a stored value the nested fields of the table's `column`.
+    pub fn reshape(&self, column: &Field, stored: &DataType) -> Reshape {
+        Reshape::new(stored, column.data_type(), self.nested.get(column.name()).map_or(&[], Vec::as_slice))
+    }
+
     /// Rewrites expressions over the table into expressions over the file.
     pub fn adapter(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         // Metadata alone would make DataFusion wrap each column in a cast.
@@ -79,20 +79,14 @@ impl ColumnMap {
         for field in table.fields() {
             let Some(found) = self.find(field.name(), &file) else { continue };
             let stored = &file.fields()[found];
-            let renamed = match self.nested.get(field.name()) {
-                Some(names) => renamed_type(stored.data_type(), names),
-                None if self.stored.is_empty() => respelled(stored.data_type(), field.data_type()),
-                None => stored.data_type().clone(),
-            };
-            fields[found] = Field::new(field.name(), renamed, stored.is_nullable());
-            let renamed = Arc::new(fields[found].clone());
-            let mut column = checked(Arc::new(Column::new(stored.name(), found)), stored);
-            if renamed.data_type() != stored.data_type() {
-                column = rename(column, stored.data_type(), &renamed);
-            }
-            let exact = narrowed(&renamed, field.data_type());
-            if exact != renamed {
-                column = exactly(column, renamed.data_type(), &exact);
+            let reshape = self.reshape(field, stored.data_type());
+            fields[found] = Field::new(field.name(), reshape.data_type().clone(), stored.is_nullable());
+            let reshaped = Arc::new(fields[found].clone());
+            let column = checked(Arc::new(Column::new(stored.name(), found)), stored);
+            let mut column = reshape.over(column, stored.data_type(), &reshaped);
+            let exact = narrowed(&reshaped, field.data_type());
+            if exact != reshaped {
+                column = exactly(column, reshaped.data_type(), &exact);
             }
             converted.insert(found, column);
         }
@@ -111,7 +105,7 @@ impl PhysicalExprAdapterFactory for ColumnMap {
 struct Adapter {
     by_name: Arc<dyn PhysicalExprAdapter>,
     file: SchemaRef,
-    /// By position in the file, each column under the file's name, renamed inside and checked if it must be.
+    /// By position in the file, each column under the file's name, reshaped and checked if it must be.
     converted: HashMap<usize, Arc<dyn PhysicalExpr>>,
 }
 

@@ -27,10 +27,10 @@ mod types;
 mod warm;
 
 pub(crate) use analysis::{Analysis, ColumnAnalysis};
-pub(crate) use columns::{ColumnMap, Stored, field_id};
+pub(crate) use columns::{ColumnMap, Stored};
 pub(crate) use context::{ScanContext, WriteAwarePlanner};
 pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_schema, read_schemas};
-pub(crate) use nested::{NestedField, respelled};
+pub(crate) use nested::{NestedField, field_id, respelled};
 pub(crate) use node::FileScan;
 #[cfg(feature = "orc")]
 pub(crate) use orc::{OrcSource, read_orc_schema};

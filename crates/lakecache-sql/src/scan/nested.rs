@@ -1,111 +1,230 @@
-//! Gives the fields inside a file's column the names that they have in the table. They differ under Delta's column
-//! mapping, or in case, and DataFusion would read a field of another name as null.
+//! Arranges the fields inside a file's column as the table has them.
+//!
+//! They differ once nested fields are added, dropped or renamed. DataFusion would read a renamed field as null, and
+//! would match the fields inside a map by position.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayData, make_array};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use serde::{Deserialize, Serialize};
 
-/// One field of a struct, or of the structs in a list.
+use crate::error::refuse;
+
+pub(crate) fn field_id(field: &Field) -> Option<i64> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+/// How files know one field of a struct, or the key or the value of a map. A list stands for its items.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct NestedField {
     pub stored_name: String,
-    pub name: String,
+    /// It decides in a file whose fields have ids.
+    pub id: Option<i64>,
+    /// In the table's order.
     pub fields: Vec<NestedField>,
 }
 
-/// Each stored field with the name that `wanted` has for it: its own, or else its own in another case.
-fn match_by_name(stored: &DataType, wanted: &DataType) -> Vec<NestedField> {
-    use DataType::{LargeList, List, Struct};
-    let (stored, wanted) = match (stored, wanted) {
-        (Struct(stored), Struct(wanted)) => (stored, wanted),
-        (List(stored) | LargeList(stored), List(wanted) | LargeList(wanted)) => {
-            return match_by_name(stored.data_type(), wanted.data_type());
+impl NestedField {
+    fn find(&self, stored: &Fields) -> Option<usize> {
+        match self.id {
+            Some(id) if stored.iter().any(|field| field_id(field).is_some()) => {
+                stored.iter().position(|field| field_id(field) == Some(id))
+            }
+            _ => stored.iter().position(|field| *field.name() == self.stored_name),
         }
-        _ => return Vec::new(),
-    };
-    let nested = |field: &FieldRef| {
-        let in_another_case = |other: &&FieldRef| {
-            other.name().to_lowercase() == field.name().to_lowercase() && stored.find(other.name()).is_none()
-        };
-        let found =
-            wanted.find(field.name()).map(|(_, other)| other).or_else(|| wanted.iter().find(in_another_case));
-        let found = found.unwrap_or(field);
-        let fields = match_by_name(field.data_type(), found.data_type());
-        NestedField { stored_name: field.name().clone(), name: found.name().clone(), fields }
-    };
-    stored.iter().map(nested).collect()
+    }
+}
+
+/// The field in `fields` that has this name, or else has it in another case and has no namesake in `siblings`.
+fn find_by_name(name: &str, siblings: &Fields, fields: &Fields) -> Option<usize> {
+    fields.find(name).map(|(position, _)| position).or_else(|| {
+        let name = name.to_lowercase();
+        fields
+            .iter()
+            .position(|field| field.name().to_lowercase() == name && siblings.find(field.name()).is_none())
+    })
+}
+
+/// The item of a list, or the entry of a map.
+fn item(data_type: &DataType) -> Option<&FieldRef> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => Some(item),
+        _ => None,
+    }
+}
+
+fn with_item(data_type: &DataType, item_type: DataType) -> DataType {
+    use DataType::*;
+    let mut data_type = data_type.clone();
+    if let List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) = &mut data_type {
+        Arc::make_mut(item).set_data_type(item_type);
+    }
+    data_type
 }
 
 /// The stored type, with its nested fields spelled as in `wanted`.
 pub(crate) fn respelled(stored: &DataType, wanted: &DataType) -> DataType {
-    renamed_type(stored, &match_by_name(stored, wanted))
-}
-
-/// The stored type under the table's names. A field that the table has dropped gets a name that no field has.
-pub(super) fn renamed_type(stored: &DataType, names: &[NestedField]) -> DataType {
-    let item =
-        |item: &FieldRef| Arc::new(Field::clone(item).with_data_type(renamed_type(item.data_type(), names)));
-    match stored {
-        DataType::Struct(fields) if !names.is_empty() => {
-            let rename = |(position, field): (usize, &FieldRef)| match names
-                .iter()
-                .find(|own| own.stored_name == *field.name())
-            {
-                Some(own) => Field::clone(field)
-                    .with_name(&own.name)
-                    .with_data_type(renamed_type(field.data_type(), &own.fields)),
-                None => Field::clone(field).with_name(format!("\0{position}")),
-            };
-            DataType::Struct(fields.iter().enumerate().map(rename).collect())
-        }
-        DataType::List(own) => DataType::List(item(own)),
-        DataType::LargeList(own) => DataType::LargeList(item(own)),
-        other => other.clone(),
+    if let (DataType::Struct(stored), DataType::Struct(wanted)) = (stored, wanted) {
+        let respell = |field: &FieldRef| {
+            let other = find_by_name(field.name(), stored, wanted).map_or(field, |found| &wanted[found]);
+            let data_type = respelled(field.data_type(), other.data_type());
+            Field::clone(field).with_name(other.name()).with_data_type(data_type)
+        };
+        return DataType::Struct(stored.iter().map(respell).collect());
+    }
+    match item(stored).zip(item(wanted)) {
+        Some((own, other)) => with_item(stored, respelled(own.data_type(), other.data_type())),
+        None => stored.clone(),
     }
 }
 
-fn relabel(data: ArrayData, data_type: &DataType) -> Result<ArrayData> {
-    let fields = match data_type {
-        _ if data.data_type() == data_type => return Ok(data),
-        DataType::Struct(fields) => &fields[..],
-        DataType::List(item) | DataType::LargeList(item) => std::slice::from_ref(item),
-        _ => &[],
-    };
-    let children =
-        data.child_data().iter().zip(fields).map(|(child, field)| relabel(child.clone(), field.data_type()));
-    let children = children.collect::<Result<_>>()?;
-    Ok(data.into_builder().data_type(data_type.clone()).child_data(children).build()?)
+/// How to turn a stored value into one with the table's fields. The leaves keep their stored types.
+#[derive(Debug)]
+pub(crate) struct Reshape {
+    data_type: DataType,
+    step: Step,
 }
 
-/// The column with the type of `renamed`, which differs from `stored` in names only.
-pub(super) fn rename(
-    column: Arc<dyn PhysicalExpr>,
-    stored: &DataType,
-    renamed: &FieldRef,
-) -> Arc<dyn PhysicalExpr> {
-    let data_type = renamed.data_type().clone();
-    let convert = Arc::new(move |values: &[ColumnarValue]| {
-        let data = ColumnarValue::values_to_arrays(values)?[0].to_data();
-        Ok(ColumnarValue::Array(make_array(relabel(data, &data_type)?)))
-    });
-    let function = create_udf(
-        "renamed",
-        vec![stored.clone()],
-        renamed.data_type().clone(),
-        Volatility::Immutable,
-        convert,
-    );
-    let arguments = vec![column];
-    Arc::new(ScalarFunctionExpr::new(
-        "renamed",
-        Arc::new(function),
-        arguments,
-        Arc::clone(renamed),
-        Arc::default(),
-    ))
+#[derive(Debug)]
+enum Step {
+    Keep,
+    /// For each of the table's fields, the position of the stored one. Without one it is null.
+    Fields(Vec<Option<(usize, Reshape)>>),
+    Items(Box<Reshape>),
+    /// The structs have no name in common, so the table's type is probably a mistake.
+    Refuse,
+}
+
+impl Reshape {
+    /// Without `names`, fields match by the table's names, in any case.
+    pub fn new(stored: &DataType, wanted: &DataType, names: &[NestedField]) -> Self {
+        use DataType::{Map, Struct};
+        let keep = || Self { data_type: stored.clone(), step: Step::Keep };
+        let items = match (stored, wanted, item(stored).zip(item(wanted))) {
+            (Struct(own), Struct(others), _) => return Self::of_struct(own, others, names),
+            (Map(..), Map(..), Some((own, other))) => match (own.data_type(), other.data_type()) {
+                // Writers differ in what they call the key and the value.
+                (Struct(own), Struct(others)) => {
+                    let names_and_positions = own.iter().enumerate().map(|(at, own)| (own.name(), Some(at)));
+                    Self::of_fields(own, others, names, names_and_positions)
+                }
+                _ => return keep(),
+            },
+            (Map(..), ..) | (_, Map(..), _) | (.., None) => return keep(),
+            (.., Some((own, other))) => Self::new(own.data_type(), other.data_type(), names),
+        };
+        match items.changes_nothing() {
+            true => keep(),
+            false => Self {
+                data_type: with_item(stored, items.data_type.clone()),
+                step: Step::Items(Box::new(items)),
+            },
+        }
+    }
+
+    fn of_struct(stored: &Fields, wanted: &Fields, names: &[NestedField]) -> Self {
+        let find = |(index, field): (usize, &FieldRef)| match names.get(index) {
+            Some(name) => name.find(stored),
+            None => find_by_name(field.name(), wanted, stored),
+        };
+        let positions: Vec<_> = wanted.iter().enumerate().map(find).collect();
+        if names.is_empty() && !stored.is_empty() && positions.iter().all(Option::is_none) {
+            return Self { data_type: DataType::Struct(wanted.clone()), step: Step::Refuse };
+        }
+        Self::of_fields(stored, wanted, names, wanted.iter().map(|field| field.name()).zip(positions))
+    }
+
+    /// `found` has, for each wanted field, the name to give it and its position among the stored ones.
+    fn of_fields<'a>(
+        stored: &Fields,
+        wanted: &Fields,
+        names: &[NestedField],
+        found: impl Iterator<Item = (&'a String, Option<usize>)>,
+    ) -> Self {
+        let mut fields = Vec::new();
+        let mut sources = Vec::new();
+        let mut is_same = stored.len() == wanted.len();
+        for (index, (wanted, (name, position))) in wanted.iter().zip(found).enumerate() {
+            let Some(position) = position else {
+                is_same = false;
+                fields.push(Field::clone(wanted).with_nullable(true));
+                sources.push(None);
+                continue;
+            };
+            let own = &stored[position];
+            let names = names.get(index).map_or(&[][..], |name| &name.fields);
+            let inner = Self::new(own.data_type(), wanted.data_type(), names);
+            is_same &= position == index && own.name() == name && inner.changes_nothing();
+            fields.push(Field::clone(own).with_name(name).with_data_type(inner.data_type.clone()));
+            sources.push(Some((position, inner)));
+        }
+        let step = if is_same { Step::Keep } else { Step::Fields(sources) };
+        Self { data_type: DataType::Struct(fields.into()), step }
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    fn changes_nothing(&self) -> bool {
+        matches!(self.step, Step::Keep)
+    }
+
+    pub fn apply(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        match (&self.step, &self.data_type) {
+            (Step::Fields(sources), DataType::Struct(fields)) => {
+                let stored = values.as_struct();
+                let column = |(source, field): (&Option<(usize, Self)>, &FieldRef)| match source {
+                    Some((position, inner)) => inner.apply(stored.column(*position)),
+                    None => Ok(new_null_array(field.data_type(), stored.len())),
+                };
+                let columns = sources.iter().zip(fields).map(column).collect::<Result<_>>()?;
+                let nulls = stored.nulls().cloned();
+                Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, stored.len())?))
+            }
+            (Step::Items(inner), data_type) => {
+                let data = values.to_data();
+                let items = inner.apply(&make_array(data.child_data()[0].clone()))?.to_data();
+                Ok(make_array(
+                    data.into_builder().data_type(data_type.clone()).child_data(vec![items]).build()?,
+                ))
+            }
+            (Step::Refuse, wanted) => {
+                refuse!("the file's {} has no field of the table's {wanted}", values.data_type())
+            }
+            _ => Ok(Arc::clone(values)),
+        }
+    }
+
+    /// The same as an expression over `column`, whose type is `stored`.
+    pub(super) fn over(
+        self,
+        column: Arc<dyn PhysicalExpr>,
+        stored: &DataType,
+        result: &FieldRef,
+    ) -> Arc<dyn PhysicalExpr> {
+        if self.changes_nothing() {
+            return column;
+        }
+        let data_type = self.data_type.clone();
+        let convert = Arc::new(move |values: &[ColumnarValue]| {
+            Ok(ColumnarValue::Array(self.apply(&ColumnarValue::values_to_arrays(values)?[0])?))
+        });
+        let function =
+            create_udf("reshaped", vec![stored.clone()], data_type, Volatility::Immutable, convert);
+        let result = Arc::clone(result);
+        Arc::new(ScalarFunctionExpr::new(
+            "reshaped",
+            Arc::new(function),
+            vec![column],
+            result,
+            Arc::default(),
+        ))
+    }
 }

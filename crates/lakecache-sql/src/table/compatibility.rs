@@ -1,6 +1,6 @@
 //! Whether our reader can read a file's column as the table's, after the table's schema has changed.
 
-use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 
 use crate::scan::field_id;
 
@@ -8,52 +8,21 @@ use crate::scan::field_id;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Compatibility {
     Same,
+    /// Nested fields were added, dropped, moved or renamed, and their ids tell which is which.
+    ById,
     /// A value needs a conversion that only the format's reader knows.
     Converted,
-    /// Nested fields were added or dropped, and names still tell the others.
-    ByName,
-    /// Nested fields were renamed, or changed in both of those ways.
-    Neither,
+    /// Nested fields have changed, and have no ids.
+    Ambiguous,
 }
 
 pub(super) fn compatibility(stored: &DataType, wanted: &DataType) -> Compatibility {
     use DataType::*;
     match (stored, wanted) {
-        (Struct(stored), Struct(wanted)) => {
-            let field = |wanted: &FieldRef| {
-                let by_id = stored
-                    .iter()
-                    .position(|own| field_id(own).is_some() && field_id(own) == field_id(wanted));
-                match stored.find(wanted.name()) {
-                    Some((position, own))
-                        if by_id == Some(position) || field_id(own).and(field_id(wanted)).is_none() =>
-                    {
-                        compatibility(own.data_type(), wanted.data_type())
-                    }
-                    None if by_id.is_none() => Compatibility::ByName,
-                    _ => Compatibility::Neither,
-                }
-            };
-            let has_same_names =
-                stored.iter().map(|field| field.name()).eq(wanted.iter().map(|field| field.name()));
-            let results: Vec<_> = wanted
-                .iter()
-                .map(field)
-                .chain([if has_same_names { Compatibility::Same } else { Compatibility::ByName }])
-                .collect();
-            match results.contains(&Compatibility::Converted) && results.contains(&Compatibility::ByName) {
-                true => Compatibility::Neither,
-                false => results.into_iter().max().unwrap_or(Compatibility::Same),
-            }
-        }
-        (List(stored) | LargeList(stored), List(wanted)) => {
+        (Struct(stored), Struct(wanted)) => of_fields(stored, wanted),
+        (List(stored) | LargeList(stored), List(wanted)) | (Map(stored, _), Map(wanted, _)) => {
             compatibility(stored.data_type(), wanted.data_type())
         }
-        // DataFusion casts a map's entries by position.
-        (Map(stored, _), Map(wanted, _)) => match compatibility(stored.data_type(), wanted.data_type()) {
-            Compatibility::ByName => Compatibility::Neither,
-            other => other,
-        },
         (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView)
         | (Int32, Int64)
         | (Float32, Float64) => Compatibility::Same,
@@ -61,4 +30,24 @@ pub(super) fn compatibility(stored: &DataType, wanted: &DataType) -> Compatibili
         _ if stored == wanted || (stored.is_string() && wanted.is_string()) => Compatibility::Same,
         _ => Compatibility::Converted,
     }
+}
+
+fn of_fields(stored: &Fields, wanted: &Fields) -> Compatibility {
+    let has_ids = stored.iter().chain(wanted).all(|field| field_id(field).is_some());
+    let is_same = |own: &FieldRef, other: &FieldRef| match has_ids {
+        true => field_id(own) == field_id(other),
+        false => own.name() == other.name(),
+    };
+    let is_unchanged = stored.len() == wanted.len()
+        && stored.iter().zip(wanted).all(|(own, other)| is_same(own, other) && own.name() == other.name());
+    let of_struct = match (is_unchanged, has_ids) {
+        (true, _) => Compatibility::Same,
+        (false, true) => Compatibility::ById,
+        (false, false) => Compatibility::Ambiguous,
+    };
+    let of_field = |other: &FieldRef| {
+        let own = stored.iter().find(|own| is_same(own, other))?;
+        Some(compatibility(own.data_type(), other.data_type()))
+    };
+    wanted.iter().filter_map(of_field).fold(of_struct, Ord::max)
 }

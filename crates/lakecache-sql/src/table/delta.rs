@@ -103,9 +103,9 @@ impl Delta {
         let partition_by = configuration.logical_partition_columns();
         let arrow: Schema = schema.as_ref().try_into_arrow()?;
         let mut layout = Layout::new(&arrow).with_constants(partition_by)?;
-        let stored = |field: &StructField| match field.get_config_value(&ColumnMetadataKey::ColumnMappingId) {
-            Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => Stored::FieldId(id),
-            _ => Stored::Name(field.physical_name(mode).to_owned()),
+        let stored = |field: &StructField| {
+            stored_id(field, mode)
+                .map_or_else(|| Stored::Name(field.physical_name(mode).to_owned()), Stored::FieldId)
         };
         let nested = schema.fields().map(|field| (field.name.clone(), nested_fields(&field.data_type, mode)));
         layout.columns = Arc::new(ColumnMap {
@@ -143,43 +143,36 @@ fn read_log(engine: &dyn Engine, table: url::Url, as_of: Option<AsOf>) -> DeltaR
     builder().at_version(version).build(engine)
 }
 
-fn nested_fields(data_type: &DeltaType, mode: ColumnMappingMode) -> Vec<NestedField> {
-    let nested = |field: &StructField| NestedField {
-        stored_name: field.physical_name(mode).to_owned(),
-        name: field.name.clone(),
-        fields: nested_fields(&field.data_type, mode),
-    };
-    match data_type {
-        DeltaType::Struct(own) => own.fields().map(nested).collect(),
-        DeltaType::Array(own) => nested_fields(&own.element_type, mode),
-        _ => Vec::new(),
+fn stored_id(field: &StructField, mode: ColumnMappingMode) -> Option<i64> {
+    match field.get_config_value(&ColumnMetadataKey::ColumnMappingId) {
+        Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => Some(id),
+        _ => None,
     }
 }
 
-/// DataFusion casts a map's entries by position, so it would mix up their fields once one is added or dropped.
-fn has_struct_in_map(data_type: &DeltaType, is_in_map: bool) -> bool {
+fn nested_fields(data_type: &DeltaType, mode: ColumnMappingMode) -> Vec<NestedField> {
+    let nested = |name: &str, id, data_type| NestedField {
+        stored_name: name.to_owned(),
+        id,
+        fields: nested_fields(data_type, mode),
+    };
     match data_type {
-        DeltaType::Struct(own) => {
-            is_in_map || own.fields().any(|field| has_struct_in_map(&field.data_type, false))
-        }
-        DeltaType::Array(own) => has_struct_in_map(&own.element_type, is_in_map),
+        DeltaType::Struct(own) => own
+            .fields()
+            .map(|own| nested(own.physical_name(mode), stored_id(own, mode), &own.data_type))
+            .collect(),
+        DeltaType::Array(own) => nested_fields(&own.element_type, mode),
         DeltaType::Map(own) => {
-            has_struct_in_map(&own.key_type, true) || has_struct_in_map(&own.value_type, true)
+            vec![nested("key", None, &own.key_type), nested("value", None, &own.value_type)]
         }
-        _ => false,
+        _ => Vec::new(),
     }
 }
 
 impl DeltaSnapshot {
     fn check_readable(&self, column: &str) -> Result<()> {
-        let is_mapped = self.snapshot.table_configuration().column_mapping_mode() != ColumnMappingMode::None;
         let schema = self.snapshot.schema();
-        let Some(field) = schema.field(column) else { return Ok(()) };
-        if is_mapped && has_struct_in_map(&field.data_type, false) {
-            refuse!(
-                "cannot read {column}: a map of structs is not supported in Delta tables with column mapping"
-            );
-        } else if matches!(field.data_type, DeltaType::Variant(_)) {
+        if schema.field(column).is_some_and(|field| matches!(field.data_type, DeltaType::Variant(_))) {
             refuse!("cannot read {column}: Delta's variant type is not supported");
         }
         Ok(())

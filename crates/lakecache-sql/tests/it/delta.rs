@@ -8,7 +8,7 @@ use lakecache_sql::datafusion::arrow::datatypes::Field;
 use lakecache_testkit::Fault;
 use serde_json::{Value, json};
 
-use crate::lake::{Lake, encode, numbers, parquet, strings};
+use crate::lake::{Lake, encode, field_for, map_of, numbers, parquet, strings};
 
 pub fn column(name: &str, kind: Value, stored_as: Option<(i64, &str)>) -> Value {
     let mapping = stored_as
@@ -102,9 +102,16 @@ async fn mapped_columns_and_their_nested_fields_follow_their_renames() {
     let record: ArrayRef = Arc::new(StructArray::try_from(fields).unwrap());
     let item = Arc::new(Field::new("element", record.data_type().clone(), true));
     let list = Arc::new(ListArray::new(item, OffsetBuffer::from_lengths([1]), Arc::clone(&record), None));
+    let map = map_of(Arc::clone(&record), field_for);
     lake.put(
         "t/a.parquet",
-        parquet([("name", strings(&["first"])), ("col-2", numbers([1])), ("col-4", record), ("col-9", list)]),
+        parquet([
+            ("name", strings(&["first"])),
+            ("col-2", numbers([1])),
+            ("col-4", record),
+            ("col-9", list),
+            ("col-5", map),
+        ]),
     );
     let nested = |first_id: i64| {
         let fields = [("x", "col-7"), ("y", "x"), ("added", "col-8")].into_iter().zip(first_id..);
@@ -122,6 +129,11 @@ async fn mapped_columns_and_their_nested_fields_follow_their_renames() {
             json!({ "type": "array", "elementType": nested(20), "containsNull": true }),
             Some((9, "col-9")),
         ),
+        column(
+            "by_key",
+            json!({ "type": "map", "keyType": "string", "valueType": nested(13), "valueContainsNull": true }),
+            Some((5, "col-5")),
+        ),
         column("part", json!("integer"), Some((6, "col-6"))),
     ];
     let [protocol, metadata] = table(
@@ -137,7 +149,29 @@ async fn mapped_columns_and_their_nested_fields_follow_their_renames() {
     );
     let record = "{x: 30, y: 10, added: NULL}";
     assert_eq!(lake.rows("SELECT nested, list FROM t").await, [format!("{record},[{record}]")]);
+    assert_eq!(lake.rows("SELECT by_key FROM t").await, [format!("{{k: {record}}}")]);
     assert_eq!(lake.rows("SELECT nested.x, nested.added FROM t WHERE nested.y = 10").await, ["30,NULL"]);
+}
+
+#[tokio::test]
+async fn the_structs_in_a_map_match_by_name_and_never_by_position() {
+    let lake = Lake::new().await;
+    let file = |first: &str, second: &str| {
+        let record = StructArray::try_from(vec![(first, numbers([1])), (second, numbers([2]))]).unwrap();
+        parquet([("m", map_of(Arc::new(record), field_for))])
+    };
+    lake.put("t/a.parquet", file("Y", "z"));
+    lake.put("t/b.parquet", file("v", "w"));
+    let record =
+        json!({ "type": "struct", "fields": (["x", "y"].map(|name| column(name, json!("long"), None))) });
+    let map = json!({ "type": "map", "keyType": "string", "valueType": record, "valueContainsNull": true });
+    let [protocol, metadata] = table(&[column("m", map, None)], &[], json!({}));
+    commit(&lake, 0, &[protocol, metadata, add("a.parquet", json!({}))]);
+    lake.define("t", "DELTA", "t/").await;
+    assert_eq!(lake.rows("SELECT m FROM t").await, ["{k: {x: NULL, y: 1}}"]);
+    commit(&lake, 1, &[add("b.parquet", json!({}))]);
+    lake.rows("REFRESH EXTERNAL TABLE t").await;
+    lake.assert_refused("SELECT m FROM t", "has no field of the table's").await;
 }
 
 #[tokio::test]

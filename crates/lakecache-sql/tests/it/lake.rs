@@ -6,7 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lakecache_sql::Session;
-use lakecache_sql::datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use lakecache_sql::datafusion::arrow::array::{
+    ArrayRef, Int64Array, MapArray, RecordBatch, StringArray, StructArray,
+};
+use lakecache_sql::datafusion::arrow::buffer::OffsetBuffer;
+use lakecache_sql::datafusion::arrow::datatypes::Field;
 use lakecache_sql::datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use lakecache_sql::datafusion::parquet::arrow::ArrowWriter;
 use lakecache_sql::datafusion::parquet::basic::Compression;
@@ -201,6 +205,19 @@ pub fn numbers(values: impl IntoIterator<Item = i64>) -> ArrayRef {
 
 pub fn strings(values: &[&str]) -> ArrayRef {
     Arc::new(StringArray::from(values.to_vec()))
+}
+
+/// One row, whose map has `value` under the key `k`. `field` makes the key's field and the value's.
+pub fn map_of(value: ArrayRef, field: impl Fn(&str, &ArrayRef) -> Field) -> ArrayRef {
+    let key = strings(&["k"]);
+    let fields = vec![field("key", &key).with_nullable(false), field("value", &value)];
+    let entries = StructArray::new(fields.into(), vec![key, value], None);
+    let entry = Arc::new(Field::new_struct("key_value", entries.fields().clone(), false));
+    Arc::new(MapArray::new(entry, OffsetBuffer::from_lengths([1]), entries, None, false))
+}
+
+pub fn field_for(name: &str, values: &ArrayRef) -> Field {
+    Field::new(name, values.data_type().clone(), true)
 }
 
 pub fn encode(batch: &RecordBatch, rows_in_group: usize) -> Bytes {

@@ -1,4 +1,7 @@
 //! A server of MySQL's protocol, with a session for each connection.
+//!
+//! It is not built on `opensrv-mysql`, whose version 0.7 buffers a packet of any size before the login, and panics on
+//! a malformed parameter.
 
 mod connection;
 mod handshake;

@@ -6,20 +6,22 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use datafusion::arrow::compute::{cast, filter_record_batch};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::error::Result;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use iceberg::Runtime;
-use iceberg::arrow::{ArrowReader, ArrowReaderBuilder, schema_to_arrow_schema};
+use iceberg::arrow::{ArrowReader, ArrowReaderBuilder, type_to_arrow_type};
 use iceberg::scan::{FileScanTask, FileScanTaskDeleteFile};
-use iceberg::spec::{DataContentType, SchemaRef};
+use iceberg::spec::{DataContentType, Schema};
 use tokio::sync::OnceCell;
 
+use super::fields::{Fields, values_of};
 use super::storage::{failure, file_io};
 use crate::error::refuse;
-use crate::scan::{Batches, Merge, Opener};
+use crate::scan::{Batches, ColumnMap, Layout, Merge, Opener, read_schema};
 use crate::storage::{File, cannot_read};
 
 /// The files of one merge share the work of loading their position deletes.
@@ -29,32 +31,42 @@ const MAX_KEY_BYTES: usize = 2 << 30;
 /// What a key takes in memory beside its own bytes.
 const KEY_OVERHEAD_BYTES: usize = 96;
 
-/// A data file's task, and that file with the files of its deletes after it.
-pub(super) type Task = (FileScanTask, Vec<File>);
+/// One data file to read.
+#[derive(Clone)]
+pub(super) struct Task {
+    pub planned: FileScanTask,
+    pub stored: SchemaRef,
+    /// The data file, and then the files of its deletes.
+    pub files: Vec<File>,
+}
 
-/// The equality deletes that compare the same columns.
+/// The equality deletes that compare the same fields.
 struct DeletedKeys {
-    columns: Vec<datafusion::arrow::datatypes::Field>,
+    /// Their ids and types.
+    fields: Vec<(i32, DataType)>,
     converter: RowConverter,
     /// The delete files that have each key, by their numbers.
     keys: HashMap<Box<[u8]>, Vec<usize>>,
 }
 
 impl DeletedKeys {
-    fn new(schema: &SchemaRef, ids: &[i32]) -> Result<Self> {
-        let arrow = schema_to_arrow_schema(schema).map_err(failure)?;
-        let names = ids.iter().filter_map(|&id| schema.name_by_field_id(id));
-        let columns: Vec<_> =
-            names.map(|name| arrow.field_with_name(name).cloned()).collect::<Result<_, _>>()?;
+    fn new(table: &Fields, ids: &[i32]) -> Result<Self> {
+        let with_type =
+            |&id: &i32| Ok((id, type_to_arrow_type(&table.field(id)?.field_type).map_err(failure)?));
+        let fields: Vec<_> = ids.iter().map(with_type).collect::<Result<_>>()?;
         let converter =
-            RowConverter::new(columns.iter().map(|own| SortField::new(own.data_type().clone())).collect())?;
-        Ok(Self { columns, converter, keys: HashMap::new() })
+            RowConverter::new(fields.iter().map(|(_, own)| SortField::new(own.clone())).collect())?;
+        Ok(Self { fields, converter, keys: HashMap::new() })
     }
 
-    fn keys_of(&self, batch: &RecordBatch) -> Result<Rows> {
+    fn keys_of(&self, batch: &RecordBatch, schema: &Schema) -> Result<Rows> {
         let mut columns = Vec::new();
-        for field in &self.columns {
-            columns.push(cast(batch.column(batch.schema().index_of(field.name())?), field.data_type())?);
+        for (id, data_type) in &self.fields {
+            columns.push(match values_of(batch, schema, *id)? {
+                Some(values) => cast(&values, data_type)?,
+                // The file is older than this nested field.
+                None => new_null_array(data_type, batch.num_rows()),
+            });
         }
         Ok(self.converter.convert_columns(&columns)?)
     }
@@ -62,15 +74,24 @@ impl DeletedKeys {
 
 /// What the merges of one scan share.
 struct MergeReader {
-    schema: SchemaRef,
-    /// The equality delete files that are applied here. A file's position is its number.
+    fields: Fields,
+    table: SchemaRef,
+    columns: Arc<ColumnMap>,
+    /// The equality delete files. A file's position is its number.
     delete_files: Vec<(FileScanTaskDeleteFile, File)>,
     numbers: HashMap<String, usize>,
-    /// By the ids of the columns compared.
+    /// By the ids of the fields compared.
     deleted: OnceCell<HashMap<Vec<i32>, DeletedKeys>>,
 }
 
-fn key_ids(deletes: &FileScanTaskDeleteFile) -> &[i32] {
+/// The rows of an equality delete file, and the schema that they were read with.
+struct DeleteFile {
+    number: usize,
+    schema: Arc<Schema>,
+    batches: Vec<RecordBatch>,
+}
+
+pub(super) fn key_ids(deletes: &FileScanTaskDeleteFile) -> &[i32] {
     deletes.equality_ids.as_deref().unwrap_or_default()
 }
 
@@ -89,39 +110,43 @@ fn read_task(reader: ArrowReader, task: iceberg::Result<FileScanTask>) -> Result
 }
 
 impl MergeReader {
-    fn new(tasks: &[Task], schema: &SchemaRef) -> Self {
+    fn new(tasks: &[Task], fields: Fields, layout: &Layout) -> Self {
         let mut delete_files = Vec::new();
         let mut numbers = HashMap::new();
-        for (deletes, file) in tasks.iter().flat_map(|(task, files)| task.deletes().iter().zip(&files[1..])) {
-            // Keys in nested or dropped columns are left to the crate.
-            let ids = key_ids(deletes);
+        for (deletes, file) in
+            tasks.iter().flat_map(|task| task.planned.deletes().iter().zip(&task.files[1..]))
+        {
             if deletes.file_type == DataContentType::EqualityDeletes
-                && !ids.is_empty()
-                && ids.iter().all(|&id| schema.as_struct().field_by_id(id).is_some())
+                && !key_ids(deletes).is_empty()
                 && !numbers.contains_key(&deletes.file_path)
             {
                 numbers.insert(deletes.file_path.clone(), delete_files.len());
                 delete_files.push((deletes.clone(), file.clone()));
             }
         }
-        Self { schema: Arc::clone(schema), delete_files, numbers, deleted: OnceCell::new() }
+        let table = Arc::clone(&layout.schema);
+        let columns = Arc::clone(&layout.columns);
+        Self { fields, table, columns, delete_files, numbers, deleted: OnceCell::new() }
     }
 
-    async fn read_delete_file(&self, opener: &Opener, number: usize) -> Result<(usize, Vec<RecordBatch>)> {
+    async fn read_delete_file(&self, opener: &Opener, number: usize) -> Result<DeleteFile> {
         let (deletes, file) = &self.delete_files[number];
+        let columns = self.fields.columns_with(key_ids(deletes))?;
+        let schema = self.fields.schema_for(&columns, &read_schema(&opener.reads, file).await?)?;
         let task = FileScanTask::builder()
             .with_file_size_in_bytes(deletes.file_size_in_bytes)
             .with_start(0)
             .with_length(0)
             .with_data_file_path(deletes.file_path.clone())
             .with_data_file_format(deletes.file_format)
-            .with_schema(Arc::clone(&self.schema))
-            .with_project_field_ids(key_ids(deletes).to_vec())
+            .with_schema(Arc::clone(&schema))
+            .with_project_field_ids(columns)
             .with_case_sensitive(true)
             .build();
         let reader = arrow_reader(Opener { files: vec![file.clone()], ..opener.clone() })?;
         let batches = read_task(reader, task)?.try_collect().await;
-        Ok((number, batches.map_err(|error| cannot_read(&file.location, error))?))
+        let batches = batches.map_err(|error| cannot_read(&file.location, error))?;
+        Ok(DeleteFile { number, schema, batches })
     }
 
     async fn load_deleted_keys(&self, opener: &Opener) -> Result<HashMap<Vec<i32>, DeletedKeys>> {
@@ -130,11 +155,11 @@ impl MergeReader {
         let mut files = files.buffered(CONCURRENT_DELETE_FILES);
         let mut tables = HashMap::new();
         let mut bytes = 0;
-        while let Some((number, batches)) = files.try_next().await? {
+        while let Some(DeleteFile { number, schema, batches }) = files.try_next().await? {
             let ids = key_ids(&self.delete_files[number].0);
-            let table = tables.entry(ids.to_vec()).or_insert(DeletedKeys::new(&self.schema, ids)?);
+            let table = tables.entry(ids.to_vec()).or_insert(DeletedKeys::new(&self.fields, ids)?);
             for batch in batches {
-                for key in &table.keys_of(&batch)? {
+                for key in &table.keys_of(&batch, &schema)? {
                     bytes += key.data().len() + KEY_OVERHEAD_BYTES;
                     table.keys.entry(key.data().into()).or_default().push(number);
                 }
@@ -146,23 +171,21 @@ impl MergeReader {
         Ok(tables)
     }
 
-    /// Reads one data file, with the columns that its equality deletes compare after those asked for.
+    /// Reads these columns of one data file, less its deleted rows.
     fn read_file(
         self: &Arc<Self>,
         reader: ArrowReader,
-        task: &FileScanTask,
-        columns: &[String],
+        Task { planned: task, stored, .. }: &Task,
+        columns: &Arc<[String]>,
     ) -> Result<Batches> {
         let (ours, theirs): (Vec<_>, Vec<_>) =
             task.deletes().iter().cloned().partition(|deletes| self.numbers.contains_key(&deletes.file_path));
         let applying: HashSet<_> = ours.iter().map(|deletes| self.numbers[&deletes.file_path]).collect();
         let compared: BTreeSet<_> = ours.iter().map(|deletes| key_ids(deletes).to_vec()).collect();
-        let mut ids: Vec<_> = columns.iter().filter_map(|name| self.schema.field_id_by_name(name)).collect();
-        for &id in compared.iter().flatten() {
-            if !ids.contains(&id) {
-                ids.push(id);
-            }
-        }
+        let asked: Vec<_> =
+            columns.iter().filter_map(|name| self.fields.current.field_id_by_name(name)).collect();
+        let ids = self.fields.columns_with(asked.iter().chain(compared.iter().flatten()))?;
+        let schema = self.fields.schema_for(&ids, stored)?;
         // The planner's task has the schema of the last write, which lacks later renames.
         let task = FileScanTask::builder()
             .with_file_size_in_bytes(task.file_size_in_bytes())
@@ -173,7 +196,7 @@ impl MergeReader {
             .with_data_sequence_number(task.data_sequence_number())
             .with_data_file_path(task.data_file_path().to_owned())
             .with_data_file_format(task.data_file_format())
-            .with_schema(Arc::clone(&self.schema))
+            .with_schema(Arc::clone(&schema))
             .with_project_field_ids(ids)
             .with_deletes(theirs)
             .with_partition(task.partition().cloned())
@@ -182,6 +205,7 @@ impl MergeReader {
             .with_case_sensitive(true)
             .build();
         let shared = Arc::clone(self);
+        let columns = Arc::clone(columns);
         let without_deleted = move |batch: Result<RecordBatch>| {
             let mut batch = batch?;
             for ids in &compared {
@@ -193,18 +217,29 @@ impl MergeReader {
                         .is_some_and(|files| files.iter().rev().any(|file| applying.contains(file)))
                 };
                 let kept: BooleanArray =
-                    table.keys_of(&batch)?.iter().map(|key| Some(!is_deleted(key.data()))).collect();
+                    table.keys_of(&batch, &schema)?.iter().map(|key| Some(!is_deleted(key.data()))).collect();
                 batch = filter_record_batch(&batch, &kept)?;
             }
-            Ok(batch)
+            shared.reshape(&batch, &columns)
         };
         Ok(read_task(reader, task)?.map(without_deleted).boxed())
+    }
+
+    /// These columns of the batch, with the nested fields that the table has now.
+    fn reshape(&self, batch: &RecordBatch, columns: &[String]) -> Result<RecordBatch> {
+        let mut reshaped = Vec::new();
+        for name in columns {
+            let values = batch.column(batch.schema().index_of(name)?);
+            let reshape = self.columns.reshape(self.table.field_with_name(name)?, values.data_type());
+            reshaped.push((name, reshape.apply(values)?));
+        }
+        Ok(RecordBatch::try_from_iter(reshaped)?)
     }
 
     async fn read(
         self: Arc<Self>,
         opener: Opener,
-        tasks: Vec<FileScanTask>,
+        tasks: Vec<Task>,
         columns: Arc<[String]>,
     ) -> Result<Batches> {
         self.deleted.get_or_try_init(|| self.load_deleted_keys(&opener)).await?;
@@ -216,17 +251,17 @@ impl MergeReader {
 }
 
 /// Spreads the tasks over at least as many merges as there are threads.
-pub(super) fn merges(tasks: Vec<Task>, schema: &SchemaRef, threads: usize) -> Vec<Merge> {
-    let reader = Arc::new(MergeReader::new(&tasks, schema));
+pub(super) fn merges(tasks: Vec<Task>, fields: Fields, layout: &Layout, threads: usize) -> Vec<Merge> {
+    let reader = Arc::new(MergeReader::new(&tasks, fields, layout));
     let merge = |tasks: &[Task]| {
         let mut seen = HashSet::new();
-        let files = tasks.iter().flat_map(|(_, files)| files).filter(|file| seen.insert(&file.location));
+        let files = tasks.iter().flat_map(|task| &task.files).filter(|file| seen.insert(&file.location));
         let files = files.cloned().collect();
-        let tasks: Vec<_> = tasks.iter().map(|(task, _)| task.clone()).collect();
+        let tasks = tasks.to_vec();
         let reader = Arc::clone(&reader);
         Merge {
             files,
-            estimated_rows: tasks.iter().filter_map(FileScanTask::record_count).sum::<u64>() as usize,
+            estimated_rows: tasks.iter().filter_map(|task| task.planned.record_count()).sum::<u64>() as usize,
             read: Box::new(move |opener, columns| {
                 Arc::clone(&reader).read(opener, tasks.clone(), columns).boxed()
             }),

@@ -1,6 +1,7 @@
 //! Apache Iceberg, by a table's folder or through a REST catalog.
 
 mod current;
+mod fields;
 mod merge;
 mod predicate;
 mod rest;

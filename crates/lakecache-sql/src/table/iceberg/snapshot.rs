@@ -14,11 +14,14 @@ use futures::future::BoxFuture;
 use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::expr::Predicate;
 use iceberg::scan::FileScanTask;
-use iceberg::spec::{DataFileFormat, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef, Transform};
+use iceberg::spec::{
+    DataFileFormat, NestedFieldRef, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef, Transform,
+};
 use iceberg::table::Table;
 use iceberg::{Runtime, TableIdent};
 
-use super::merge::{Task, merges};
+use super::fields::{Fields, missing_default, nested_fields, stored_column};
+use super::merge::{Task, key_ids, merges};
 use super::storage::failure;
 use super::{current, predicate, storage};
 use crate::error::refuse;
@@ -87,12 +90,14 @@ impl IcebergSnapshot {
         };
         let snapshot = earlier.or(metadata.current_snapshot()).cloned();
         let mut layout = Layout::new(&schema_to_arrow_schema(&schema).map_err(failure)?);
-        let ids = schema
-            .as_struct()
-            .fields()
-            .iter()
-            .map(|field| (field.name.clone(), Stored::FieldId(field.id.into())));
-        layout.columns = Arc::new(ColumnMap { stored: ids.collect(), ..ColumnMap::default() });
+        let columns = || schema.as_struct().fields().iter();
+        layout.columns = Arc::new(ColumnMap {
+            stored: columns().map(|field| (field.name.clone(), Stored::FieldId(field.id.into()))).collect(),
+            nested: columns()
+                .filter(|field| field.field_type.is_nested())
+                .map(|field| (field.name.clone(), nested_fields(&field.field_type)))
+                .collect(),
+        });
         Ok(Arc::new(Self { metadata, snapshot, schema, layout }))
     }
 
@@ -137,32 +142,33 @@ impl IcebergSnapshot {
         Ok((tasks, Share { read, total }))
     }
 
-    /// Whether we read these columns of the file ourselves. The crate's reader ignores nested fields' ids,
-    /// so where those matter and we cannot read the file, nobody can.
-    fn is_plain(&self, task: &FileScanTask, stored: &Schema, columns: &[String]) -> Result<bool> {
+    /// Whether we read these columns of the file ourselves. It fails if nobody can.
+    fn is_plain(&self, task: &FileScanTask, stored: &Schema, columns: &[&NestedFieldRef]) -> Result<bool> {
+        let file = task.data_file_path();
         let mut is_plain =
             task.deletes().is_empty() && stored.fields().iter().all(|field| field_id(field).is_some());
-        let mut worst = (Compatibility::Same, "");
-        for name in columns {
-            if let Some(found) = self.layout.columns.find(name, stored) {
-                let compatibility = compatibility(
-                    stored.field(found).data_type(),
-                    self.layout.schema.field_with_name(name)?.data_type(),
-                );
-                is_plain &= compatibility != Compatibility::Converted;
-                worst = worst.max((compatibility, name));
-            } else if let Some(field) = self.schema.field_by_name(name) {
+        for field in columns {
+            let name = &field.name;
+            let Some(found) = stored_column(stored, field.id, task.name_mapping().map(Arc::as_ref)) else {
                 // It is null, unless a default or the partition gives it a value.
                 let mut partition_by = task.partition_spec().into_iter().flat_map(|spec| spec.fields());
                 is_plain &= field.initial_default.is_none()
                     && !partition_by
                         .any(|by| by.source_id == field.id && by.transform == Transform::Identity);
+                continue;
+            };
+            if let Some(nested) = missing_default(field, found) {
+                refuse!("cannot read {file}: it is older than {nested} in {name}, which has a default value");
             }
-        }
-        if worst.0 == Compatibility::Neither || (worst.0 == Compatibility::ByName && !is_plain) {
-            let name = worst.1;
-            let file = task.data_file_path();
-            refuse!("cannot read {file}: the nested fields of {name} have changed since it was written");
+            match compatibility(found.data_type(), self.layout.schema.field_with_name(name)?.data_type()) {
+                Compatibility::Same | Compatibility::ById => {}
+                Compatibility::Converted => is_plain = false,
+                Compatibility::Ambiguous => {
+                    refuse!(
+                        "cannot read {file}: the nested fields of {name} have changed, and it has no ids for them"
+                    )
+                }
+            }
         }
         Ok(is_plain)
     }
@@ -203,21 +209,25 @@ impl Snapshot for IcebergSnapshot {
                 let files = found.by_ref().take(1 + task.deletes().len()).collect();
                 (task, files)
             };
-            let tasks: Vec<Task> = tasks.into_iter().map(with_files).collect();
+            let tasks: Vec<(_, Vec<_>)> = tasks.into_iter().map(with_files).collect();
             let schemas =
                 read_schemas(reads, tasks.iter().map(|(_, files)| files.first().cloned()).collect()).await?;
 
+            let fields = Fields::new(&self.metadata, &self.schema);
+            let asked: Vec<_> =
+                columns.iter().filter_map(|name| self.schema.field_id_by_name(name)).collect();
             let mut files = Vec::new();
             let mut others = Vec::new();
-            for ((task, mut own), stored) in tasks.into_iter().zip(schemas) {
-                match stored {
-                    Some(stored) if self.is_plain(&task, &stored, columns)? => {
-                        files.push(own.swap_remove(0).into())
-                    }
-                    _ => others.push((task, own)),
+            for ((task, mut own), stored) in tasks.into_iter().zip(schemas.into_iter().flatten()) {
+                let compared = task.deletes().iter().flat_map(key_ids);
+                let read = fields.columns_with(asked.iter().chain(compared))?;
+                let read: Vec<_> = read.into_iter().filter_map(|id| self.schema.field_by_id(id)).collect();
+                match self.is_plain(&task, &stored, &read)? {
+                    true => files.push(own.swap_remove(0).into()),
+                    false => others.push(Task { planned: task, stored: Arc::new(stored), files: own }),
                 }
             }
-            let merges = merges(others, &self.schema, state.config().target_partitions());
+            let merges = merges(others, fields, &self.layout, state.config().target_partitions());
             Ok(FileSet { files, merges, other_formats: Vec::new(), partitions })
         })
     }
