@@ -15,11 +15,12 @@ import json
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,7 +85,6 @@ class Nginx(servers.Server):
 class Rate:
     reads_per_second: float
     cpu_seconds_per_gb: float
-    spread: str = ""
 
 
 def program(name: str) -> str:
@@ -171,13 +171,14 @@ def load(server: Nginx | servers.Node, requests: Path, size: int, seconds: int) 
     return Rate(count / microseconds * 1e6, (cpu_seconds(server.process.pid) - before) / (count * size / 1e9))
 
 
-def medians(cases: Mapping[str, Callable[[], Rate]], rounds: int) -> dict[str, Rate]:
+def in_turns(cases: Mapping[str, Callable[[], Rate]], rounds: int) -> dict[str, list[Rate]]:
     """The cases take turns, so that a slow spell of the machine falls on all."""
     runs = [{name: case() for name, case in cases.items()} for _ in range(rounds)]
-    by_rate = {name: sorted((run[name] for run in runs), key=lambda r: r.reads_per_second) for name in cases}
-    for rates in by_rate.values():
-        rates[rounds // 2].spread = f"{rates[0].reads_per_second:,.0f} to {rates[-1].reads_per_second:,.0f}"
-    return {name: rates[rounds // 2] for name, rates in by_rate.items()}
+    return {name: [run[name] for run in runs] for name in cases}
+
+
+def median_rate(runs: Sequence[Rate]) -> float:
+    return statistics.median(run.reads_per_second for run in runs)
 
 
 def warm_page_cache(folder: Path) -> None:
@@ -188,13 +189,16 @@ def warm_page_cache(folder: Path) -> None:
                 pass
 
 
-def print_rates(label: str, rates: Mapping[str, Rate], base: Rate) -> None:
-    for name, rate in rates.items():
-        ratio = rate.reads_per_second / base.reads_per_second
-        figures = (
-            f"{rate.reads_per_second:,.0f} ({rate.spread}) | {ratio:.2f} | {rate.cpu_seconds_per_gb:.2f}"
+def print_rates(label: str, rates: Mapping[str, Sequence[Rate]], base: Sequence[Rate]) -> None:
+    """Each ratio is to the run of `base` in the same round."""
+    for name, runs in rates.items():
+        reads = [run.reads_per_second for run in runs]
+        ratios = [own / other.reads_per_second for own, other in zip(reads, base, strict=True)]
+        cpu = [run.cpu_seconds_per_gb for run in runs]
+        print(
+            f"| {label} | {name} | {with_range(reads, 0)} | {with_range(ratios, 2)} | {with_range(cpu, 2)} |",
+            flush=True,
         )
-        print(f"| {label} | {name} | {figures} |", flush=True)
 
 
 def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespace) -> None:
@@ -232,10 +236,8 @@ def hits(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namespac
         "| Read | Server | Reads a second | Against the best nginx | Server CPU s/GB |\n|---|---|---|---|---|"
     )
     for kib in arguments.kib:
-        rates = medians({name: case(name, kib * KIB) for name in rivals}, arguments.rounds)
-        best = max(
-            (rates[f"nginx-{size}"] for size in arguments.slices), key=lambda rate: rate.reads_per_second
-        )
+        rates = in_turns({name: case(name, kib * KIB) for name in rivals}, arguments.rounds)
+        best = max((rates[f"nginx-{size}"] for size in arguments.slices), key=median_rate)
         print_rates(f"{kib} KiB", rates, best)
     if log.read_text().count('"GET ') != fetches:
         sys.exit("some reads were misses, so these figures do not count")
@@ -254,7 +256,7 @@ def signed(folder: Path, stack: contextlib.ExitStack, arguments: argparse.Namesp
         return lambda: load(node, requests, size, arguments.seconds)
 
     cases = {"unsigned": case("unsigned", None), "signed": case("signed", servers.CLIENT_KEYS)}
-    rates = medians(cases, arguments.rounds)
+    rates = in_turns(cases, arguments.rounds)
     print("| Read | Requests | Reads a second | Against unsigned | Server CPU s/GB |\n|---|---|---|---|---|")
     print_rates("64 KiB", rates, rates["unsigned"])
 

@@ -22,6 +22,10 @@ pub struct Args {
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     sizes: u32,
 
+    /// Run at these sizes of the disk tier instead, in KiB, and without the advice
+    #[arg(long, value_delimiter = ',', conflicts_with = "sizes")]
+    capacity_kib: Vec<u64>,
+
     /// The block size. A smaller one makes more blocks, so that the advice has to sample
     #[arg(long, default_value = "256K")]
     block_size: String,
@@ -51,6 +55,18 @@ pub fn run(args: Args) -> Result<()> {
         runtime.block_on(replay(&cache, &trace)).map(|()| cache)
     };
 
+    if !args.capacity_kib.is_empty() {
+        println!("| Size, KiB | Blocks held | {} |\n|---|---|---|---|---|", POLICIES.join(" | "));
+        for kib in args.capacity_kib {
+            let caches: Vec<_> =
+                POLICIES.iter().map(|policy| run(policy, kib << 10)).collect::<Result<_>>()?;
+            let blocks: u64 = caches[0].disks().iter().map(|disk| disk.blocks).sum();
+            let ratios: Vec<_> = caches.iter().map(|cache| format!("{:.1}%", hit_percent(cache))).collect();
+            println!("| {kib} | {blocks} | {} |", ratios.join(" | "));
+        }
+        return Ok(());
+    }
+
     let advices =
         POLICIES.iter().map(|policy| Ok(run(policy, 32 << 20)?.advice())).collect::<Result<Vec<_>>>()?;
     let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
@@ -67,8 +83,7 @@ pub fn run(args: Args) -> Result<()> {
         let capacity = first.curve[index].capacity_bytes;
         print!("| {:.1} |", mib(capacity));
         for ((policy, advice), errors) in POLICIES.iter().zip(&advices).zip(&mut errors) {
-            let stats = run(policy, capacity)?.stats();
-            let real = 100.0 * stats[Counter::DataCacheReadBytes] as f64 / stats[Counter::BytesRead] as f64;
+            let real = hit_percent(&run(policy, capacity)?);
             let advised = 100.0 * advice.curve[index].hit_ratio;
             errors.push((advised - real).abs());
             print!(" {real:.1}% ({advised:.1}%) |");
@@ -81,6 +96,11 @@ pub fn run(args: Args) -> Result<()> {
         println!("Error of the advice for {policy}, in points: mean {mean:.1}, worst {worst:.1}");
     }
     Ok(())
+}
+
+fn hit_percent(cache: &Cache) -> f64 {
+    let stats = cache.stats();
+    100.0 * stats[Counter::DataCacheReadBytes] as f64 / stats[Counter::BytesRead] as f64
 }
 
 async fn replay(cache: &Cache, trace: &[Read]) -> Result<()> {

@@ -21,7 +21,7 @@ use futures::future::try_join_all;
 use lakecache::{Cache, Counter, Get, Object, Settings, WarmOptions};
 use rand::prelude::*;
 
-use crate::figures::{median, with_range};
+use crate::figures::{median, ratios, with_range};
 use crate::model::ModelOrigin;
 
 const KIB: u64 = 1 << 10;
@@ -132,8 +132,7 @@ pub async fn run(args: Args) -> Result<()> {
     let ours = rates(&objects, directory.path(), &origin, time).await?;
     ensure!(cache.stats()[Counter::RemoteReadBytes] == 0, "some reads were not hits");
     print_row("lakecache", ours.map(|runs| with_range(&runs, 0)));
-    let ours = ours.map(median);
-    let mut best = [0f64; 3];
+    let mut best = [[0f64; 3]; 3];
     let mut usual = None;
     for &kib in &args.entry_kib {
         let directory = folder()?;
@@ -141,14 +140,17 @@ pub async fn run(args: Args) -> Result<()> {
         let theirs = rates(&foyer, directory.path(), &origin, time).await?;
         foyer.cache.close().await?;
         print_row(&format!("foyer, {kib} KiB entries"), theirs.map(|runs| with_range(&runs, 0)));
-        let theirs = theirs.map(median);
-        best = std::array::from_fn(|read| best[read].max(theirs[read]));
+        for (best, theirs) in best.iter_mut().zip(theirs) {
+            if median(theirs) > median(*best) {
+                *best = theirs;
+            }
+        }
         usual = usual.or((kib == 256).then_some(theirs));
     }
     let best = Some(best).filter(|_| !args.entry_kib.is_empty());
     for (label, theirs) in [("Against 256 KiB entries", usual), ("Against the best entry size", best)] {
         if let Some(theirs) = theirs {
-            print_row(label, std::array::from_fn(|read| format!("{:.1}x", ours[read] / theirs[read])));
+            print_row(label, std::array::from_fn(|read| ratios(&ours[read], &theirs[read])));
         }
     }
     Ok(())
