@@ -56,6 +56,9 @@ use traffic::OpenConnection;
 pub use traffic::{BypassCause, ClientReport, EndpointReport};
 
 const BACKLOG: u32 = 4096;
+/// What a socket may hold beyond the bytes in flight. By default it takes 4 MiB from a client that reads nothing.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 1 << 20;
 /// How many connections past `max_connections` are sent a 503 at one time. Further ones wait in the backlog.
 const MAX_REJECTING: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -237,6 +240,9 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     if address.ip().is_loopback() {
         let _ = socket2::SockRef::from(&socket).set_tcp_congestion(b"reno");
     }
+    // The cache fetches ahead by what a client has taken, and cannot tell that from what its socket holds.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
