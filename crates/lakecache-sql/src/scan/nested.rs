@@ -104,7 +104,7 @@ enum Step {
 impl Reshape {
     /// Without `names`, fields match by the table's names, in any case.
     pub fn new(stored: &DataType, wanted: &DataType, names: &[NestedField]) -> Self {
-        use DataType::{Map, Struct};
+        use DataType::{FixedSizeList, List, Map, Struct};
         let keep = || Self { data_type: stored.clone(), step: Step::Keep };
         let items = match (stored, wanted, item(stored).zip(item(wanted))) {
             (Struct(own), Struct(others), _) => return Self::of_struct(own, others, names),
@@ -119,12 +119,15 @@ impl Reshape {
             (Map(..), ..) | (_, Map(..), _) | (.., None) => return keep(),
             (.., Some((own, other))) => Self::new(own.data_type(), other.data_type(), names),
         };
-        match items.changes_nothing() {
+        let list = match (stored, wanted) {
+            // Arrow's cast of such a list keeps the name of its item, and the result is then refused.
+            (FixedSizeList(_, length), List(item)) => &FixedSizeList(Arc::clone(item), *length),
+            _ => stored,
+        };
+        let data_type = with_item(list, items.data_type.clone());
+        match items.changes_nothing() && data_type == *stored {
             true => keep(),
-            false => Self {
-                data_type: with_item(stored, items.data_type.clone()),
-                step: Step::Items(Box::new(items)),
-            },
+            false => Self { data_type, step: Step::Items(Box::new(items)) },
         }
     }
 

@@ -33,7 +33,7 @@ pub(super) fn compatibility(stored: &DataType, wanted: &DataType) -> Compatibili
 }
 
 fn of_fields(stored: &Fields, wanted: &Fields) -> Compatibility {
-    let has_ids = stored.iter().chain(wanted).all(|field| field_id(field).is_some());
+    let has_ids = [stored, wanted].iter().all(|fields| fields.iter().any(|field| field_id(field).is_some()));
     let is_same = |own: &FieldRef, other: &FieldRef| match has_ids {
         true => field_id(own) == field_id(other),
         false => own.name() == other.name(),

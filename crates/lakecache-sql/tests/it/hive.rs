@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lakecache_sql::datafusion::arrow::array::{
-    ArrayRef, Float64Array, Int32Array, ListArray, StructArray, TimestampSecondArray,
+    ArrayRef, FixedSizeListArray, Float64Array, Int32Array, ListArray, StructArray, TimestampSecondArray,
 };
 use lakecache_sql::datafusion::arrow::buffer::OffsetBuffer;
 use lakecache_sql::datafusion::arrow::datatypes::Field;
@@ -12,7 +12,7 @@ use lakecache_sql::datafusion::parquet::file::writer::SerializedFileWriter;
 use lakecache_sql::datafusion::parquet::schema::parser::parse_message_type;
 use lakecache_testkit::{Fault, Gate};
 
-use crate::lake::{Lake, WIDE_ROWS, numbers, parquet, strings, wide};
+use crate::lake::{Lake, WIDE_ROWS, field_for, map_of, numbers, parquet, strings, wide};
 
 #[tokio::test]
 async fn partitions_are_inferred_unescaped_and_pruned() {
@@ -427,4 +427,28 @@ async fn the_fields_of_a_struct_match_in_any_case() {
     lake.define("t", "PARQUET", "t/").await;
     assert_eq!(lake.rows("SELECT sum(s.total) FROM t").await, ["3"]);
     assert_eq!(lake.rows("SELECT s FROM t WHERE s.total = 2").await, ["{id: 0, total: 2}"]);
+}
+
+#[tokio::test]
+async fn a_struct_has_the_fields_of_all_files_also_in_a_map() {
+    let lake = Lake::new().await;
+    for (key, first, second) in [("t/a.parquet", "x", "y"), ("t/b.parquet", "Y", "z")] {
+        let record: ArrayRef =
+            Arc::new(StructArray::try_from(vec![(first, numbers([1])), (second, numbers([2]))]).unwrap());
+        lake.put(key, parquet([("m", map_of(Arc::clone(&record), field_for)), ("s", record)]));
+    }
+    lake.define("t", "PARQUET", "t/").await;
+    let rows =
+        ["{x: NULL, y: 1, z: 2}", "{x: 1, y: 2, z: NULL}"].map(|record| format!("{record},{{k: {record}}}"));
+    assert_eq!(lake.rows("SELECT s, m FROM t ORDER BY s.y").await, rows);
+}
+
+#[tokio::test]
+async fn a_list_of_fixed_size_is_read_as_a_listed_array() {
+    let lake = Lake::new().await;
+    let values = numbers(1..=4);
+    let lists = FixedSizeListArray::new(Arc::new(field_for("element", &values)), 2, values, None);
+    lake.put("t/a.parquet", parquet([("v", Arc::new(lists))]));
+    lake.rows("CREATE EXTERNAL TABLE t (v ARRAY<BIGINT>) STORED AS PARQUET LOCATION 's3://lake/t/'").await;
+    assert_eq!(lake.rows("SELECT v FROM t").await, ["[1, 2]", "[3, 4]"]);
 }

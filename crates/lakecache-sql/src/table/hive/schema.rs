@@ -47,39 +47,53 @@ pub(super) async fn columns_in_footers(
                 continue;
             };
             let ours = respelled(field.data_type(), known.data_type());
-            let theirs = known.data_type().clone();
-            known.set_data_type(widened(&theirs, &ours));
-            if known.try_merge(&Field::clone(field).with_data_type(widened(&ours, &theirs))).is_err() {
+            let theirs = known.data_type();
+            let Some(data_type) = merged(theirs, &ours) else {
                 let name = field.name();
                 refuse!(
                     "{name} is {ours} in {location} but {theirs} in earlier files: list the table's columns"
                 );
-            }
+            };
+            known.set_data_type(data_type);
         }
     }
     Ok(fields)
 }
 
-/// `own`, with each type in it that is narrower than its counterpart in `other` widened.
-fn widened(own: &DataType, other: &DataType) -> DataType {
+/// The type that holds the values of both, with the nested fields of both.
+fn merged(left: &DataType, right: &DataType) -> Option<DataType> {
     use DataType::*;
-    let field = |own: &FieldRef, other: &FieldRef| {
-        Arc::new(Field::clone(own).with_data_type(widened(own.data_type(), other.data_type())))
-    };
-    match (own, other) {
-        _ if own == other => own.clone(),
-        (Struct(fields), Struct(others)) => {
-            let by_name =
-                |own: &FieldRef| field(own, others.find(own.name()).map_or(own, |(_, other)| other));
-            Struct(fields.iter().map(by_name).collect())
+    Some(match (left, right) {
+        _ if left == right => left.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Struct(left), Struct(right)) => {
+            let added = right.iter().filter(|field| left.find(field.name()).is_none());
+            let merge = |field: &FieldRef| match left.find(field.name()).zip(right.find(field.name())) {
+                Some(((_, left), (_, right))) => merged_field(left, right),
+                None => Some(Arc::new(Field::clone(field).with_nullable(true))),
+            };
+            Struct(left.iter().chain(added).map(merge).collect::<Option<_>>()?)
         }
-        (List(item), List(other)) => List(field(item, other)),
-        (LargeList(item), LargeList(other)) => LargeList(field(item, other)),
-        (Map(entries, is_sorted), Map(other, _)) => Map(field(entries, other), *is_sorted),
-        (Dictionary(_, values), _) => widened(values, other),
-        (_, Dictionary(_, values)) => widened(own, values),
-        _ => wider_type(own, other).unwrap_or_else(|| own.clone()),
-    }
+        (List(left), List(right)) => List(merged_field(left, right)?),
+        (LargeList(left), LargeList(right)) => LargeList(merged_field(left, right)?),
+        (Map(entries, is_sorted), Map(other, _)) => {
+            let (Struct(left), Struct(right)) = (entries.data_type(), other.data_type()) else { return None };
+            let pair = left.iter().zip(right).map(|(left, right)| merged_field(left, right));
+            Map(
+                Arc::new(Field::clone(entries).with_data_type(Struct(pair.collect::<Option<_>>()?))),
+                *is_sorted,
+            )
+        }
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => merged(values, other)?,
+        _ => wider_type(left, right)?,
+    })
+}
+
+fn merged_field(left: &Field, right: &Field) -> Option<FieldRef> {
+    let data_type = merged(left.data_type(), right.data_type())?;
+    Some(Arc::new(
+        left.clone().with_data_type(data_type).with_nullable(left.is_nullable() || right.is_nullable()),
+    ))
 }
 
 /// The precision and scale of the narrowest decimal that holds a signed integer or a decimal.

@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{is_null, nullif};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema as ArrowSchema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 use iceberg::spec::{
-    ListType, MapType, NameMapping, NestedField as IcebergField, NestedFieldRef, Schema, SchemaRef,
-    StructType, TableMetadata, Type,
+    ListType, MapType, NestedField as IcebergField, NestedFieldRef, Schema, SchemaRef, StructType,
+    TableMetadata, Type,
 };
 
 use super::storage::failure;
+use super::stored::StoredColumns;
 use crate::error::refuse;
 use crate::scan::{NestedField, field_id};
 
@@ -47,19 +48,6 @@ pub(super) fn nested_fields(data_type: &Type) -> Vec<NestedField> {
         Type::List(own) => nested_fields(&own.element_field.field_type),
         other => children(other).into_iter().map(nested).collect(),
     }
-}
-
-/// A file that was written outside Iceberg has no ids, and the table maps its names to them.
-pub(super) fn stored_column<'a>(
-    file: &'a ArrowSchema,
-    id: i32,
-    names: Option<&NameMapping>,
-) -> Option<&'a FieldRef> {
-    let mapped = names.and_then(|names| names.fields().iter().find(|own| own.field_id() == Some(id)));
-    file.fields().iter().find(|own| match field_id(own) {
-        Some(own) => own == i64::from(id),
-        None => mapped.is_some_and(|mapped| mapped.names().contains(own.name())),
-    })
 }
 
 /// A field inside `field` that the file lacks, and whose value there is not null. Nobody fills those in.
@@ -118,11 +106,11 @@ impl Fields {
     }
 
     /// The schema with which the crate reads `columns` of a file. Dropped ones are added, under names of ours.
-    pub fn schema_for(&self, columns: &[i32], file: &ArrowSchema) -> Result<SchemaRef> {
+    pub fn schema_for(&self, columns: &[i32], file: &StoredColumns) -> Result<SchemaRef> {
         let mut fields = self.current.as_struct().fields().to_vec();
         for &id in columns {
             let mut field = self.field(id)?.clone();
-            if let Some(stored) = stored_column(file, id, None) {
+            if let Some(stored) = file.find(id) {
                 *field.field_type = self.as_stored(&field, stored)?;
             }
             match fields.iter_mut().find(|own| own.id == id) {
@@ -141,7 +129,7 @@ impl Fields {
     /// The field's type, with the nested fields that the file has, in its order and under its names.
     fn as_stored(&self, field: &IcebergField, stored: &Field) -> Result<Type> {
         let stored = stored_children(stored.data_type());
-        if stored.is_empty() || stored.iter().any(|own| field_id(own).is_none()) {
+        if !field.field_type.is_nested() {
             return Ok(Type::clone(&field.field_type));
         }
         let mut inner = Vec::new();
@@ -159,7 +147,10 @@ impl Fields {
             (Type::Struct(_), [_, ..]) => Type::Struct(StructType::new(inner)),
             (Type::List(_), [item]) => Type::List(ListType::new(Arc::clone(item))),
             (Type::Map(_), [key, value]) => Type::Map(MapType::new(Arc::clone(key), Arc::clone(value))),
-            _ => refuse!("none of the table's schemas has the fields that this file has in {}", field.name),
+            _ => refuse!(
+                "the fields inside {} have no ids or mapped names that the table's schemas know",
+                field.name
+            ),
         })
     }
 }

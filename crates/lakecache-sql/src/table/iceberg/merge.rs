@@ -15,11 +15,12 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use iceberg::Runtime;
 use iceberg::arrow::{ArrowReader, ArrowReaderBuilder, type_to_arrow_type};
 use iceberg::scan::{FileScanTask, FileScanTaskDeleteFile};
-use iceberg::spec::{DataContentType, Schema};
+use iceberg::spec::{DataContentType, NestedField, Schema};
 use tokio::sync::OnceCell;
 
 use super::fields::{Fields, values_of};
 use super::storage::{failure, file_io};
+use super::stored::StoredColumns;
 use crate::error::refuse;
 use crate::scan::{Batches, ColumnMap, Layout, Merge, Opener, read_schema};
 use crate::storage::{File, cannot_read};
@@ -35,15 +36,14 @@ const KEY_OVERHEAD_BYTES: usize = 96;
 #[derive(Clone)]
 pub(super) struct Task {
     pub planned: FileScanTask,
-    pub stored: SchemaRef,
+    pub stored: StoredColumns,
     /// The data file, and then the files of its deletes.
     pub files: Vec<File>,
 }
 
 /// The equality deletes that compare the same fields.
 struct DeletedKeys {
-    /// Their ids and types.
-    fields: Vec<(i32, DataType)>,
+    fields: Vec<(NestedField, DataType)>,
     converter: RowConverter,
     /// The delete files that have each key, by their numbers.
     keys: HashMap<Box<[u8]>, Vec<usize>>,
@@ -51,8 +51,10 @@ struct DeletedKeys {
 
 impl DeletedKeys {
     fn new(table: &Fields, ids: &[i32]) -> Result<Self> {
-        let with_type =
-            |&id: &i32| Ok((id, type_to_arrow_type(&table.field(id)?.field_type).map_err(failure)?));
+        let with_type = |&id: &i32| {
+            let field = table.field(id)?;
+            Ok((field.clone(), type_to_arrow_type(&field.field_type).map_err(failure)?))
+        };
         let fields: Vec<_> = ids.iter().map(with_type).collect::<Result<_>>()?;
         let converter =
             RowConverter::new(fields.iter().map(|(_, own)| SortField::new(own.clone())).collect())?;
@@ -61,11 +63,12 @@ impl DeletedKeys {
 
     fn keys_of(&self, batch: &RecordBatch, schema: &Schema) -> Result<Rows> {
         let mut columns = Vec::new();
-        for (id, data_type) in &self.fields {
-            columns.push(match values_of(batch, schema, *id)? {
+        for (field, data_type) in &self.fields {
+            columns.push(match values_of(batch, schema, field.id)? {
                 Some(values) => cast(&values, data_type)?,
                 // The file is older than this nested field.
-                None => new_null_array(data_type, batch.num_rows()),
+                None if field.initial_default.is_none() => new_null_array(data_type, batch.num_rows()),
+                None => refuse!("it is older than the nested key {}, which has a default value", field.name),
             });
         }
         Ok(self.converter.convert_columns(&columns)?)
@@ -91,7 +94,7 @@ struct DeleteFile {
     batches: Vec<RecordBatch>,
 }
 
-pub(super) fn key_ids(deletes: &FileScanTaskDeleteFile) -> &[i32] {
+fn key_ids(deletes: &FileScanTaskDeleteFile) -> &[i32] {
     deletes.equality_ids.as_deref().unwrap_or_default()
 }
 
@@ -132,7 +135,11 @@ impl MergeReader {
     async fn read_delete_file(&self, opener: &Opener, number: usize) -> Result<DeleteFile> {
         let (deletes, file) = &self.delete_files[number];
         let columns = self.fields.columns_with(key_ids(deletes))?;
-        let schema = self.fields.schema_for(&columns, &read_schema(&opener.reads, file).await?)?;
+        let stored = StoredColumns::new(&read_schema(&opener.reads, file).await?, None);
+        if !stored.has_own_ids {
+            refuse!("cannot read {}: this file of equality deletes has no field ids", file.location);
+        }
+        let schema = self.fields.schema_for(&columns, &stored)?;
         let task = FileScanTask::builder()
             .with_file_size_in_bytes(deletes.file_size_in_bytes)
             .with_start(0)
@@ -186,6 +193,13 @@ impl MergeReader {
             columns.iter().filter_map(|name| self.fields.current.field_id_by_name(name)).collect();
         let ids = self.fields.columns_with(asked.iter().chain(compared.iter().flatten()))?;
         let schema = self.fields.schema_for(&ids, stored)?;
+        let (requested, ids, partition) = if stored.has_own_ids {
+            (Arc::clone(&schema), ids, task.partition().zip(task.partition_spec()))
+        } else {
+            let requested = stored.by_position(&schema, &ids, task)?;
+            let ids = requested.as_struct().fields().iter().map(|field| field.id).collect();
+            (requested, ids, None)
+        };
         // The planner's task has the schema of the last write, which lacks later renames.
         let task = FileScanTask::builder()
             .with_file_size_in_bytes(task.file_size_in_bytes())
@@ -196,12 +210,11 @@ impl MergeReader {
             .with_data_sequence_number(task.data_sequence_number())
             .with_data_file_path(task.data_file_path().to_owned())
             .with_data_file_format(task.data_file_format())
-            .with_schema(Arc::clone(&schema))
+            .with_schema(requested)
             .with_project_field_ids(ids)
             .with_deletes(theirs)
-            .with_partition(task.partition().cloned())
-            .with_partition_spec(task.partition_spec().cloned())
-            .with_name_mapping(task.name_mapping().cloned())
+            .with_partition(partition.map(|(values, _)| values.clone()))
+            .with_partition_spec(partition.map(|(_, spec)| Arc::clone(spec)))
             .with_case_sensitive(true)
             .build();
         let shared = Arc::clone(self);
@@ -220,18 +233,25 @@ impl MergeReader {
                     table.keys_of(&batch, &schema)?.iter().map(|key| Some(!is_deleted(key.data()))).collect();
                 batch = filter_record_batch(&batch, &kept)?;
             }
-            shared.reshape(&batch, &columns)
+            shared.reshape(&batch, &schema, &columns)
         };
         Ok(read_task(reader, task)?.map(without_deleted).boxed())
     }
 
-    /// These columns of the batch, with the nested fields that the table has now.
-    fn reshape(&self, batch: &RecordBatch, columns: &[String]) -> Result<RecordBatch> {
+    /// These columns of a batch that was read with `schema`, with the nested fields that the table has now.
+    fn reshape(&self, batch: &RecordBatch, schema: &Schema, columns: &[String]) -> Result<RecordBatch> {
         let mut reshaped = Vec::new();
         for name in columns {
-            let values = batch.column(batch.schema().index_of(name)?);
-            let reshape = self.columns.reshape(self.table.field_with_name(name)?, values.data_type());
-            reshaped.push((name, reshape.apply(values)?));
+            let mut values = Arc::clone(batch.column(batch.schema().index_of(name)?));
+            if let Some(field) = schema.field_by_name(name).filter(|field| field.field_type.is_nested()) {
+                // This gives the nested fields their ids, which a file without them does not.
+                values = cast(&values, &type_to_arrow_type(&field.field_type).map_err(failure)?)?;
+                values = self
+                    .columns
+                    .reshape(self.table.field_with_name(name)?, values.data_type())
+                    .apply(&values)?;
+            }
+            reshaped.push((name, values));
         }
         Ok(RecordBatch::try_from_iter(reshaped)?)
     }

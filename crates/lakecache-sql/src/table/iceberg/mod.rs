@@ -8,6 +8,7 @@ mod rest;
 mod sigv4;
 mod snapshot;
 mod storage;
+mod stored;
 mod vended;
 
 pub(crate) use rest::RestCatalog;

@@ -5,7 +5,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
@@ -14,20 +13,17 @@ use futures::future::BoxFuture;
 use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::expr::Predicate;
 use iceberg::scan::FileScanTask;
-use iceberg::spec::{
-    DataFileFormat, NestedFieldRef, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef, Transform,
-};
+use iceberg::spec::{DataFileFormat, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef};
 use iceberg::table::Table;
 use iceberg::{Runtime, TableIdent};
 
-use super::fields::{Fields, missing_default, nested_fields, stored_column};
-use super::merge::{Task, key_ids, merges};
+use super::fields::{Fields, missing_default, nested_fields};
+use super::merge::{Task, merges};
 use super::storage::failure;
+use super::stored::{StoredColumns, identity_partition};
 use super::{current, predicate, storage};
 use crate::error::refuse;
-use crate::scan::{
-    ColumnMap, FileRequest, FileSet, Layout, Opener, Share, Snapshot, Stored, field_id, read_schemas,
-};
+use crate::scan::{ColumnMap, FileRequest, FileSet, Layout, Opener, Share, Snapshot, Stored, read_schemas};
 use crate::storage::{Location, Reads, cannot_read};
 use crate::table::compatibility::{Compatibility, compatibility};
 use crate::table::format::{AsOf, Format, SnapshotFuture};
@@ -143,18 +139,14 @@ impl IcebergSnapshot {
     }
 
     /// Whether we read these columns of the file ourselves. It fails if nobody can.
-    fn is_plain(&self, task: &FileScanTask, stored: &Schema, columns: &[&NestedFieldRef]) -> Result<bool> {
+    fn is_plain(&self, task: &FileScanTask, stored: &StoredColumns, columns: &[String]) -> Result<bool> {
         let file = task.data_file_path();
-        let mut is_plain =
-            task.deletes().is_empty() && stored.fields().iter().all(|field| field_id(field).is_some());
-        for field in columns {
+        let mut is_plain = task.deletes().is_empty() && stored.has_own_ids;
+        for field in columns.iter().filter_map(|name| self.schema.field_by_name(name)) {
             let name = &field.name;
-            let Some(found) = stored_column(stored, field.id, task.name_mapping().map(Arc::as_ref)) else {
+            let Some(found) = stored.find(field.id) else {
                 // It is null, unless a default or the partition gives it a value.
-                let mut partition_by = task.partition_spec().into_iter().flat_map(|spec| spec.fields());
-                is_plain &= field.initial_default.is_none()
-                    && !partition_by
-                        .any(|by| by.source_id == field.id && by.transform == Transform::Identity);
+                is_plain &= field.initial_default.is_none() && identity_partition(task, field.id).is_none();
                 continue;
             };
             if let Some(nested) = missing_default(field, found) {
@@ -165,7 +157,7 @@ impl IcebergSnapshot {
                 Compatibility::Converted => is_plain = false,
                 Compatibility::Ambiguous => {
                     refuse!(
-                        "cannot read {file}: the nested fields of {name} have changed, and it has no ids for them"
+                        "cannot read {file}: the fields inside {name} differ from the table's, and have no ids"
                     )
                 }
             }
@@ -214,17 +206,13 @@ impl Snapshot for IcebergSnapshot {
                 read_schemas(reads, tasks.iter().map(|(_, files)| files.first().cloned()).collect()).await?;
 
             let fields = Fields::new(&self.metadata, &self.schema);
-            let asked: Vec<_> =
-                columns.iter().filter_map(|name| self.schema.field_id_by_name(name)).collect();
             let mut files = Vec::new();
             let mut others = Vec::new();
             for ((task, mut own), stored) in tasks.into_iter().zip(schemas.into_iter().flatten()) {
-                let compared = task.deletes().iter().flat_map(key_ids);
-                let read = fields.columns_with(asked.iter().chain(compared))?;
-                let read: Vec<_> = read.into_iter().filter_map(|id| self.schema.field_by_id(id)).collect();
-                match self.is_plain(&task, &stored, &read)? {
+                let stored = StoredColumns::new(&stored, task.name_mapping().map(Arc::as_ref));
+                match self.is_plain(&task, &stored, columns)? {
                     true => files.push(own.swap_remove(0).into()),
-                    false => others.push(Task { planned: task, stored: Arc::new(stored), files: own }),
+                    false => others.push(Task { planned: task, stored, files: own }),
                 }
             }
             let merges = merges(others, fields, &self.layout, state.config().target_partitions());

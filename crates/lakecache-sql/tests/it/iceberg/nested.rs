@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use iceberg::spec::DataContentType::{Data, EqualityDeletes};
+use iceberg::spec::DataContentType::EqualityDeletes;
 use lakecache_sql::datafusion::arrow::array::{ArrayRef, Int32Array, ListArray, StructArray};
 use lakecache_sql::datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use serde_json::{Value, json};
 
 use super::writer::{Writer, field, with_id};
-use crate::lake::{Lake, map_of, numbers, parquet, strings};
+use crate::lake::{Lake, field_for, map_of, numbers, parquet, strings};
 
 fn record_type(fields: &[(i32, &str)]) -> Value {
     let fields: Vec<_> = fields.iter().map(|&(id, name)| field(id, name, json!("long"))).collect();
@@ -103,17 +103,42 @@ async fn equality_deletes_compare_a_dropped_column_and_not_its_namesake() {
 }
 
 #[tokio::test]
-async fn changed_nested_fields_are_refused_in_a_file_without_ids() {
+async fn a_file_without_ids_is_read_by_the_name_mapping_at_every_depth() {
     let lake = Lake::without_ttl().await;
-    let mut writer = Writer::new(&lake, &[field(3, "s", record_type(&[(4, "x"), (5, "y")]))]);
-    let names = json!([{ "field-id": 1, "names": ["id"] }, { "field-id": 3, "names": ["s"] }]);
-    writer.metadata["properties"] = json!({ "schema.name-mapping.default": names.to_string() });
-    let url = writer.commit(Data, 1, &[(1, "id", numbers([1]))]).await;
-    let record = StructArray::try_from(vec![("x", numbers([10])), ("y", numbers([20]))]).unwrap();
-    lake.put(url.trim_start_matches("s3://lake/"), parquet([("id", numbers([1])), ("s", Arc::new(record))]));
-    writer.evolve(&[field(3, "s", record_type(&[(5, "y"), (6, "z")]))]);
+    let mut writer = Writer::new(&lake, &three_columns(&[(1, "x"), (2, "y")]));
+    let name =
+        |id: i32, name: &str, fields: Value| json!({ "field-id": id, "names": [name], "fields": fields });
+    let pair = |base: i32| json!([name(base + 1, "x", json!([])), name(base + 2, "y", json!([]))]);
+    let mut mapping = json!([
+        name(1, "id", json!([])),
+        name(3, "s", pair(10)),
+        name(4, "l", json!([name(6, "element", pair(20))])),
+        name(5, "m", json!([name(7, "key", json!([])), name(8, "value", pair(30))])),
+    ]);
+    writer.metadata["properties"] = json!({ "schema.name-mapping.default": mapping.to_string() });
+    for id in [1, 2] {
+        let fields = vec![("y", numbers([20 + id])), ("unmapped", numbers([0])), ("x", numbers([10 + id]))];
+        let record: ArrayRef = Arc::new(StructArray::try_from(fields).unwrap());
+        let item = Arc::new(field_for("item", &record));
+        let list = Arc::new(ListArray::new(item, OffsetBuffer::from_lengths([1]), Arc::clone(&record), None));
+        let map = map_of(Arc::clone(&record), field_for);
+        writer.add_file(7, parquet([("m", map), ("s", record), ("id", numbers([id])), ("l", list)])).await;
+    }
     lake.define("t", "ICEBERG", "t/").await;
-    lake.assert_refused("SELECT s FROM t", "nested fields of s have changed").await;
+    assert_eq!(lake.rows("SELECT sum(s.x), sum(id), sum(part) FROM t").await, ["23,3,14"]);
+
+    let deleted = [(3, "s", records(&[(12, "y", numbers([22]))], &[true]))];
+    writer.commit_with_keys(EqualityDeletes, 7, &deleted, &[12]).await;
+    writer.evolve(&three_columns(&[(3, "y"), (1, "renamed")]));
+    let record = "{y: NULL, renamed: 11}";
+    assert_eq!(lake.rows("SELECT * FROM t").await, [format!("1,7,{record},[{record}],{{k: {record}}}")]);
+    writer.evolve(&[]);
+    assert_eq!(lake.rows("SELECT id FROM t").await, ["1"]);
+
+    mapping[1]["fields"] = json!([]);
+    writer.metadata["properties"] = json!({ "schema.name-mapping.default": mapping.to_string() });
+    writer.publish();
+    lake.assert_refused("SELECT id FROM t", "the fields inside s have no ids").await;
 }
 
 #[tokio::test]

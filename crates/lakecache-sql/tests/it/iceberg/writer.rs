@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataContentType, DataFileBuilder, DataFileFormat, Datum, Literal, ManifestFile, ManifestListWriter,
@@ -65,6 +66,16 @@ impl<'a> Writer<'a> {
         self.commit(DataContentType::Data, part, &columns).await
     }
 
+    /// Adds a file of one row that was written outside Iceberg.
+    pub async fn add_file(&mut self, part: i64, file: Bytes) {
+        self.commit_file(
+            DataFileBuilder::default().content(DataContentType::Data).record_count(1),
+            part,
+            file,
+        )
+        .await;
+    }
+
     pub async fn commit(
         &mut self,
         content: DataContentType,
@@ -82,7 +93,6 @@ impl<'a> Writer<'a> {
         columns: &[(i32, &str, ArrayRef)],
         keys: &[i32],
     ) -> String {
-        let (sequence, io) = (self.version, FileIO::new_with_memory());
         let schema = Schema::new(
             columns.iter().map(|(id, name, array)| with_id(*id, name, array)).collect::<Vec<_>>(),
         );
@@ -91,31 +101,38 @@ impl<'a> Writer<'a> {
             columns.iter().map(|column| Arc::clone(&column.2)).collect(),
         )
         .unwrap();
-        let (key, bytes) = (format!("t/data/part=%{part}/{sequence}.parquet"), encode(&batch, 2));
-        self.lake.put(&key, bytes.clone());
         // Columns of 32 bits hold one value.
         let bound = |(id, _, array): &(i32, &str, ArrayRef)| {
             Some((*id, Datum::int(array.as_primitive_opt::<Int32Type>()?.value(0))))
         };
-        let file = DataFileBuilder::default()
-            .lower_bounds(columns.iter().filter_map(bound).collect())
+        let mut file = DataFileBuilder::default();
+        file.lower_bounds(columns.iter().filter_map(bound).collect())
             .upper_bounds(columns.iter().filter_map(bound).collect())
             .content(content)
+            .record_count(batch.num_rows() as u64)
+            .equality_ids((content == DataContentType::EqualityDeletes).then(|| keys.to_vec()));
+        self.commit_file(&mut file, part, encode(&batch, 2)).await
+    }
+
+    async fn commit_file(&mut self, file: &mut DataFileBuilder, part: i64, bytes: Bytes) -> String {
+        let sequence = self.version;
+        let io = FileIO::new_with_memory();
+        let key = format!("t/data/part=%{part}/{sequence}.parquet");
+        let file = file
             .file_path(format!("s3://lake/{key}"))
             .file_format(DataFileFormat::Parquet)
             .partition(Struct::from_iter([Some(Literal::long(part))]))
-            .record_count(batch.num_rows() as u64)
             .file_size_in_bytes(bytes.len() as u64)
-            .equality_ids((content == DataContentType::EqualityDeletes).then(|| keys.to_vec()))
             .build()
             .unwrap();
+        self.lake.put(&key, bytes);
 
         let table: TableMetadata = serde_json::from_value(self.metadata.clone()).unwrap();
         let (schema, spec) =
             (Arc::clone(table.current_schema()), table.default_partition_spec().as_ref().clone());
         let builder =
             ManifestWriterBuilder::new(io.new_output("manifest").unwrap(), Some(sequence), schema, spec);
-        let mut writer = if content == DataContentType::Data {
+        let mut writer = if file.content_type() == DataContentType::Data {
             builder.build_v2_data()
         } else {
             builder.build_v2_deletes()
