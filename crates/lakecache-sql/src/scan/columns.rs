@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
@@ -16,17 +16,10 @@ use datafusion::physical_expr_adapter::{
 use serde::{Deserialize, Serialize};
 
 use super::calendar::checked;
-use super::nested::{NestedField, Reshape, field_id};
+use super::nested::{NestedField, Reshape};
 use super::pruning::guard;
+use super::stored::{Stored, find_name};
 use super::types::{exactly, narrowed};
-
-/// How files know a column of the table.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Stored {
-    /// Under this name, or failing that under this name in another case.
-    Name(String),
-    FieldId(i64),
-}
 
 /// Both maps are by the table's name for the column.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,18 +33,10 @@ pub(crate) struct ColumnMap {
 impl ColumnMap {
     /// The position of a table's column in a file.
     pub fn find(&self, column: &str, file: &Schema) -> Option<usize> {
-        let name = match self.stored.get(column) {
-            Some(&Stored::FieldId(id)) => {
-                return file.fields().iter().position(|field| field_id(field) == Some(id));
-            }
-            Some(Stored::Name(name)) => name,
-            None => column,
-        };
-        let names = || file.fields().iter().map(|field| field.name());
-        names().position(|own| own == name).or_else(|| {
-            let name = name.to_lowercase();
-            names().position(|own| own.to_lowercase() == name)
-        })
+        match self.stored.get(column) {
+            Some(stored) => stored.find(file.fields()),
+            None => find_name(column, file.fields()),
+        }
     }
 
     /// The table's columns under the file's names, and under names that no file has where it lacks them.
@@ -61,11 +46,6 @@ impl ColumnMap {
             field.as_ref().clone().with_name(name.unwrap_or_else(|| format!("\0{index}")))
         };
         Arc::new(Schema::new(table.fields().iter().enumerate().map(rename).collect::<Vec<_>>()))
-    }
-
-    /// What gives a stored value the nested fields of the table's `column`.
-    pub fn reshape(&self, column: &Field, stored: &DataType) -> Reshape {
-        Reshape::new(stored, column.data_type(), self.nested.get(column.name()).map_or(&[], Vec::as_slice))
     }
 
     /// Rewrites expressions over the table into expressions over the file.
@@ -79,7 +59,8 @@ impl ColumnMap {
         for field in table.fields() {
             let Some(found) = self.find(field.name(), &file) else { continue };
             let stored = &file.fields()[found];
-            let reshape = self.reshape(field, stored.data_type());
+            let names = self.nested.get(field.name()).map_or(&[][..], Vec::as_slice);
+            let reshape = Reshape::new(stored.data_type(), field.data_type(), names);
             fields[found] = Field::new(field.name(), reshape.data_type().clone(), stored.is_nullable());
             let reshaped = Arc::new(fields[found].clone());
             let column = checked(Arc::new(Column::new(stored.name(), found)), stored);

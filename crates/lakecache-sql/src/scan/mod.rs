@@ -1,13 +1,14 @@
 //! Reads the files of a table's [`Snapshot`] through the cache. It knows no table format.
 //!
-//! `plan` turns the files into a `node` for those that we decode, and a `merge` for those that only the format's
-//! reader can. `warm` loads them without decoding.
+//! `plan` turns the files into a `node` for those that we decode, and a `merge` for those that the table format
+//! must read. `warm` loads them without decoding.
 
 mod analysis;
 mod calendar;
 mod columns;
 mod context;
 mod footer;
+mod in_order;
 mod merge;
 mod nested;
 mod next_files;
@@ -22,15 +23,17 @@ mod pruning;
 mod reader;
 mod selection;
 mod snapshot;
+mod stored;
 mod text;
 mod types;
 mod warm;
 
 pub(crate) use analysis::{Analysis, ColumnAnalysis};
-pub(crate) use columns::{ColumnMap, Stored};
+pub(crate) use columns::ColumnMap;
 pub(crate) use context::{ScanContext, WriteAwarePlanner};
 pub(crate) use footer::{CONCURRENT_FOOTERS, ScanFile, read_schema, read_schemas};
-pub(crate) use nested::{NestedField, field_id, respelled};
+pub(crate) use in_order::{WantedColumn, read_in_order};
+pub(crate) use nested::{NestedField, respelled};
 pub(crate) use node::FileScan;
 #[cfg(feature = "orc")]
 pub(crate) use orc::{OrcSource, read_orc_schema};
@@ -41,4 +44,5 @@ pub(crate) use profile::ScanProfile;
 pub(crate) use snapshot::{
     Batches, DataFile, Encoding, FileRequest, FileSet, Layout, Merge, Opener, Part, Snapshot, is_decided_by,
 };
+pub(crate) use stored::{Stored, field_id, have_ids};
 pub(crate) use warm::{Loaded, warm};

@@ -9,35 +9,20 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
-use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use serde::{Deserialize, Serialize};
 
+use super::stored::{Stored, have_ids};
 use crate::error::refuse;
-
-pub(crate) fn field_id(field: &Field) -> Option<i64> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
-}
 
 /// How files know one field of a struct, or the key or the value of a map. A list stands for its items.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct NestedField {
-    pub stored_name: String,
-    /// It decides in a file whose fields have ids.
-    pub id: Option<i64>,
+    pub stored: Stored,
+    /// Whether its value in a file that lacks it is other than null. Such a file is refused.
+    pub has_default: bool,
     /// In the table's order.
     pub fields: Vec<NestedField>,
-}
-
-impl NestedField {
-    fn find(&self, stored: &Fields) -> Option<usize> {
-        match self.id {
-            Some(id) if stored.iter().any(|field| field_id(field).is_some()) => {
-                stored.iter().position(|field| field_id(field) == Some(id))
-            }
-            _ => stored.iter().position(|field| *field.name() == self.stored_name),
-        }
-    }
 }
 
 /// The field in `fields` that has this name, or else has it in another case and has no namesake in `siblings`.
@@ -86,7 +71,7 @@ pub(crate) fn respelled(stored: &DataType, wanted: &DataType) -> DataType {
 
 /// How to turn a stored value into one with the table's fields. The leaves keep their stored types.
 #[derive(Debug)]
-pub(crate) struct Reshape {
+pub(super) struct Reshape {
     data_type: DataType,
     step: Step,
 }
@@ -97,8 +82,8 @@ enum Step {
     /// For each of the table's fields, the position of the stored one. Without one it is null.
     Fields(Vec<Option<(usize, Reshape)>>),
     Items(Box<Reshape>),
-    /// The structs have no name in common, so the table's type is probably a mistake.
-    Refuse,
+    /// It fails only if the column is read.
+    Refuse(String),
 }
 
 impl Reshape {
@@ -133,12 +118,33 @@ impl Reshape {
 
     fn of_struct(stored: &Fields, wanted: &Fields, names: &[NestedField]) -> Self {
         let find = |(index, field): (usize, &FieldRef)| match names.get(index) {
-            Some(name) => name.find(stored),
+            Some(name) => name.stored.find(stored),
             None => find_by_name(field.name(), wanted, stored),
         };
         let positions: Vec<_> = wanted.iter().enumerate().map(find).collect();
+        let refuse = |cause| Self { data_type: DataType::Struct(wanted.clone()), step: Step::Refuse(cause) };
+        let described = |fields: &Fields| DataType::Struct(fields.clone());
         if names.is_empty() && !stored.is_empty() && positions.iter().all(Option::is_none) {
-            return Self { data_type: DataType::Struct(wanted.clone()), step: Step::Refuse };
+            return refuse(format!(
+                "the file's {} has no field of the table's {}",
+                described(stored),
+                described(wanted)
+            ));
+        }
+        if !names.is_empty() && !have_ids(stored) && names.iter().all(|name| name.stored.needs_ids()) {
+            return refuse(format!(
+                "the fields of its {} have no ids, and no name mapping",
+                described(stored)
+            ));
+        }
+        let mut fields = wanted.iter().zip(names).zip(&positions);
+        if let Some(((field, _), _)) =
+            fields.find(|((_, name), position)| name.has_default && position.is_none())
+        {
+            return refuse(format!(
+                "it is older than the nested field {}, which has a default value",
+                field.name()
+            ));
         }
         Self::of_fields(stored, wanted, names, wanted.iter().map(|field| field.name()).zip(positions))
     }
@@ -179,7 +185,7 @@ impl Reshape {
         matches!(self.step, Step::Keep)
     }
 
-    pub fn apply(&self, values: &ArrayRef) -> Result<ArrayRef> {
+    fn apply(&self, values: &ArrayRef) -> Result<ArrayRef> {
         match (&self.step, &self.data_type) {
             (Step::Fields(sources), DataType::Struct(fields)) => {
                 let stored = values.as_struct();
@@ -198,15 +204,13 @@ impl Reshape {
                     data.into_builder().data_type(data_type.clone()).child_data(vec![items]).build()?,
                 ))
             }
-            (Step::Refuse, wanted) => {
-                refuse!("the file's {} has no field of the table's {wanted}", values.data_type())
-            }
+            (Step::Refuse(cause), _) => refuse!("{cause}"),
             _ => Ok(Arc::clone(values)),
         }
     }
 
     /// The same as an expression over `column`, whose type is `stored`.
-    pub(super) fn over(
+    pub fn over(
         self,
         column: Arc<dyn PhysicalExpr>,
         stored: &DataType,

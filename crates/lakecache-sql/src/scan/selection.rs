@@ -83,14 +83,19 @@ pub(crate) fn without_rows(row_groups: &[RowGroup], mut deleted: &[u64]) -> Parq
         } else if inside.len() == group.rows {
             return RowGroupAccess::Skip;
         }
-        let mut selectors = Vec::new();
-        let mut next = first;
-        for &row in inside {
-            selectors.extend([RowSelector::select((row - next) as usize), RowSelector::skip(1)]);
-            next = row + 1;
-        }
-        selectors.push(RowSelector::select((end - next) as usize));
-        RowGroupAccess::Selection(RowSelection::from_iter(selectors))
+        RowGroupAccess::Selection(skipping(first..end, inside))
     };
     ParquetAccessPlan::new(row_groups.iter().map(access).collect())
+}
+
+/// Selects `rows`, except for `deleted`. Those are sorted, and none is before the start.
+pub(super) fn skipping(rows: std::ops::Range<u64>, deleted: &[u64]) -> RowSelection {
+    let mut selectors = Vec::new();
+    let mut next = rows.start;
+    for &row in deleted.iter().take_while(|&&row| row < rows.end) {
+        selectors.extend([RowSelector::select((row - next) as usize), RowSelector::skip(1)]);
+        next = row + 1;
+    }
+    selectors.push(RowSelector::select((rows.end - next) as usize));
+    RowSelection::from_iter(selectors)
 }

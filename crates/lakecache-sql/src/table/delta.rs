@@ -103,13 +103,9 @@ impl Delta {
         let partition_by = configuration.logical_partition_columns();
         let arrow: Schema = schema.as_ref().try_into_arrow()?;
         let mut layout = Layout::new(&arrow).with_constants(partition_by)?;
-        let stored = |field: &StructField| {
-            stored_id(field, mode)
-                .map_or_else(|| Stored::Name(field.physical_name(mode).to_owned()), Stored::FieldId)
-        };
         let nested = schema.fields().map(|field| (field.name.clone(), nested_fields(&field.data_type, mode)));
         layout.columns = Arc::new(ColumnMap {
-            stored: schema.fields().map(|field| (field.name.clone(), stored(field))).collect(),
+            stored: schema.fields().map(|field| (field.name.clone(), stored(field, mode))).collect(),
             nested: nested
                 .filter(|(_, fields)| mode != ColumnMappingMode::None && !fields.is_empty())
                 .collect(),
@@ -143,28 +139,28 @@ fn read_log(engine: &dyn Engine, table: url::Url, as_of: Option<AsOf>) -> DeltaR
     builder().at_version(version).build(engine)
 }
 
-fn stored_id(field: &StructField, mode: ColumnMappingMode) -> Option<i64> {
+fn stored(field: &StructField, mode: ColumnMappingMode) -> Stored {
+    let name = field.physical_name(mode).to_owned();
     match field.get_config_value(&ColumnMetadataKey::ColumnMappingId) {
-        Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => Some(id),
-        _ => None,
+        Some(&MetadataValue::Number(id)) if mode == ColumnMappingMode::Id => {
+            Stored::FieldId { id, names: vec![name] }
+        }
+        _ => Stored::Name(name),
     }
 }
 
 fn nested_fields(data_type: &DeltaType, mode: ColumnMappingMode) -> Vec<NestedField> {
-    let nested = |name: &str, id, data_type| NestedField {
-        stored_name: name.to_owned(),
-        id,
+    let nested = |stored, data_type| NestedField {
+        stored,
+        has_default: false,
         fields: nested_fields(data_type, mode),
     };
     match data_type {
-        DeltaType::Struct(own) => own
-            .fields()
-            .map(|own| nested(own.physical_name(mode), stored_id(own, mode), &own.data_type))
-            .collect(),
+        DeltaType::Struct(own) => own.fields().map(|own| nested(stored(own, mode), &own.data_type)).collect(),
         DeltaType::Array(own) => nested_fields(&own.element_type, mode),
-        DeltaType::Map(own) => {
-            vec![nested("key", None, &own.key_type), nested("value", None, &own.value_type)]
-        }
+        DeltaType::Map(own) => [("key", &own.key_type), ("value", &own.value_type)]
+            .map(|(name, data_type)| nested(Stored::Name(name.to_owned()), data_type))
+            .into(),
         _ => Vec::new(),
     }
 }

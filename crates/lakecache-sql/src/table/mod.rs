@@ -1,6 +1,5 @@
 //! The table formats. Each says which files hold a table's rows, and `scan` reads them.
 
-mod compatibility;
 mod definition;
 #[cfg(feature = "delta")]
 mod delta;

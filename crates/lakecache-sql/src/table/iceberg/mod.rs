@@ -1,14 +1,16 @@
 //! Apache Iceberg, by a table's folder or through a REST catalog.
 
+mod constants;
 mod current;
 mod fields;
 mod merge;
+mod positions;
 mod predicate;
 mod rest;
 mod sigv4;
 mod snapshot;
 mod storage;
-mod stored;
+mod task;
 mod vended;
 
 pub(crate) use rest::RestCatalog;

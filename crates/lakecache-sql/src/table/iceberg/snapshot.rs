@@ -1,6 +1,6 @@
 //! The files of an Iceberg table. The iceberg crate plans, and we read each file by field id.
 //!
-//! Its reader takes over for a file with deletes, without ids, or with values to convert or fill in.
+//! The crate's own reader is not used. It takes columns of one type for each other, and reads some as null.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,19 +13,19 @@ use futures::future::BoxFuture;
 use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::expr::Predicate;
 use iceberg::scan::FileScanTask;
-use iceberg::spec::{DataFileFormat, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef};
+use iceberg::spec::{DataContentType, SchemaRef, SnapshotRef, TableMetadata, TableMetadataRef};
 use iceberg::table::Table;
 use iceberg::{Runtime, TableIdent};
 
-use super::fields::{Fields, missing_default, nested_fields};
-use super::merge::{Task, merges};
+use super::constants::value_if_absent;
+use super::fields::{Fields, NAME_MAPPING};
+use super::merge::merges;
 use super::storage::failure;
-use super::stored::{StoredColumns, identity_partition};
-use super::{current, predicate, storage};
+use super::task::{Task, find_files};
+use super::{current, positions, predicate, storage};
 use crate::error::refuse;
-use crate::scan::{ColumnMap, FileRequest, FileSet, Layout, Opener, Share, Snapshot, Stored, read_schemas};
+use crate::scan::{DataFile, FileRequest, FileSet, Layout, Opener, Share, Snapshot, have_ids};
 use crate::storage::{Location, Reads, cannot_read};
-use crate::table::compatibility::{Compatibility, compatibility};
 use crate::table::format::{AsOf, Format, SnapshotFuture};
 
 /// A table's folder, or one metadata file.
@@ -55,6 +55,7 @@ pub(super) struct IcebergSnapshot {
     /// `None` before the first write.
     snapshot: Option<SnapshotRef>,
     schema: SchemaRef,
+    fields: Arc<Fields>,
     layout: Layout,
 }
 
@@ -86,15 +87,9 @@ impl IcebergSnapshot {
         };
         let snapshot = earlier.or(metadata.current_snapshot()).cloned();
         let mut layout = Layout::new(&schema_to_arrow_schema(&schema).map_err(failure)?);
-        let columns = || schema.as_struct().fields().iter();
-        layout.columns = Arc::new(ColumnMap {
-            stored: columns().map(|field| (field.name.clone(), Stored::FieldId(field.id.into()))).collect(),
-            nested: columns()
-                .filter(|field| field.field_type.is_nested())
-                .map(|field| (field.name.clone(), nested_fields(&field.field_type)))
-                .collect(),
-        });
-        Ok(Arc::new(Self { metadata, snapshot, schema, layout }))
+        let fields = Arc::new(Fields::new(&metadata, &schema)?);
+        layout.columns = Arc::new(fields.column_map(schema.as_struct().fields()));
+        Ok(Arc::new(Self { metadata, snapshot, schema, fields, layout }))
     }
 
     async fn plan(
@@ -138,31 +133,18 @@ impl IcebergSnapshot {
         Ok((tasks, Share { read, total }))
     }
 
-    /// Whether we read these columns of the file ourselves. It fails if nobody can.
-    fn is_plain(&self, task: &FileScanTask, stored: &StoredColumns, columns: &[String]) -> Result<bool> {
-        let file = task.data_file_path();
-        let mut is_plain = task.deletes().is_empty() && stored.has_own_ids;
-        for field in columns.iter().filter_map(|name| self.schema.field_by_name(name)) {
-            let name = &field.name;
-            let Some(found) = stored.find(field.id) else {
-                // It is null, unless a default or the partition gives it a value.
-                is_plain &= field.initial_default.is_none() && identity_partition(task, field.id).is_none();
-                continue;
-            };
-            if let Some(nested) = missing_default(field, found) {
-                refuse!("cannot read {file}: it is older than {nested} in {name}, which has a default value");
-            }
-            match compatibility(found.data_type(), self.layout.schema.field_with_name(name)?.data_type()) {
-                Compatibility::Same | Compatibility::ById => {}
-                Compatibility::Converted => is_plain = false,
-                Compatibility::Ambiguous => {
-                    refuse!(
-                        "cannot read {file}: the fields inside {name} differ from the table's, and have no ids"
-                    )
-                }
-            }
-        }
-        Ok(is_plain)
+    /// Whether a plain scan, which prunes and can run on workers, gives these columns of the file.
+    fn is_plain(&self, task: &Task, columns: &[String]) -> bool {
+        let has_other_value = |name: &String| {
+            self.layout.columns.find(name, &task.stored).is_none()
+                && self
+                    .schema
+                    .as_struct()
+                    .field_by_name(name)
+                    .is_some_and(|column| value_if_absent(&task.planned, column).is_some())
+        };
+        task.deletes(DataContentType::EqualityDeletes).next().is_none()
+            && !columns.iter().any(has_other_value)
     }
 }
 
@@ -177,45 +159,27 @@ impl Snapshot for IcebergSnapshot {
 
     fn files<'a>(
         &'a self,
-        FileRequest { state, reads, columns, filters }: FileRequest<'a>,
+        FileRequest { reads, columns, filters, .. }: FileRequest<'a>,
     ) -> BoxFuture<'a, Result<FileSet>> {
         Box::pin(async move {
             let planned = self.plan(reads, filters).await;
             let context = || format!("cannot read the manifests of {}", self.metadata.location());
             let (tasks, partitions) = planned.map_err(|error| failure(error).context(context()))?;
-            let mut locations = Vec::new();
-            for task in &tasks {
-                if task.data_file_format() != DataFileFormat::Parquet || task.key_metadata().is_some() {
-                    refuse!(
-                        "cannot read {}: only Parquet files without encryption are supported",
-                        task.data_file_path()
-                    );
-                }
-                locations.push(Location::parse(task.data_file_path())?);
-                for deletes in task.deletes() {
-                    locations.push(Location::parse(&deletes.file_path)?);
-                }
+            let tasks = find_files(reads, tasks).await?;
+            if !self.fields.has_name_mapping()
+                && let Some(task) = tasks.iter().find(|task| !have_ids(task.stored.fields()))
+            {
+                refuse!(
+                    "cannot read {}: it has no field ids. Set the table's {NAME_MAPPING}",
+                    task.file.location
+                );
             }
-            let mut found = reads.find_data_files(locations).await?.into_iter();
-            let with_files = |task: FileScanTask| {
-                let files = found.by_ref().take(1 + task.deletes().len()).collect();
-                (task, files)
-            };
-            let tasks: Vec<(_, Vec<_>)> = tasks.into_iter().map(with_files).collect();
-            let schemas =
-                read_schemas(reads, tasks.iter().map(|(_, files)| files.first().cloned()).collect()).await?;
-
-            let fields = Fields::new(&self.metadata, &self.schema);
-            let mut files = Vec::new();
-            let mut others = Vec::new();
-            for ((task, mut own), stored) in tasks.into_iter().zip(schemas.into_iter().flatten()) {
-                let stored = StoredColumns::new(&stored, task.name_mapping().map(Arc::as_ref));
-                match self.is_plain(&task, &stored, columns)? {
-                    true => files.push(own.swap_remove(0).into()),
-                    false => others.push(Task { planned: task, stored, files: own }),
-                }
-            }
-            let merges = merges(others, fields, &self.layout, state.config().target_partitions());
+            let deleted_rows = positions::deleted_rows(reads, &tasks).await?;
+            let (plain, others): (Vec<_>, Vec<_>) =
+                tasks.into_iter().zip(deleted_rows).partition(|(task, _)| self.is_plain(task, columns));
+            let data_file = |(task, deleted_rows): (Task, _)| DataFile { deleted_rows, ..task.file.into() };
+            let files = plain.into_iter().map(data_file).collect();
+            let merges = merges(others, &self.fields);
             Ok(FileSet { files, merges, other_formats: Vec::new(), partitions })
         })
     }

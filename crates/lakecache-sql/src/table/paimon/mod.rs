@@ -3,6 +3,7 @@
 //! Its reader takes over for merges by primary key, deletion vectors, older schemas and other file formats.
 
 mod storage;
+mod types;
 
 use std::sync::Arc;
 
@@ -17,7 +18,6 @@ use paimon::catalog::Identifier;
 use paimon::spec::{Datum, TableSchema};
 use paimon::table::{DataSplit, SchemaManager, Table};
 
-use super::compatibility::{Compatibility, compatibility};
 use super::format::{AsOf, Format, SnapshotFuture};
 use super::partitions;
 use crate::error::{external, refuse};
@@ -179,9 +179,7 @@ impl PaimonSnapshot {
     fn is_plain(&self, stored: &Schema, columns: &[String]) -> bool {
         columns.iter().all(|name| {
             match (stored.field_with_name(name), self.layout.schema.field_with_name(name)) {
-                (Ok(stored), Ok(wanted)) => {
-                    compatibility(stored.data_type(), wanted.data_type()) == Compatibility::Same
-                }
+                (Ok(stored), Ok(wanted)) => types::is_read_as(stored.data_type(), wanted.data_type()),
                 _ => false,
             }
         })

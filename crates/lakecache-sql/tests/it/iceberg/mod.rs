@@ -1,6 +1,8 @@
 //! Iceberg tables: their columns, deletes, locations and snapshots.
 
+mod columns;
 mod nested;
+mod positions;
 mod rest;
 mod writer;
 
@@ -14,7 +16,7 @@ pub use self::rest::rest_catalog;
 use self::writer::{Writer, field};
 use crate::lake::{Lake, numbers, strings};
 
-async fn uses_their_reader(lake: &Lake, sql: &str) -> bool {
+async fn is_merged(lake: &Lake, sql: &str) -> bool {
     lake.rows(&format!("EXPLAIN {sql}")).await.concat().contains("merged_splits")
 }
 
@@ -31,7 +33,7 @@ async fn columns_are_read_by_id_after_a_rename_that_reuses_the_name() {
     writer.append(2, &[2], &[(3, "label", strings(&["b"])), (4, "name", strings(&["new"]))]).await;
     lake.assert_cached("SELECT * FROM t ORDER BY id", &["1,1,a,NULL", "2,2,b,new"]).await;
     assert_eq!(lake.rows("SELECT min(name), count(name) FROM t").await, ["new,1"]);
-    assert!(!uses_their_reader(&lake, "SELECT * FROM t").await);
+    assert!(!is_merged(&lake, "SELECT * FROM t").await);
     for (filter, partitions) in
         [("part = 2", "1/2"), ("part IN (1, 5, 6, 7)", "1/2"), ("part > 0", "2/2"), ("part > 2", "0/2")]
     {
@@ -51,7 +53,7 @@ async fn position_and_equality_deletes_apply_to_earlier_rows_of_their_partition(
     writer.append(1, &[3], &[(3, "name", strings(&["again"]))]).await;
     writer.evolve(&[field(3, "Label", json!("string"))]);
     lake.define("t", "ICEBERG", "t/").await;
-    assert!(uses_their_reader(&lake, "SELECT id FROM t").await);
+    assert!(is_merged(&lake, "SELECT id FROM t").await);
     assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["4"]);
     lake.assert_cached("SELECT label FROM t ORDER BY 1", &["again", "b", "d", "other"]).await;
     assert_eq!(lake.rows("SELECT id FROM t WHERE label < 'c' ORDER BY 1").await, ["2", "3"]);

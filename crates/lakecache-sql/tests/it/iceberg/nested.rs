@@ -50,8 +50,8 @@ async fn nested_fields_follow_their_ids_with_and_without_deletes() {
     writer.evolve(&three_columns(&[(4, "z"), (1, "y"), (2, "x")]));
     lake.define("t", "ICEBERG", "t/").await;
     let record = "{z: NULL, y: 10, x: 20}";
-    for is_merged in [false, true] {
-        assert_eq!(super::uses_their_reader(&lake, "SELECT s, l, m FROM t").await, is_merged);
+    for has_deletes in [false, true] {
+        assert_eq!(super::is_merged(&lake, "SELECT s, l, m FROM t").await, has_deletes);
         assert_eq!(
             lake.rows("SELECT s, l, m FROM t").await,
             [format!("{record},[{record}],{{k: {record}}}")]
@@ -138,7 +138,7 @@ async fn a_file_without_ids_is_read_by_the_name_mapping_at_every_depth() {
     mapping[1]["fields"] = json!([]);
     writer.metadata["properties"] = json!({ "schema.name-mapping.default": mapping.to_string() });
     writer.publish();
-    lake.assert_refused("SELECT id FROM t", "the fields inside s have no ids").await;
+    lake.assert_refused("SELECT id FROM t", "have no ids, and no name mapping").await;
 }
 
 #[tokio::test]
@@ -150,9 +150,8 @@ async fn a_nested_default_that_a_file_lacks_is_refused() {
     let mut added = field(5, "y", json!("long"));
     added["initial-default"] = json!(7);
     kind["fields"].as_array_mut().unwrap().push(added);
-    writer.metadata["format-version"] = json!(3);
-    writer.metadata["next-row-id"] = json!(0);
+    writer.use_format_3();
     writer.evolve(&[field(3, "s", kind)]);
     lake.define("t", "ICEBERG", "t/").await;
-    lake.assert_refused("SELECT s FROM t", "older than y in s").await;
+    lake.assert_refused("SELECT s FROM t", "older than the nested field y").await;
 }

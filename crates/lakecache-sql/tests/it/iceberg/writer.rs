@@ -54,6 +54,12 @@ impl<'a> Writer<'a> {
         self.publish();
     }
 
+    /// Columns can then have defaults.
+    pub fn use_format_3(&mut self) {
+        self.metadata["format-version"] = json!(3);
+        self.metadata["next-row-id"] = json!(0);
+    }
+
     pub fn publish(&mut self) {
         self.version += 1;
         self.lake.put(&format!("t/metadata/v{}.metadata.json", self.version), self.metadata.to_string());
@@ -69,11 +75,26 @@ impl<'a> Writer<'a> {
     /// Adds a file of one row that was written outside Iceberg.
     pub async fn add_file(&mut self, part: i64, file: Bytes) {
         self.commit_file(
-            DataFileBuilder::default().content(DataContentType::Data).record_count(1),
+            DataFileBuilder::default()
+                .file_format(DataFileFormat::Parquet)
+                .content(DataContentType::Data)
+                .record_count(1),
             part,
             file,
         )
         .await;
+    }
+
+    /// Commits a deletion vector for the data file at `url`. `blob` starts at the fifth byte of its file.
+    pub async fn delete_by_vector(&mut self, part: i64, url: &str, blob: &[u8], rows: u64) -> String {
+        let mut file = DataFileBuilder::default();
+        file.content(DataContentType::PositionDeletes)
+            .file_format(DataFileFormat::Puffin)
+            .record_count(rows)
+            .referenced_data_file(Some(url.to_owned()))
+            .content_offset(Some(4))
+            .content_size_in_bytes(Some(blob.len() as i64));
+        self.commit_file(&mut file, part, [b"PFA1", blob].concat().into()).await
     }
 
     pub async fn commit(
@@ -108,6 +129,7 @@ impl<'a> Writer<'a> {
         let mut file = DataFileBuilder::default();
         file.lower_bounds(columns.iter().filter_map(bound).collect())
             .upper_bounds(columns.iter().filter_map(bound).collect())
+            .file_format(DataFileFormat::Parquet)
             .content(content)
             .record_count(batch.num_rows() as u64)
             .equality_ids((content == DataContentType::EqualityDeletes).then(|| keys.to_vec()));
@@ -120,7 +142,6 @@ impl<'a> Writer<'a> {
         let key = format!("t/data/part=%{part}/{sequence}.parquet");
         let file = file
             .file_path(format!("s3://lake/{key}"))
-            .file_format(DataFileFormat::Parquet)
             .partition(Struct::from_iter([Some(Literal::long(part))]))
             .file_size_in_bytes(bytes.len() as u64)
             .build()

@@ -1,0 +1,67 @@
+//! Position deletes and deletion vectors.
+
+use iceberg::spec::DataContentType::{EqualityDeletes, PositionDeletes};
+
+use super::is_merged;
+use super::writer::Writer;
+use crate::lake::{Lake, numbers, strings};
+
+async fn delete_positions(writer: &mut Writer<'_>, rows: &[(&str, i64)]) -> String {
+    let (paths, positions): (Vec<_>, Vec<_>) = rows.iter().copied().unzip();
+    let columns = [(2147483546, "file_path", strings(&paths)), (2147483545, "pos", numbers(positions))];
+    writer.commit(PositionDeletes, 1, &columns).await
+}
+
+#[tokio::test]
+async fn deleted_positions_stay_out_of_rows_counts_and_extremes() {
+    let lake = Lake::without_ttl().await;
+    let mut writer = Writer::new(&lake, &[]);
+    let first = writer.append(1, &[0, 1, 2, 3, 4], &[]).await;
+    let second = writer.append(1, &[5, 6, 7], &[]).await;
+    delete_positions(
+        &mut writer,
+        &[(&first, 0), (&first, 2), (&first, 3), (&second, 2), ("s3://lake/gone", 1)],
+    )
+    .await;
+    delete_positions(&mut writer, &[(&first, 0), (&second, 99)]).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    for has_equality_deletes in [false, true] {
+        assert_eq!(is_merged(&lake, "SELECT id FROM t").await, has_equality_deletes);
+        assert_eq!(lake.rows("SELECT id FROM t ORDER BY id").await, ["1", "4", "5", "6"]);
+        assert_eq!(lake.rows("SELECT count(*), min(id), max(id) FROM t").await, ["4,1,6"]);
+        assert_eq!(lake.rows("SELECT count(*) FROM t").await, ["4"]);
+        assert_eq!(lake.rows("SELECT id FROM t WHERE id BETWEEN 2 AND 4").await, ["4"]);
+        writer.commit(EqualityDeletes, 1, &[(1, "id", numbers([99]))]).await;
+    }
+    let damaged = delete_positions(&mut writer, &[(&first, -1)]).await;
+    for cause in [&damaged, "negative position"] {
+        lake.assert_refused("SELECT id FROM t", cause).await;
+    }
+}
+
+/// One bitmap for the lowest 32 bits, with one container that is an array.
+fn vector(rows: &[u16]) -> Vec<u8> {
+    let mut body = [&[0xd1, 0xd3, 0x39, 0x64][..], &1u64.to_le_bytes()].concat();
+    body.extend(
+        [0u32, 12346, 1, (rows.len() as u32 - 1) << 16, 16].iter().flat_map(|word| word.to_le_bytes()),
+    );
+    body.extend(rows.iter().flat_map(|row| row.to_le_bytes()));
+    [&(body.len() as u32).to_be_bytes()[..], &body, &crc32fast::hash(&body).to_be_bytes()].concat()
+}
+
+#[tokio::test]
+async fn a_deletion_vector_applies_to_its_file_and_a_damaged_one_is_refused() {
+    let lake = Lake::without_ttl().await;
+    let mut writer = Writer::new(&lake, &[]);
+    let first = writer.append(1, &[0, 1, 2, 3], &[]).await;
+    let second = writer.append(1, &[4, 5], &[]).await;
+    writer.delete_by_vector(1, &first, &vector(&[0, 3]), 2).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    assert_eq!(lake.rows("SELECT id FROM t ORDER BY id").await, ["1", "2", "4", "5"]);
+
+    let mut blob = vector(&[0]);
+    let last_row = blob.len() - 6;
+    blob[last_row] = 1;
+    writer.delete_by_vector(1, &second, &blob, 1).await;
+    lake.assert_refused("SELECT id FROM t", "its deletion vector is damaged").await;
+}
