@@ -1,6 +1,7 @@
 //! Position deletes and deletion vectors.
 
-use iceberg::spec::DataContentType::{EqualityDeletes, PositionDeletes};
+use iceberg::spec::DataContentType::{Data, EqualityDeletes, PositionDeletes};
+use lakecache_sql::lakecache::Counter;
 
 use super::is_merged;
 use super::writer::Writer;
@@ -37,6 +38,23 @@ async fn deleted_positions_stay_out_of_rows_counts_and_extremes() {
     for cause in [&damaged, "negative position"] {
         lake.assert_refused("SELECT id FROM t", cause).await;
     }
+}
+
+#[tokio::test]
+async fn a_merge_skips_the_same_rows_once_its_pages_are_cached() {
+    let lake = Lake::new().await;
+    let mut writer = Writer::new(&lake, &[]);
+    let columns = [(1, "id", numbers(0..40_000)), (2, "part", numbers(vec![1; 40_000]))];
+    writer.rows_in_group = 15_000;
+    let file = writer.commit(Data, 1, &columns).await;
+    let positions: Vec<_> = (0..40_000).step_by(3).map(|row| (file.as_str(), row)).collect();
+    delete_positions(&mut writer, &positions).await;
+    writer.commit(EqualityDeletes, 1, &[(1, "id", numbers((1..40_000).step_by(3)))]).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    for _ in 0..3 {
+        lake.assert_cached("SELECT count(*), min(id % 3), max(id) FROM t", &["13333,2,39998"]).await;
+    }
+    assert!(lake.cache.stats()[Counter::PageCacheHits] > 0);
 }
 
 /// One bitmap for the lowest 32 bits, with one container that is an array.

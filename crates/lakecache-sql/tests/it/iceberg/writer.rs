@@ -27,6 +27,7 @@ pub fn field(id: i32, name: &str, kind: Value) -> Value {
 pub struct Writer<'a> {
     lake: &'a Lake,
     pub metadata: Value,
+    pub rows_in_group: usize,
     manifests: Vec<ManifestFile>,
     version: i64,
 }
@@ -39,7 +40,7 @@ impl<'a> Writer<'a> {
             "partition-specs": [{ "spec-id": 0, "fields": [{ "source-id": 2, "field-id": 1000, "name": "part", "transform": "identity" }] }],
             "default-spec-id": 0, "last-partition-id": 1000, "sort-orders": [{ "order-id": 0, "fields": [] }], "default-sort-order-id": 0,
         });
-        let mut writer = Self { lake, metadata, manifests: Vec::new(), version: 0 };
+        let mut writer = Self { lake, metadata, rows_in_group: 2, manifests: Vec::new(), version: 0 };
         writer.evolve(others);
         writer
     }
@@ -133,7 +134,7 @@ impl<'a> Writer<'a> {
             .content(content)
             .record_count(batch.num_rows() as u64)
             .equality_ids((content == DataContentType::EqualityDeletes).then(|| keys.to_vec()));
-        self.commit_file(&mut file, part, encode(&batch, 2)).await
+        self.commit_file(&mut file, part, encode(&batch, self.rows_in_group)).await
     }
 
     async fn commit_file(&mut self, file: &mut DataFileBuilder, part: i64, bytes: Bytes) -> String {
