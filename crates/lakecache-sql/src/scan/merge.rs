@@ -1,4 +1,4 @@
-//! The plan node for the parts of a table that only its format's own reader can read.
+//! The plan node for the parts of a table that a plain scan cannot read, and that its format merges.
 
 use std::fmt;
 use std::sync::Arc;

@@ -12,6 +12,7 @@ mod snapshot;
 mod storage;
 mod task;
 mod vended;
+mod widening;
 
 pub(crate) use rest::RestCatalog;
 pub(super) use snapshot::Iceberg;

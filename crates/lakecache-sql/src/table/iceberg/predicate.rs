@@ -5,6 +5,8 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use iceberg::expr::{Predicate, Reference};
 use iceberg::spec::{Datum, PrimitiveType, Schema, TableMetadata, Type};
 
+use super::widening::may_have_widened;
+
 /// Filters name the columns of the schema that is read, and the planner binds names in the snapshot's.
 pub(super) struct Translator<'a> {
     pub table: &'a TableMetadata,
@@ -42,20 +44,12 @@ impl Translator<'_> {
         let field = self.read.field_by_name(&expr.try_as_col()?.name)?;
         let then = self.snapshot.as_struct().field_by_id(field.id)?;
         match &*then.field_type {
-            Type::Primitive(data_type) if !self.may_have_widened(field.id, data_type) => {
+            // The planner cannot compare the narrower bounds of older manifests, and drops their files.
+            Type::Primitive(data_type) if !may_have_widened(self.table, field.id) => {
                 Some((Reference::new(&then.name), data_type))
             }
             _ => None,
         }
-    }
-
-    /// Older manifests keep bounds of the narrower type. The planner cannot compare those, and drops their files.
-    fn may_have_widened(&self, id: i32, data_type: &PrimitiveType) -> bool {
-        let schemas = || self.table.schemas_iter();
-        let some_are_gone = schemas().any(|schema| schema.schema_id() as usize >= schemas().count());
-        let mut versions = schemas().filter_map(|schema| schema.as_struct().field_by_id(id));
-        versions.any(|field| field.field_type.as_primitive_type() != Some(data_type))
-            || (some_are_gone && *data_type == PrimitiveType::Long)
     }
 
     fn comparison(&self, column: &Expr, operator: Operator, value: &Expr) -> Option<Predicate> {

@@ -21,7 +21,8 @@ use super::constants::value_if_absent;
 use super::fields::{Fields, NAME_MAPPING};
 use super::merge::merges;
 use super::storage::failure;
-use super::task::{Task, find_files};
+use super::task::{Planned, Task, find_files};
+use super::widening::{PartitionDeletes, PartitionKey};
 use super::{current, positions, predicate, storage};
 use crate::error::refuse;
 use crate::scan::{DataFile, FileRequest, FileSet, Layout, Opener, Share, Snapshot, have_ids};
@@ -92,11 +93,7 @@ impl IcebergSnapshot {
         Ok(Arc::new(Self { metadata, snapshot, schema, fields, layout }))
     }
 
-    async fn plan(
-        &self,
-        reads: &Arc<Reads>,
-        filters: &[Expr],
-    ) -> iceberg::Result<(Vec<FileScanTask>, Share)> {
+    async fn plan(&self, reads: &Arc<Reads>, filters: &[Expr]) -> iceberg::Result<(Vec<Planned>, Share)> {
         let Some(snapshot) = &self.snapshot else {
             return Ok((vec![], Share { read: 0, total: 0 }));
         };
@@ -112,11 +109,8 @@ impl IcebergSnapshot {
             let scan = predicate.into_iter().fold(scan, |scan, predicate| scan.with_filter(predicate));
             scan.build()?.plan_files().await?.try_collect::<Vec<_>>().await
         };
-        let partitions = |tasks: &[FileScanTask]| {
-            let partition =
-                |task| (FileScanTask::partition_spec(task).map(|spec| spec.spec_id()), task.partition());
-            tasks.iter().map(partition).collect::<HashSet<_>>().len()
-        };
+        let partitions =
+            |tasks: &[FileScanTask]| tasks.iter().map(PartitionKey::of).collect::<HashSet<_>>().len();
         // Rule 2 needs the number of all partitions. The second plan finds its manifests parsed.
         let mut tasks = plan(None).await?;
         let total = partitions(&tasks);
@@ -130,7 +124,12 @@ impl IcebergSnapshot {
         }
         tasks.sort_by(|a, b| a.data_file_path().cmp(b.data_file_path()));
         let read = partitions(&tasks);
-        Ok((tasks, Share { read, total }))
+        let deletes = PartitionDeletes::load(&table, snapshot).await?;
+        let with_deletes = |task| {
+            let deletes = deletes.all_for(&task);
+            (task, deletes)
+        };
+        Ok((tasks.into_iter().map(with_deletes).collect(), Share { read, total }))
     }
 
     /// Whether a plain scan, which prunes and can run on workers, gives these columns of the file.

@@ -57,6 +57,24 @@ async fn a_merge_skips_the_same_rows_once_its_pages_are_cached() {
     assert!(lake.cache.stats()[Counter::PageCacheHits] > 0);
 }
 
+#[tokio::test]
+async fn deletes_reach_the_files_from_before_their_partition_column_was_widened() {
+    let lake = Lake::without_ttl().await;
+    let mut writer = Writer::new(&lake, &[]);
+    writer.metadata["schemas"][0]["fields"][1]["type"] = "int".into();
+    let file = writer.append(1, &[1, 2, 3], &[]).await;
+    writer.append(2, &[2], &[]).await;
+    writer.commit(EqualityDeletes, 1, &[(1, "id", numbers([4]))]).await;
+    writer.evolve(&[]);
+    delete_positions(&mut writer, &[(&file, 0)]).await;
+    writer.commit(EqualityDeletes, 1, &[(1, "id", numbers([2]))]).await;
+    writer.append(1, &[4], &[]).await;
+    lake.define("t", "ICEBERG", "t/").await;
+    let sql = "SELECT id, part FROM t ORDER BY id";
+    assert_eq!(lake.rows(sql).await, ["2,2", "3,1", "4,1"]);
+    assert_eq!(lake.explain(sql).await["partitions"], "2/2");
+}
+
 /// One bitmap for the lowest 32 bits, with one container that is an array.
 fn vector(rows: &[u16]) -> Vec<u8> {
     let mut body = [&[0xd1, 0xd3, 0x39, 0x64][..], &1u64.to_le_bytes()].concat();

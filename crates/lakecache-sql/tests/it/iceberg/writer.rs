@@ -6,7 +6,7 @@ use bytes::Bytes;
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataContentType, DataFileBuilder, DataFileFormat, Datum, Literal, ManifestFile, ManifestListWriter,
-    ManifestWriterBuilder, Struct, TableMetadata,
+    ManifestWriterBuilder, PrimitiveType, Struct, TableMetadata,
 };
 use lakecache_sql::datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use lakecache_sql::datafusion::arrow::datatypes::{Field, Int32Type, Schema};
@@ -141,15 +141,18 @@ impl<'a> Writer<'a> {
         let sequence = self.version;
         let io = FileIO::new_with_memory();
         let key = format!("t/data/part=%{part}/{sequence}.parquet");
+        let table: TableMetadata = serde_json::from_value(self.metadata.clone()).unwrap();
+        let is_narrow =
+            *table.current_schema().field_by_id(2).unwrap().field_type == PrimitiveType::Int.into();
+        let part = if is_narrow { Literal::int(part as i32) } else { Literal::long(part) };
         let file = file
             .file_path(format!("s3://lake/{key}"))
-            .partition(Struct::from_iter([Some(Literal::long(part))]))
+            .partition(Struct::from_iter([Some(part)]))
             .file_size_in_bytes(bytes.len() as u64)
             .build()
             .unwrap();
         self.lake.put(&key, bytes);
 
-        let table: TableMetadata = serde_json::from_value(self.metadata.clone()).unwrap();
         let (schema, spec) =
             (Arc::clone(table.current_schema()), table.default_partition_spec().as_ref().clone());
         let builder =
