@@ -36,7 +36,7 @@ fn find_by_name(name: &str, siblings: &Fields, fields: &Fields) -> Option<usize>
 }
 
 /// The item of a list, or the entry of a map.
-fn item(data_type: &DataType) -> Option<&FieldRef> {
+pub(super) fn item(data_type: &DataType) -> Option<&FieldRef> {
     use DataType::*;
     match data_type {
         List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => Some(item),
@@ -44,7 +44,7 @@ fn item(data_type: &DataType) -> Option<&FieldRef> {
     }
 }
 
-fn with_item(data_type: &DataType, item_type: DataType) -> DataType {
+pub(super) fn with_item(data_type: &DataType, item_type: DataType) -> DataType {
     use DataType::*;
     let mut data_type = data_type.clone();
     if let List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) = &mut data_type {

@@ -17,6 +17,7 @@ use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaDat
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use super::calendar::mark_int96;
+use super::nested::{item, with_item};
 use crate::error::refuse;
 use crate::text::{ValueFormat, parse_column};
 
@@ -89,11 +90,7 @@ pub(super) fn for_decoder(footer: Arc<ParquetMetaData>) -> ParquetResult<Arc<Par
 
 /// `stored`, with the type of `wanted` in each place where a cast to that could round.
 pub(super) fn narrowed(stored: &FieldRef, wanted: &DataType) -> FieldRef {
-    use DataType::*;
-    let item = match wanted {
-        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => item.data_type(),
-        _ => &Null,
-    };
+    use DataType::{Null, Struct};
     let data_type = match (stored.data_type(), wanted) {
         (Struct(fields), Struct(others)) => {
             let narrow = |field: &FieldRef| match others.find(field.name()) {
@@ -102,10 +99,10 @@ pub(super) fn narrowed(stored: &FieldRef, wanted: &DataType) -> FieldRef {
             };
             Struct(fields.iter().map(narrow).collect())
         }
-        (List(own), _) => List(narrowed(own, item)),
-        (LargeList(own), _) => LargeList(narrowed(own, item)),
-        (FixedSizeList(own, length), _) => FixedSizeList(narrowed(own, item), *length),
-        (Map(entries, is_sorted), _) => Map(narrowed(entries, item), *is_sorted),
+        (own, _) if let Some(inner) = item(own) => {
+            let wanted = item(wanted).map_or(&Null, |other| other.data_type());
+            with_item(own, narrowed(inner, wanted).data_type().clone())
+        }
         (own, _) if may_round(own, wanted) => wanted.clone(),
         (other, _) => other.clone(),
     };

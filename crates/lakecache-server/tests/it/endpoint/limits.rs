@@ -96,19 +96,9 @@ async fn a_stalled_reader_is_sent_little_and_loses_its_place() {
     let received = Reply::read(stalled).await.body.len();
     let served = node.cache.stats()[Counter::BytesRead] as usize;
     assert!(received < 64 * MIB && served - received <= 384 * KIB, "{received} of {served}");
-}
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_reader_that_stalls_at_once_earns_no_look_ahead() {
-    let (origin, node) = start(&[("client_timeout_seconds", "0.3"), ("max_connections", "1")]).await;
-    origin.put("lake/a", vec![0; 64 * MIB]);
-    let stalled = node.call("GET", "/lake/a").open().await;
-    stalled.peek(&mut [0]).await.unwrap();
-    node.wait_for_status("/lake", 200).await;
-    // A second request is earned once 2 MiB are taken.
-    let taken = node.cache.stats()[Counter::BytesRead] as usize;
-    assert!(taken < 2 * MIB, "{taken}");
+    // A second request to the origin is earned once 2 MiB are taken.
+    #[cfg(target_os = "linux")]
+    assert!(served < 2 * MIB, "{served}");
 }
 
 #[tokio::test]

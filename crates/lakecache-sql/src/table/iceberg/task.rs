@@ -1,5 +1,6 @@
 //! One data file of an Iceberg scan, with its delete files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -41,28 +42,33 @@ fn readable_location(path: &str, is_readable: bool) -> Result<Location> {
 /// Finds the version of each file, and reads the footers of the data files.
 pub(super) async fn find_files(reads: &Reads, planned: Vec<Planned>) -> Result<Vec<Task>> {
     use DataFileFormat::{Parquet, Puffin};
-    let mut data = Vec::new();
-    let mut deletes = Vec::new();
+    // Many data files share a delete file.
+    let mut locations = BTreeMap::new();
     for (task, entries) in &planned {
+        let path = task.data_file_path();
         let is_readable = task.data_file_format() == Parquet && task.key_metadata().is_none();
-        data.push(readable_location(task.data_file_path(), is_readable)?);
+        locations.insert(path.to_owned(), readable_location(path, is_readable)?);
         for entry in entries {
-            let is_readable = matches!(entry.file_format, Parquet | Puffin) && entry.key_metadata.is_none();
-            deletes.push(readable_location(&entry.file_path, is_readable)?);
+            if !locations.contains_key(&entry.file_path) {
+                let is_readable =
+                    matches!(entry.file_format, Parquet | Puffin) && entry.key_metadata.is_none();
+                locations.insert(entry.file_path.clone(), readable_location(&entry.file_path, is_readable)?);
+            }
         }
     }
-    let mut data = reads.find_data_files([data, deletes].concat()).await?;
-    let mut deletes = data.split_off(planned.len()).into_iter();
-    let complete = move |((planned, entries), file): (Planned, File)| {
-        let deletes = entries.into_iter().zip(deletes.by_ref()).collect();
+    let (paths, locations): (Vec<_>, _) = locations.into_iter().unzip();
+    let files: BTreeMap<_, _> = paths.into_iter().zip(reads.find_data_files(locations).await?).collect();
+    let complete = move |(planned, entries): Planned| {
+        let file = files[planned.data_file_path()].clone();
+        let with_file = |entry: FileScanTaskDeleteFile| {
+            let file = files[&entry.file_path].clone();
+            (entry, file)
+        };
+        let deletes = entries.into_iter().map(with_file).collect();
         async move {
             let stored = Arc::new(read_schema(reads, &file).await?);
             Ok(Task { planned, file, stored, deletes })
         }
     };
-    futures::stream::iter(planned.into_iter().zip(data))
-        .map(complete)
-        .buffered(CONCURRENT_FOOTERS)
-        .try_collect()
-        .await
+    futures::stream::iter(planned).map(complete).buffered(CONCURRENT_FOOTERS).try_collect().await
 }
